@@ -1,0 +1,30 @@
+import * as v from 'valibot';
+import type { Cluster } from './client.ts';
+import { kind } from './kinds.ts';
+import { jsonObject, optionalString, optionalStrings } from './wire.ts';
+
+export const userSchema = v.object({
+  username: optionalString,
+  uid: optionalString,
+  groups: optionalStrings,
+  extra: v.nullish(jsonObject),
+});
+export type User = v.InferInput<typeof userSchema>;
+
+const ACCESS_REVIEWS = kind('authorization.k8s.io/v1', 'subjectaccessreviews', {
+  status: v.object({ allowed: v.boolean() }),
+});
+
+export interface Action {
+  verb: string;
+  group: string;
+  resource: string;
+  namespace: string;
+  name?: string;
+}
+
+export async function isAllowed(cluster: Cluster, user: User, action: Action): Promise<boolean> {
+  const { username, uid, groups, extra } = user;
+  const review = { metadata: {}, spec: { user: username, uid, groups, extra, resourceAttributes: action } };
+  return (await cluster.create(ACCESS_REVIEWS, review)).status.allowed;
+}

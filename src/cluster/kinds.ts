@@ -1,0 +1,106 @@
+import * as v from 'valibot';
+import { conditionsSchema, type KubeObject, metadataSchema, objectSchema } from './metadata.ts';
+import { labelSelectorSchema } from './selectors.ts';
+import { jsonObject, optionalBoolean, optionalNumber, optionalString, optionalStrings, stringMap } from './wire.ts';
+
+/** A resource of the API, and the part of its shape that jobgate relies on. */
+export interface Kind<T extends KubeObject = KubeObject> {
+  apiVersion: string;
+  plural: string;
+  schema: v.GenericSchema<T>;
+  /** The API server leaves out everything but the metadata. */
+  metadataOnly?: boolean;
+}
+
+export type ObjectOf<K> = K extends Kind<infer T> ? T : never;
+
+export function kind<Entries extends v.ObjectEntries>(
+  apiVersion: string,
+  plural: string,
+  entries: Entries,
+): Kind<KubeObject & v.InferInput<v.ObjectSchema<Entries, undefined>>> {
+  const schema: v.GenericSchema = v.object({ metadata: metadataSchema, ...entries });
+  return { apiVersion, plural, schema: schema as v.GenericSchema<never> };
+}
+
+export function metadataOf({ apiVersion, plural }: Pick<Kind, 'apiVersion' | 'plural'>): Kind {
+  return { apiVersion, plural, schema: objectSchema, metadataOnly: true };
+}
+
+export const JOBS = kind('batch/v1', 'jobs', {
+  spec: v.looseObject({
+    template: v.object({
+      metadata: v.nullish(v.object({ labels: v.nullish(stringMap), annotations: v.nullish(stringMap) })),
+      spec: v.nullish(jsonObject),
+    }),
+    selector: v.nullish(jsonObject),
+    manualSelector: optionalBoolean,
+    completions: optionalNumber,
+    parallelism: optionalNumber,
+    completionMode: optionalString,
+    suspend: optionalBoolean,
+  }),
+  status: v.nullish(v.object({ conditions: conditionsSchema, startTime: optionalString })),
+});
+export type Job = ObjectOf<typeof JOBS>;
+
+const containerStatuses = v.nullish(
+  v.array(v.object({ state: v.nullish(v.object({ running: v.nullish(jsonObject) })) })),
+);
+const containers = v.nullish(
+  v.array(
+    v.object({
+      name: optionalString,
+      image: optionalString,
+      command: optionalStrings,
+      args: optionalStrings,
+      env: v.nullish(v.array(v.object({ value: optionalString }))),
+    }),
+  ),
+);
+const podSpec = v.object({ containers, initContainers: containers });
+
+export const PODS = kind('v1', 'pods', {
+  spec: podSpec,
+  status: v.nullish(v.object({ phase: optionalString, containerStatuses, initContainerStatuses: containerStatuses })),
+});
+export type Pod = ObjectOf<typeof PODS>;
+
+const workload = { spec: v.object({ template: v.object({ spec: podSpec }) }) };
+export const WORKLOADS = {
+  Deployment: kind('apps/v1', 'deployments', workload),
+  StatefulSet: kind('apps/v1', 'statefulsets', workload),
+  DaemonSet: kind('apps/v1', 'daemonsets', workload),
+};
+export type Workload = ObjectOf<typeof WORKLOADS.Deployment>;
+
+export const ROLES = kind('rbac.authorization.k8s.io/v1', 'roles', {
+  rules: v.nullish(v.array(v.object({ resourceNames: optionalStrings }))),
+});
+export type Role = ObjectOf<typeof ROLES>;
+
+export const QUOTAS = kind('v1', 'resourcequotas', { spec: v.nullish(v.object({ hard: v.nullish(jsonObject) })) });
+export type Quota = ObjectOf<typeof QUOTAS>;
+
+export const NAMESPACES = kind('v1', 'namespaces', {});
+export const CONFIG_MAPS = kind('v1', 'configmaps', { data: v.nullish(stringMap) });
+export const SECRETS = kind('v1', 'secrets', { type: optionalString, data: v.nullish(stringMap) });
+export type Secret = ObjectOf<typeof SECRETS>;
+
+const webhooks = v.nullish(
+  v.array(
+    v.object({
+      name: v.string(),
+      namespaceSelector: v.nullish(labelSelectorSchema),
+      clientConfig: v.object({
+        caBundle: optionalString,
+        service: v.nullish(v.object({ namespace: v.string(), path: optionalString })),
+      }),
+    }),
+  ),
+);
+export const WEBHOOK_CONFIGURATIONS = {
+  mutate: kind('admissionregistration.k8s.io/v1', 'mutatingwebhookconfigurations', { webhooks }),
+  validate: kind('admissionregistration.k8s.io/v1', 'validatingwebhookconfigurations', { webhooks }),
+};
+export type WebhookConfiguration = ObjectOf<typeof WEBHOOK_CONFIGURATIONS.mutate>;

@@ -1,0 +1,109 @@
+import type { Logger } from 'pino';
+import * as v from 'valibot';
+import type { Cluster } from './client.ts';
+import { causeOf, hasStatus } from './errors.ts';
+import { kind } from './kinds.ts';
+import { pause } from './pause.ts';
+import { optionalNumber, optionalString } from './wire.ts';
+
+export const LEASES = kind('coordination.k8s.io/v1', 'leases', {
+  spec: v.nullish(
+    v.object({ holderIdentity: optionalString, renewTime: optionalString, leaseDurationSeconds: optionalNumber }),
+  ),
+});
+export const LEASE_NAME = 'jobgate';
+
+const DURATION_SECONDS = 15;
+const RETRY_MS = 2000;
+/** The last attempt ends within two retry periods of this, before another replica may take over. */
+const RENEW_DEADLINE_MS = 10_000;
+
+export interface Candidate {
+  namespace: string;
+  identity: string;
+  /** Runs while this replica leads, and returns once its signal aborts. */
+  lead(signal: AbortSignal): Promise<void>;
+}
+
+/** Competes for the Lease until the signal aborts, then hands it back. */
+export async function campaign(
+  cluster: Cluster,
+  candidate: Candidate,
+  log: Logger,
+  signal: AbortSignal,
+): Promise<void> {
+  const lease = new Lease(cluster, candidate);
+  let term: { controller: AbortController; work: Promise<void> } | undefined;
+  let renewed = Number.NEGATIVE_INFINITY;
+  let lastCause: string | undefined;
+  const stepDown = async (): Promise<void> => {
+    term?.controller.abort();
+    await term?.work;
+    term = undefined;
+  };
+
+  while (!signal.aborted) {
+    const started = performance.now();
+    try {
+      renewed = (await lease.acquire()) ? started : Number.NEGATIVE_INFINITY;
+      lastCause = undefined;
+    } catch (error) {
+      const cause = causeOf(error);
+      if (!hasStatus(error, 409) && cause !== lastCause) log.warn({ cause }, 'cannot reach the Lease');
+      lastCause = cause;
+    }
+    const leads = performance.now() - renewed < RENEW_DEADLINE_MS;
+    if (leads && !term) {
+      log.info('leading: background work runs here');
+      const controller = new AbortController();
+      term = { controller, work: candidate.lead(controller.signal) };
+    } else if (!leads && term) {
+      log.warn('no longer leading');
+      await stepDown();
+    }
+    await pause(RETRY_MS, signal);
+  }
+  if (!term) return;
+  await stepDown();
+  await lease.release().catch((error: unknown) => log.warn({ cause: causeOf(error) }, 'could not release the Lease'));
+}
+
+class Lease {
+  readonly #cluster: Cluster;
+  readonly #identity: string;
+  readonly #ref: { namespace: string; name: string };
+  #seen = { version: '', at: 0 };
+
+  constructor(cluster: Cluster, { namespace, identity }: Candidate) {
+    this.#cluster = cluster;
+    this.#identity = identity;
+    this.#ref = { namespace, name: LEASE_NAME };
+  }
+
+  async acquire(): Promise<boolean> {
+    const cluster = this.#cluster.within(RETRY_MS);
+    const lease = await cluster.get(LEASES, this.#ref);
+    const renewTime = new Date().toISOString().replace('Z', '000Z');
+    const spec = { holderIdentity: this.#identity, leaseDurationSeconds: DURATION_SECONDS, renewTime };
+    if (!lease) {
+      const created = { metadata: this.#ref, spec };
+      await cluster.create(LEASES, created);
+      return true;
+    }
+    // Expiry is judged on our own clock, by how long the Lease has stood still, so clock skew does not matter.
+    const version = lease.metadata.resourceVersion ?? '';
+    if (version !== this.#seen.version) this.#seen = { version, at: performance.now() };
+    const hasExpired = performance.now() - this.#seen.at > DURATION_SECONDS * 1000;
+    const holder = lease.spec?.holderIdentity;
+    if (holder && holder !== this.#identity && !hasExpired) return false;
+    await cluster.patch(LEASES, lease, { spec });
+    return true;
+  }
+
+  async release(): Promise<void> {
+    const cluster = this.#cluster.within(RETRY_MS);
+    const lease = await cluster.get(LEASES, this.#ref);
+    if (lease?.spec?.holderIdentity !== this.#identity) return;
+    await cluster.patch(LEASES, lease, { spec: { holderIdentity: null } });
+  }
+}

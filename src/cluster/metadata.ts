@@ -1,0 +1,71 @@
+import * as v from 'valibot';
+import { jsonObject, optionalBoolean, optionalNumber, optionalString, optionalStrings, stringMap } from './wire.ts';
+
+const managedFieldsEntry = v.object({
+  manager: optionalString,
+  operation: optionalString,
+  subresource: optionalString,
+  time: optionalString,
+  fieldsV1: v.nullish(jsonObject),
+});
+
+export const metadataSchema = v.object({
+  name: optionalString,
+  generateName: optionalString,
+  namespace: optionalString,
+  uid: optionalString,
+  resourceVersion: optionalString,
+  generation: optionalNumber,
+  creationTimestamp: optionalString,
+  deletionTimestamp: optionalString,
+  labels: v.nullish(stringMap),
+  annotations: v.nullish(stringMap),
+  finalizers: optionalStrings,
+  ownerReferences: v.nullish(v.array(v.object({ uid: optionalString, controller: optionalBoolean }))),
+  managedFields: v.nullish(v.array(managedFieldsEntry)),
+});
+
+export const objectSchema = v.object({ metadata: metadataSchema });
+
+export const conditionsSchema = v.nullish(
+  v.array(v.object({ type: v.string(), status: optionalString, message: optionalString })),
+);
+
+export type Metadata = v.InferInput<typeof metadataSchema>;
+export type KubeObject = v.InferInput<typeof objectSchema>;
+export type ManagedFieldsEntry = v.InferInput<typeof managedFieldsEntry>;
+
+/** Names an object. The namespace is absent for a cluster-scoped one. */
+export interface Ref {
+  namespace?: string;
+  name: string;
+}
+
+export interface NamespacedRef extends Ref {
+  namespace: string;
+}
+
+export function nameOf(object: KubeObject): string {
+  return object.metadata.name ?? '';
+}
+
+export function refOf(object: KubeObject): NamespacedRef {
+  return { namespace: object.metadata.namespace ?? '', name: nameOf(object) };
+}
+
+export function formatRef({ namespace, name }: Ref): string {
+  return namespace ? `${namespace}/${name}` : name;
+}
+
+export function parseRef(text: string | undefined): NamespacedRef | undefined {
+  const [namespace, name, ...rest] = text?.split('/') ?? [];
+  return namespace && name && rest.length === 0 ? { namespace, name } : undefined;
+}
+
+export function labelOf(object: KubeObject, key: string): string | undefined {
+  return object.metadata.labels?.[key];
+}
+
+export function annotationOf(object: KubeObject, key: string): string | undefined {
+  return object.metadata.annotations?.[key];
+}
