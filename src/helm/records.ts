@@ -1,0 +1,45 @@
+import type { Cluster } from '../cluster/client.ts';
+import { metadataOf, SECRETS } from '../cluster/kinds.ts';
+import { annotationOf, type KubeObject, labelOf, type NamespacedRef, refOf } from '../cluster/metadata.ts';
+import { selectorFor } from '../cluster/selectors.ts';
+
+export const RECORD_METADATA = metadataOf(SECRETS);
+export const RECORD_LABELS = { owner: 'helm' };
+export const RESOURCE_POLICY_ANNOTATION = 'helm.sh/resource-policy';
+
+/** One revision of a Helm release, as the labels of its Secret tell it. */
+export interface ReleaseRecord {
+  release: NamespacedRef;
+  revision: number;
+  status: string;
+  uid: string;
+  secret: KubeObject;
+}
+
+export function recordOf(secret: KubeObject): ReleaseRecord | undefined {
+  const name = labelOf(secret, 'name');
+  const status = labelOf(secret, 'status');
+  const revision = Number(labelOf(secret, 'version'));
+  if (labelOf(secret, 'owner') !== 'helm' || !name || !status || !Number.isInteger(revision)) return undefined;
+  const { namespace, name: secretName } = refOf(secret);
+  if (secretName !== `sh.helm.release.v1.${name}.v${revision}`) return undefined;
+  return { release: { namespace, name }, revision, status, uid: secret.metadata.uid ?? '', secret };
+}
+
+/** A release's records, newest first. Reads no payload. */
+export async function readHistory(cluster: Cluster, { namespace, name }: NamespacedRef): Promise<ReleaseRecord[]> {
+  const labelSelector = selectorFor({ ...RECORD_LABELS, name });
+  const secrets = await cluster.list(RECORD_METADATA, { namespace, labelSelector });
+  return secrets.flatMap((secret) => recordOf(secret) ?? []).sort((a, b) => b.revision - a.revision);
+}
+
+export function isPending(status: string | undefined): boolean {
+  return status?.startsWith('pending-') ?? false;
+}
+
+/** The release that Helm wrote on an object it manages. */
+export function owningRelease(object: KubeObject): NamespacedRef | undefined {
+  const name = annotationOf(object, 'meta.helm.sh/release-name');
+  const namespace = annotationOf(object, 'meta.helm.sh/release-namespace') ?? refOf(object).namespace;
+  return name ? { namespace, name } : undefined;
+}

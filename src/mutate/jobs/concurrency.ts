@@ -1,0 +1,47 @@
+import type { Job } from '../../cluster/kinds.ts';
+import { formatRef, nameOf } from '../../cluster/metadata.ts';
+import type { Facts } from './facts.ts';
+import { CONCURRENCY_ANNOTATION } from './keys.ts';
+import { policyOf } from './policy.ts';
+import { isInProgress, isKept, isUninstalled, type Run } from './runs.ts';
+
+/** What new content does about the unfinished runs before it. */
+export type Encounter =
+  | { action: 'proceed'; remove: Run[] }
+  /** `hold` admits the write but starts no pod. */
+  | { action: 'hold' | 'refuse'; running: Run };
+
+export function meetEarlierRuns(job: Job, facts: Facts): Encounter {
+  const unfinished = facts.knowsRuns ? facts.runs.filter(isInProgress) : [];
+  const running = unfinished.find((run) => facts.running.includes(run.uid) && !isLeftOver(run, facts));
+  // A run with no running container gives way: the fix must not queue behind the fault.
+  if (!running) return { action: 'proceed', remove: unfinished };
+  // --atomic rolls back exactly when a slow migration times out. A refusal would leave the release failed.
+  if (facts.history[0]?.status === 'pending-rollback') return { action: 'hold', running };
+  if (policyOf(job, facts.namespace).concurrency === 'Replace') return { action: 'proceed', remove: unfinished };
+  return { action: 'refuse', running };
+}
+
+/** The release was uninstalled and installed again before clean-up got to its run. */
+function isLeftOver(run: Run, { history }: Facts): boolean {
+  const [current] = history;
+  if (!run.stamp || !current || isKept(run)) return false;
+  return formatRef(run.stamp.release) === formatRef(current.release) && isUninstalled(run.stamp, history);
+}
+
+export function stillRunning(job: Job, running: Run, now: number): string {
+  const started = Date.parse(running.job.status?.startTime ?? running.job.metadata.creationTimestamp ?? '');
+  const seconds = Math.max(0, Math.round((now - started) / 1000)) || 0;
+  const age = seconds < 120 ? `${seconds}s` : `${Math.round(seconds / 60)}m`;
+  return (
+    `Job ${nameOf(job)} cannot start while its earlier run ${running.name} is still running (for ${age}). Wait for it, ` +
+    `delete it, or annotate the Job or its Namespace with ${CONCURRENCY_ANNOTATION}=Replace`
+  );
+}
+
+export function rolledBackAround(job: Job, running: Run): string {
+  return (
+    `the rollback did not run Job ${nameOf(job)}, because ${running.name} is still running and was left to finish. ` +
+    'The next upgrade runs what is due'
+  );
+}

@@ -1,0 +1,23 @@
+import type { Declaration } from '../../admission/rule.ts';
+import { ENABLED_LABEL, MIGRATION_LABEL } from './keys.ts';
+
+export const MIGRATIONS: Declaration = {
+  name: 'migrations',
+  phase: 'mutate',
+  subject: 'jobs',
+  group: 'batch',
+  version: 'v1',
+  resource: 'jobs',
+  operations: ['CREATE', 'UPDATE'],
+  namespaceSelector: { matchLabels: { [ENABLED_LABEL]: 'enabled' } },
+  objectSelector: { matchExpressions: [{ key: MIGRATION_LABEL, operator: 'NotIn', values: ['false'] }] },
+  matchConditions: {
+    'not-a-helm-hook': "!has(object.metadata.annotations) || !('helm.sh/hook' in object.metadata.annotations)",
+    'no-controller':
+      '!has(object.metadata.ownerReferences) || !object.metadata.ownerReferences.exists(o, has(o.controller) && o.controller)',
+    'no-generated-name': '!has(object.metadata.generateName)',
+    'not-being-deleted': '!has(object.metadata.deletionTimestamp)',
+  },
+  // A replacement makes calls that pass through the cluster's other webhooks.
+  timeoutSeconds: 10,
+};

@@ -1,0 +1,60 @@
+// Copy-on-write edits. Spreading, unlike assignment, keeps a key named `__proto__` an ordinary key.
+import type { Job } from '../../cluster/kinds.ts';
+import type { KubeObject } from '../../cluster/metadata.ts';
+import type { StringMap } from '../../cluster/wire.ts';
+
+/** Keys to set. `undefined` removes one. */
+export type Changes = Record<string, string | undefined>;
+
+type MaybeMap = StringMap | null | undefined;
+
+/** Every key is present in the result, so spreading it also removes those that the source lacks. */
+export function pick<T>(source: Record<string, T> | null | undefined, keys: string[]): Record<string, T | undefined> {
+  const picked: Record<string, T | undefined> = {};
+  for (const key of keys) picked[key] = source?.[key];
+  return picked;
+}
+
+export function removing(keys: string[]): Record<string, undefined> {
+  return pick<undefined>(undefined, keys);
+}
+
+export function withoutKeys(map: MaybeMap, keys: string[]): MaybeMap {
+  return keys.some((key) => map?.[key] !== undefined) ? withChanges(map, removing(keys)) : map;
+}
+
+/** Returns the same map when nothing changes, so that an absent one stays absent. */
+function withChanges(map: MaybeMap, changes: Changes): MaybeMap {
+  let result: StringMap | undefined;
+  for (const key in changes) {
+    const value = changes[key];
+    if (map?.[key] === value) continue;
+    result ??= { ...map };
+    if (value === undefined) delete result[key];
+    else result[key] = value;
+  }
+  return result ?? map;
+}
+
+export function withMetadata<T extends KubeObject>(object: T, labels: Changes, annotations: Changes = {}): T {
+  const { metadata } = object;
+  return {
+    ...object,
+    metadata: {
+      ...metadata,
+      labels: withChanges(metadata.labels, labels),
+      annotations: withChanges(metadata.annotations, annotations),
+    },
+  };
+}
+
+export function withSpec(job: Job, fields: Partial<Job['spec']>): Job {
+  return { ...job, spec: { ...job.spec, ...fields } };
+}
+
+export function withTemplateLabels(job: Job, changes: Changes): Job {
+  const { template } = job.spec;
+  const labels = withChanges(template.metadata?.labels, changes);
+  if (labels === template.metadata?.labels) return job;
+  return withSpec(job, { template: { ...template, metadata: { ...template.metadata, labels } } });
+}
