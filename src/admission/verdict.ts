@@ -1,17 +1,33 @@
 import jsonPatch, { type Operation } from 'fast-json-patch';
+import type { Cluster } from '../cluster/client.ts';
 import type { Notice } from '../cluster/events.ts';
 
 /** A closed set, because it is a metric label. Only `refused` fails the write. */
-export type Outcome =
-  'allowed' | 'renamed' | 'labelled' | 'receipt' | 'replaced' | 'held' | 'patched' | 'noted' | 'refused' | 'unchecked';
+export const OUTCOMES = [
+  'allowed',
+  'renamed',
+  'labelled',
+  'receipt',
+  'replaced',
+  'held',
+  'patched',
+  'noted',
+  'refused',
+  'unchecked',
+] as const;
+export type Outcome = (typeof OUTCOMES)[number];
 
 export interface Verdict {
   outcome: Outcome;
   /** Why, for the log. The client sees it when the write is refused. */
   reason: string;
+  /** Follows the reason of a refusal, for the client alone: another component's words may quote the object. */
+  detail?: string;
   patch?: Operation[];
   warnings?: string[];
   event?: Notice;
+  /** Work that the answer need not wait for. */
+  afterwards?(cluster: Cluster): Promise<void>;
 }
 
 export function allow(reason: string): Verdict {

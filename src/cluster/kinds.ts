@@ -94,6 +94,7 @@ const webhooks = v.nullish(
       namespaceSelector: v.nullish(labelSelectorSchema),
       clientConfig: v.object({
         caBundle: optionalString,
+        url: optionalString,
         service: v.nullish(v.object({ namespace: v.string(), path: optionalString })),
       }),
     }),

@@ -31,6 +31,7 @@ export const conditionsSchema = v.nullish(
   v.array(v.object({ type: v.string(), status: optionalString, message: optionalString })),
 );
 
+export type Condition = NonNullable<v.InferInput<typeof conditionsSchema>>[number];
 export type Metadata = v.InferInput<typeof metadataSchema>;
 export type KubeObject = v.InferInput<typeof objectSchema>;
 export type ManagedFieldsEntry = v.InferInput<typeof managedFieldsEntry>;

@@ -1,10 +1,10 @@
+import { pick, withMetadata } from '../../admission/edit.ts';
 import { truncate } from '../../admission/text.ts';
 import { allow, patchBetween, refuse, unchecked, type Verdict } from '../../admission/verdict.ts';
 import type { Job } from '../../cluster/kinds.ts';
 import { annotationOf, labelOf, nameOf } from '../../cluster/metadata.ts';
 import { meetEarlierRuns, rolledBackAround, stillRunning } from './concurrency.ts';
 import type { Submission } from './decide-create.ts';
-import { pick, withMetadata } from './edit.ts';
 import { changedPaths, contentHash } from './hash.ts';
 import { CHANGES_ANNOTATION, HASH_LABEL, REPLACES_ANNOTATION, RERUN_ANNOTATION } from './keys.ts';
 import { isMutableChange } from './mutability.ts';

@@ -1,9 +1,9 @@
 import { createHash } from 'node:crypto';
+import { pick, withoutKeys } from '../../admission/edit.ts';
 import { patchBetween } from '../../admission/verdict.ts';
 import type { Job } from '../../cluster/kinds.ts';
 import { annotationOf, nameOf } from '../../cluster/metadata.ts';
 import { canonicalJson } from './canonical.ts';
-import { pick, withoutKeys } from './edit.ts';
 import { GENERATED_LABELS, RERUN_ANNOTATION } from './keys.ts';
 
 export const IMMUTABLE_FIELDS = [

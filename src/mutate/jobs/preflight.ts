@@ -31,10 +31,10 @@ export async function preflight(
     return { ...allow('the API server accepts this change'), patch };
   }
   const denied = actions.find((_, index) => !permissions[index]);
-  const cause = denied ? `${user.username} may not ${denied.verb} Jobs in namespace ${namespace}` : objection;
-  if (!cause) return undefined;
   const earlier = remove.map(({ name }) => name).join(', ');
-  return refuse(`Job ${nameOf(job)} has new content, but ${earlier} was left in place: ${cause}`);
+  const left = `Job ${nameOf(job)} has new content, but ${earlier} was left in place`;
+  if (denied) return refuse(`${left}: ${user.username} may not ${denied.verb} Jobs in namespace ${namespace}`);
+  return objection ? { ...refuse(`${left}, since its successor cannot be created`), detail: objection } : undefined;
 }
 
 /** A later webhook may undo the difference, and a newer API server may allow it. Only the server knows. */

@@ -10,7 +10,7 @@ export interface Requester {
   isArgoCd: boolean;
 }
 
-export function requesterOf(request: AdmissionRequest, job: Job, old?: Job): Requester {
+export function requesterOf(request: Pick<AdmissionRequest, 'options' | 'userInfo'>, job: Job, old?: Job): Requester {
   const fieldManager = request.options?.fieldManager || undefined;
   const username = request.userInfo?.username ?? '';
   return {

@@ -1,8 +1,9 @@
 // The forms in which a Job is admitted or created.
+
+import { type Changes, pick, removing, withChanges, withMetadata } from '../../admission/edit.ts';
 import type { Job } from '../../cluster/kinds.ts';
 import { formatRef, labelOf, nameOf } from '../../cluster/metadata.ts';
 import type { ReleaseRecord } from '../../helm/records.ts';
-import { pick, removing, withMetadata, withSpec, withTemplateLabels } from './edit.ts';
 import { IMMUTABLE_FIELDS } from './hash.ts';
 import * as keys from './keys.ts';
 import { runName } from './name.ts';
@@ -88,4 +89,15 @@ export function successorOf(job: Job, old: Job, hash: string): Job {
   // A patch of a placeholder inherits the zero that kept it from running.
   const inheritsZero = labelOf(old, keys.ROLE_LABEL) === 'placeholder' && job.spec.completions === 0;
   return labelled(inheritsZero ? withSpec(job, { completions: 1 }) : job, hash);
+}
+
+function withSpec(job: Job, fields: Partial<Job['spec']>): Job {
+  return { ...job, spec: { ...job.spec, ...fields } };
+}
+
+function withTemplateLabels(job: Job, changes: Changes): Job {
+  const { template } = job.spec;
+  const labels = withChanges(template.metadata?.labels, changes);
+  if (labels === template.metadata?.labels) return job;
+  return withSpec(job, { template: { ...template, metadata: { ...template.metadata, labels } } });
 }

@@ -1,7 +1,6 @@
 // Copy-on-write edits. Spreading, unlike assignment, keeps a key named `__proto__` an ordinary key.
-import type { Job } from '../../cluster/kinds.ts';
-import type { KubeObject } from '../../cluster/metadata.ts';
-import type { StringMap } from '../../cluster/wire.ts';
+import type { KubeObject } from '../cluster/metadata.ts';
+import type { StringMap } from '../cluster/wire.ts';
 
 /** Keys to set. `undefined` removes one. */
 export type Changes = Record<string, string | undefined>;
@@ -24,7 +23,7 @@ export function withoutKeys(map: MaybeMap, keys: string[]): MaybeMap {
 }
 
 /** Returns the same map when nothing changes, so that an absent one stays absent. */
-function withChanges(map: MaybeMap, changes: Changes): MaybeMap {
+export function withChanges(map: MaybeMap, changes: Changes): MaybeMap {
   let result: StringMap | undefined;
   for (const key in changes) {
     const value = changes[key];
@@ -46,15 +45,4 @@ export function withMetadata<T extends KubeObject>(object: T, labels: Changes, a
       annotations: withChanges(metadata.annotations, annotations),
     },
   };
-}
-
-export function withSpec(job: Job, fields: Partial<Job['spec']>): Job {
-  return { ...job, spec: { ...job.spec, ...fields } };
-}
-
-export function withTemplateLabels(job: Job, changes: Changes): Job {
-  const { template } = job.spec;
-  const labels = withChanges(template.metadata?.labels, changes);
-  if (labels === template.metadata?.labels) return job;
-  return withSpec(job, { template: { ...template, metadata: { ...template.metadata, labels } } });
 }
