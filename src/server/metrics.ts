@@ -1,0 +1,46 @@
+import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from 'prom-client';
+import type { Mode } from '../admission/rule.ts';
+import { OUTCOMES } from '../admission/verdict.ts';
+
+/** Every label takes its values from a closed set, never from a request. */
+export class Metrics {
+  readonly registry = new Registry();
+  readonly reviews = this.#counter('reviews_total', 'Reviews answered.', ['rule', 'outcome']);
+  readonly failedOpen = this.#counter('failed_open_total', 'Writes admitted without a full check.', ['rule']);
+  readonly untrusted = this.#counter('untrusted_reviews_total', 'Reviews with no token or client certificate.', []);
+  readonly httpErrors = this.#counter('http_errors_total', 'Requests answered with an HTTP error.', ['code']);
+  readonly actions = this.#counter('background_actions_total', 'What background work did.', ['action']);
+  readonly mode = this.#gauge('rule_mode', 'The mode each rule runs in.', ['rule', 'mode']);
+  readonly leader = this.#gauge('leader', 'Whether background work runs on this replica.', []);
+  readonly expiry = this.#gauge('certificate_expiry_timestamp_seconds', 'When the serving certificate expires.', []);
+  readonly findings = this.#gauge('audit_findings', 'Findings of the latest audit, on the leader.', ['check']);
+  readonly skipped = this.#gauge('audit_skipped', 'Whether the latest audit had to skip a check.', ['check']);
+  readonly duration = new Histogram({
+    name: 'jobgate_review_duration_seconds',
+    help: 'Time to reach a verdict, lookups included.',
+    labelNames: ['rule'],
+    buckets: [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10],
+    registers: [this.registry],
+  });
+
+  collectProcessMetrics(): void {
+    // The default of 10 ms would wake an idle process a hundred times a second.
+    collectDefaultMetrics({ register: this.registry, eventLoopMonitoringPrecision: 100 });
+  }
+
+  /** A series that starts at zero lets `increase()` see its first event. */
+  introduce(rule: string, mode: Mode): void {
+    this.mode.set({ rule, mode }, 1);
+    this.failedOpen.inc({ rule }, 0);
+    this.duration.zero({ rule });
+    for (const outcome of OUTCOMES) this.reviews.inc({ rule, outcome }, 0);
+  }
+
+  #counter<Label extends string>(name: string, help: string, labelNames: Label[]): Counter<Label> {
+    return new Counter({ name: `jobgate_${name}`, help, labelNames, registers: [this.registry] });
+  }
+
+  #gauge<Label extends string>(name: string, help: string, labelNames: Label[]): Gauge<Label> {
+    return new Gauge({ name: `jobgate_${name}`, help, labelNames, registers: [this.registry] });
+  }
+}

@@ -1,0 +1,69 @@
+import { routeOf } from '../admission/rule.ts';
+import {
+  INSTALLATION_LABELS,
+  MIGRATIONS_MODE_ANNOTATION,
+  webhookEntry,
+  withoutSystemNamespaces,
+} from '../admission/webhooks.ts';
+import type { Identity } from '../certs/identity.ts';
+import type { Cluster } from '../cluster/client.ts';
+import { ignoreStatus } from '../cluster/errors.ts';
+import { NAMESPACES, WEBHOOK_CONFIGURATIONS, type WebhookConfiguration } from '../cluster/kinds.ts';
+import type { ActiveRule } from './reviewer.ts';
+
+const PHASES = ['mutate', 'validate'] as const;
+
+export interface Registration {
+  name: string;
+  /** Without a trailing slash. */
+  url: string;
+  namespace: string;
+  rules: ActiveRule[];
+}
+
+/** Points the API server at a jobgate that runs outside the cluster. */
+export async function register(cluster: Cluster, registration: Registration, identity: Identity): Promise<void> {
+  const { name, namespace, rules } = registration;
+  // The Lease and the handover notes live there.
+  await cluster.create(NAMESPACES, { metadata: { name: namespace } }).catch(ignoreStatus(403, 409));
+  const migrations = rules.find(({ rule }) => rule.declaration.name === 'migrations')?.mode ?? 'off';
+  const metadata = { name, labels: INSTALLATION_LABELS, annotations: { [MIGRATIONS_MODE_ANNOTATION]: migrations } };
+  for (const phase of PHASES) {
+    const kind = WEBHOOK_CONFIGURATIONS[phase];
+    const configuration = { metadata, webhooks: entriesFor(phase, registration, identity) };
+    const existing = await cluster.get(kind, { name });
+    if (existing?.webhooks?.some(({ clientConfig }) => clientConfig.service)) {
+      throw new Error(`the webhook configuration ${name} belongs to an installation inside the cluster`);
+    }
+    await (existing ? cluster.patch(kind, existing, configuration) : cluster.create(kind, configuration));
+  }
+}
+
+/** Leaves alone a configuration that another jobgate has taken over since. */
+export async function unregister(cluster: Cluster, { name, url }: Registration): Promise<void> {
+  for (const kind of Object.values(WEBHOOK_CONFIGURATIONS)) {
+    const existing = await cluster.get(kind, { name });
+    const isOurs = (existing?.webhooks ?? []).every(({ clientConfig }) => clientConfig.url?.startsWith(`${url}/`));
+    if (existing && isOurs) await cluster.delete(kind, existing);
+  }
+}
+
+function entriesFor(
+  phase: (typeof PHASES)[number],
+  { url, namespace, rules }: Registration,
+  { token, caBundle }: Identity,
+): WebhookConfiguration['webhooks'] {
+  return rules
+    .filter(({ rule, mode }) => rule.declaration.phase === phase && mode !== 'off')
+    .map(({ rule: { declaration } }) => {
+      const entry = webhookEntry(declaration);
+      return {
+        ...entry,
+        namespaceSelector: withoutSystemNamespaces(entry.namespaceSelector, namespace),
+        clientConfig: {
+          url: `${url}${routeOf(declaration)}/${token}`,
+          caBundle: Buffer.from(caBundle).toString('base64'),
+        },
+      };
+    });
+}
