@@ -1,0 +1,66 @@
+import type { Cluster } from '../cluster/client.ts';
+import { SECRETS } from '../cluster/kinds.ts';
+import { formatRef, type NamespacedRef, refOf } from '../cluster/metadata.ts';
+import { selectorFor } from '../cluster/selectors.ts';
+import { MalformedError } from '../cluster/wire.ts';
+import { readPayload } from '../helm/payload.ts';
+import { RECORD_LABELS, RECORD_METADATA, type ReleaseRecord, recordOf } from '../helm/records.ts';
+import { bundleOf } from './bundle.ts';
+
+interface Membership {
+  bundle: NamespacedRef;
+  deployedAt: number;
+}
+
+export interface BundleRelease extends Membership {
+  /** The release's newest record. */
+  record: ReleaseRecord;
+}
+
+/** Finds the Helm releases that belong to Fleet bundles. Of a payload it remembers the bundle and the time, no more. */
+export class Inventory {
+  #known = new Map<string, Membership | undefined>();
+
+  async releases(cluster: Cluster, namespace?: string): Promise<BundleRelease[]> {
+    const known = new Map<string, Membership | undefined>();
+    const releases: BundleRelease[] = [];
+    for (const record of await newestRecords(cluster, namespace)) {
+      const version = `${record.uid}/${record.secret.metadata.resourceVersion}`;
+      const membership = this.#known.has(version) ? this.#known.get(version) : await readMembership(cluster, record);
+      known.set(version, membership);
+      if (membership) releases.push({ ...membership, record });
+    }
+    this.#known = known;
+    return releases;
+  }
+
+  /** The other releases of a bundle, most recently deployed first. */
+  async siblings(cluster: Cluster, bundle: NamespacedRef, release: NamespacedRef): Promise<BundleRelease[]> {
+    return (await this.releases(cluster))
+      .filter((each) => formatRef(each.bundle) === formatRef(bundle))
+      .filter(({ record }) => formatRef(record.release) !== formatRef(release))
+      .sort((a, b) => b.deployedAt - a.deployedAt);
+  }
+}
+
+async function newestRecords(cluster: Cluster, namespace?: string): Promise<ReleaseRecord[]> {
+  const newest = new Map<string, ReleaseRecord>();
+  for await (const secret of cluster.each(RECORD_METADATA, { namespace, labelSelector: selectorFor(RECORD_LABELS) })) {
+    const record = recordOf(secret);
+    if (!record) continue;
+    const key = formatRef(record.release);
+    if (record.revision > (newest.get(key)?.revision ?? 0)) newest.set(key, record);
+  }
+  return [...newest.values()].filter(({ status }) => status !== 'uninstalled');
+}
+
+async function readMembership(cluster: Cluster, record: ReleaseRecord): Promise<Membership | undefined> {
+  const secret = await cluster.get(SECRETS, refOf(record.secret));
+  // A record that cannot be read belongs to no bundle, so nothing is ever done to it.
+  const payload = await (secret && readPayload(secret))?.catch((error: unknown) => {
+    if (!(error instanceof MalformedError)) throw error;
+    return undefined;
+  });
+  const bundle = payload && bundleOf(payload);
+  return bundle && { bundle, deployedAt: payload.deployedAt };
+}
