@@ -1,0 +1,60 @@
+// A record's payload holds the release's values and Secrets. It is never logged, and never kept.
+import { promisify } from 'node:util';
+import { gunzip } from 'node:zlib';
+import * as v from 'valibot';
+import type { Secret } from '../cluster/kinds.ts';
+import { checked, MalformedError, optionalString, optionalStrings, parseJson, stringMap } from '../cluster/wire.ts';
+
+export const RECORD_TYPE = 'helm.sh/release.v1';
+/** A Secret holds 1 MiB. Real releases unpack to about ten times their size, and a crafted one to a thousand. */
+export const MAX_UNPACKED_BYTES = 16 * 1024 * 1024;
+
+const payloadSchema = v.object({
+  manifest: optionalString,
+  info: v.nullish(v.object({ last_deployed: optionalString })),
+  hooks: v.nullish(v.array(v.object({ events: optionalStrings }))),
+  chart: v.nullish(v.object({ metadata: v.nullish(v.object({ annotations: v.nullish(stringMap) })) })),
+});
+
+export interface Payload {
+  manifest: string;
+  chartAnnotations: Record<string, string>;
+  /** In milliseconds since the epoch, or NaN. */
+  deployedAt: number;
+  hasDeleteHooks: boolean;
+}
+
+/** One at a time, so that many records at once cost the memory of one. */
+let unpacking: Promise<unknown> = Promise.resolve();
+
+export function readPayload(secret: Secret): Promise<Payload> {
+  const payload = unpacking.then(() => decode(secret));
+  unpacking = payload.then(
+    () => undefined,
+    () => undefined,
+  );
+  return payload;
+}
+
+async function decode(secret: Secret): Promise<Payload> {
+  const packed = Buffer.from(Buffer.from(secret.data?.release ?? '', 'base64').toString('latin1'), 'base64');
+  const isGzipped = packed[0] === 0x1f && packed[1] === 0x8b;
+  const json = (isGzipped ? await unpack(packed) : packed).toString();
+  const { manifest, info, hooks, chart } = checked(payloadSchema, parseJson(json, 'its payload'), 'payload');
+  return {
+    manifest: manifest ?? '',
+    chartAnnotations: chart?.metadata?.annotations ?? {},
+    deployedAt: Date.parse(info?.last_deployed ?? ''),
+    hasDeleteHooks: (hooks ?? []).some(({ events }) => events?.some((event) => event.endsWith('-delete'))),
+  };
+}
+
+async function unpack(packed: Buffer): Promise<Buffer> {
+  try {
+    return await promisify(gunzip)(packed, { maxOutputLength: MAX_UNPACKED_BYTES });
+  } catch (error) {
+    throw new MalformedError(
+      error instanceof RangeError ? 'its payload unpacks past 16 MiB' : 'its payload is corrupt',
+    );
+  }
+}

@@ -1,0 +1,28 @@
+import type { Declaration } from '../../admission/rule.ts';
+import { AGENT_BUNDLE_PREFIX, FLEET_GROUP, FLEET_VERSION } from '../../fleet/kinds.ts';
+
+export const PREVIOUS_RELEASE_ANNOTATION = 'jobgate.io/previous-release';
+
+function changes(option: string): string {
+  return `object.?spec.?options.?${option}.orValue('') != oldObject.?spec.?options.?${option}.orValue('')`;
+}
+
+export const HANDOVER: Declaration = {
+  name: 'bundledeployments',
+  phase: 'mutate',
+  subject: 'bundledeployments',
+  group: FLEET_GROUP,
+  version: FLEET_VERSION,
+  resource: 'bundledeployments',
+  operations: ['UPDATE'],
+  matchConditions: {
+    'not-the-agent': `!object.metadata.name.startsWith('${AGENT_BUNDLE_PREFIX}')`,
+    'changes-its-release': [
+      changes('namespace'),
+      changes('defaultNamespace'),
+      changes('helm.?releaseName'),
+      `'${PREVIOUS_RELEASE_ANNOTATION}' in oldObject.metadata.?annotations.orValue({})`,
+    ].join(' || '),
+  },
+  timeoutSeconds: 5,
+};

@@ -1,0 +1,26 @@
+import type { AdmissionRequest } from '../../admission/request.ts';
+import type { Rule } from '../../admission/rule.ts';
+import type { Verdict } from '../../admission/verdict.ts';
+import { refOf } from '../../cluster/metadata.ts';
+import { checked } from '../../cluster/wire.ts';
+import { BUNDLE_DEPLOYMENTS, FLEET_API_VERSION } from '../../fleet/kinds.ts';
+import { decideHandover } from './decide.ts';
+import { HANDOVER } from './declaration.ts';
+
+export const handoverRule: Rule = { declaration: HANDOVER, review };
+
+async function review(request: AdmissionRequest): Promise<Verdict> {
+  const old = checked(BUNDLE_DEPLOYMENTS.schema, request.oldObject, 'request.oldObject');
+  const updated = checked(BUNDLE_DEPLOYMENTS.schema, request.object, 'request.object');
+  const verdict = decideHandover(old, updated);
+  if (!verdict.warnings?.length) return verdict;
+  // The writer is a controller, so a warning alone would reach nobody.
+  const about = { apiVersion: FLEET_API_VERSION, kind: 'BundleDeployment', ...refOf(old), uid: old.metadata.uid };
+  const message = verdict.reason;
+  return {
+    ...verdict,
+    event: verdict.patch
+      ? { about, type: 'Normal', reason: 'ReleaseHandover', message }
+      : { about, type: 'Warning', reason: 'ReleaseHandoverSkipped', message },
+  };
+}

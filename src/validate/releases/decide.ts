@@ -1,0 +1,27 @@
+import type { NamespacedRef } from '../../cluster/metadata.ts';
+import { isPending, type ReleaseRecord } from '../../helm/records.ts';
+import type { Note } from './notes.ts';
+
+export const DEFAULT_AGENT_NAMESPACES = ['cattle-fleet-system', 'cattle-fleet-local-system'];
+
+/** A write of a deployed record. */
+export interface Sighting {
+  record: ReleaseRecord;
+  previousStatus?: string;
+  bundle?: NamespacedRef;
+  writer: string;
+}
+
+export function isAgent(user: string, bundle: NamespacedRef): boolean {
+  return user.startsWith(`system:serviceaccount:${bundle.namespace}:`);
+}
+
+/** The note that a write calls for, or why it calls for none. */
+export function decideNote(sighting: Sighting, agentNamespaces: string[]): Note | string {
+  const { record, previousStatus, bundle, writer } = sighting;
+  if (!bundle) return 'it belongs to no bundle that jobgate may touch';
+  if (!agentNamespaces.includes(bundle.namespace)) return 'it belongs to another agent';
+  const note = { bundle, release: record.release, recordUid: record.uid, writer };
+  if (!isAgent(writer, bundle)) return { kind: 'claim', ...note };
+  return isPending(previousStatus) ? { kind: 'handover', ...note } : 'it does not end a deployment';
+}

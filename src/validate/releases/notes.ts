@@ -1,0 +1,65 @@
+// Notes live in jobgate's own namespace, where tenants cannot write. They are a stored format: see docs/configuration.md.
+import { createHash } from 'node:crypto';
+import type { Cluster } from '../../cluster/client.ts';
+import { hasStatus } from '../../cluster/errors.ts';
+import { CONFIG_MAPS, type ObjectOf } from '../../cluster/kinds.ts';
+import { formatRef, labelOf, type NamespacedRef, parseRef } from '../../cluster/metadata.ts';
+import type { ReleaseRecord } from '../../helm/records.ts';
+
+export const NOTE_LABEL = 'jobgate.io/note';
+const MAX_ATTEMPTS = 3;
+
+/**
+ * Who wrote a deployed record that names a bundle.
+ * - `handover`: Fleet's agent did, so any other release of the bundle is due to retire. One per bundle.
+ * - `claim`: someone else did, so the record proves nothing. One per release.
+ */
+export interface Note {
+  kind: 'handover' | 'claim';
+  bundle: NamespacedRef;
+  release: NamespacedRef;
+  recordUid: string;
+  writer: string;
+}
+
+function noteName(kind: Note['kind'], subject: NamespacedRef): string {
+  return `${kind}-${createHash('sha256').update(formatRef(subject)).digest('hex').slice(0, 20)}`;
+}
+
+/** Replaces the earlier note on the same subject, so the release most recently deployed is the successor. */
+export async function storeNote(cluster: Cluster, namespace: string, note: Note): Promise<void> {
+  const { kind, bundle, release, recordUid, writer } = note;
+  const ref = { namespace, name: noteName(kind, kind === 'handover' ? bundle : release) };
+  const stored = {
+    metadata: { ...ref, labels: { [NOTE_LABEL]: kind } },
+    data: { bundle: formatRef(bundle), release: formatRef(release), recordUid, writer },
+  };
+  for (let attempt = 1; ; attempt++) {
+    try {
+      const existing = await cluster.get(CONFIG_MAPS, ref);
+      await (existing ? cluster.patch(CONFIG_MAPS, existing, stored) : cluster.create(CONFIG_MAPS, stored));
+      return;
+    } catch (error) {
+      if (!hasStatus(error, 404, 409) || attempt === MAX_ATTEMPTS) throw error;
+    }
+  }
+}
+
+export function noteIn(configMap: ObjectOf<typeof CONFIG_MAPS>): Note | undefined {
+  const kind = labelOf(configMap, NOTE_LABEL);
+  const { recordUid, writer, ...data } = configMap.data ?? {};
+  const [bundle, release] = [parseRef(data.bundle), parseRef(data.release)];
+  if ((kind !== 'handover' && kind !== 'claim') || !bundle || !release || !recordUid || !writer) return undefined;
+  return { kind, bundle, release, recordUid, writer };
+}
+
+/** The user who wrote this record, if that was not Fleet's agent. */
+export async function foreignWriterOf(
+  cluster: Cluster,
+  namespace: string,
+  record: ReleaseRecord,
+): Promise<string | undefined> {
+  const stored = await cluster.get(CONFIG_MAPS, { namespace, name: noteName('claim', record.release) });
+  const note = stored && noteIn(stored);
+  return note?.recordUid === record.uid ? note.writer : undefined;
+}

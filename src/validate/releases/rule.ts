@@ -1,0 +1,77 @@
+import type { Logger } from 'pino';
+import type { AdmissionRequest } from '../../admission/request.ts';
+import type { Context, Rule } from '../../admission/rule.ts';
+import { allow, unchecked, type Verdict } from '../../admission/verdict.ts';
+import type { Cluster } from '../../cluster/client.ts';
+import { causeOf } from '../../cluster/errors.ts';
+import { SECRETS } from '../../cluster/kinds.ts';
+import { formatRef, labelOf } from '../../cluster/metadata.ts';
+import { checked } from '../../cluster/wire.ts';
+import { bundleOf } from '../../fleet/bundle.ts';
+import type { Inventory } from '../../fleet/inventory.ts';
+import { RECORD_TYPE, readPayload } from '../../helm/payload.ts';
+import { recordOf } from '../../helm/records.ts';
+import { decideNote } from './decide.ts';
+import { RELEASE_OBSERVER } from './declaration.ts';
+import { type Note, storeNote } from './notes.ts';
+
+export interface ObserverSettings {
+  namespace: string;
+  agentNamespaces: string[];
+  inventory: Inventory;
+}
+
+/** Always allows. It only notes what it sees: the search for other releases would slow every deployment. */
+export function releaseObserverRule(settings: ObserverSettings): Rule {
+  return { declaration: RELEASE_OBSERVER, review: (request, context) => review(request, context, settings) };
+}
+
+async function review(request: AdmissionRequest, context: Context, settings: ObserverSettings): Promise<Verdict> {
+  const secret = checked(SECRETS.schema, request.object, 'request.object');
+  const old = request.oldObject ? checked(SECRETS.schema, request.oldObject, 'request.oldObject') : undefined;
+  const record = secret.type === RECORD_TYPE ? recordOf(secret) : undefined;
+  if (record?.status !== 'deployed') return allow('it is not a deployed release');
+  const { cluster, mode, isTrusted, log } = context;
+  if (request.dryRun) return allow('it is a dry run');
+  const release = formatRef(record.release);
+  const failOpen = (cause: string): Verdict => unchecked(`release ${release} will retire no earlier one: ${cause}`);
+  if (!cluster) return failOpen('jobgate runs without a cluster');
+  if (!isTrusted) return failOpen("this review came with neither jobgate's token nor a client certificate");
+
+  try {
+    const bundle = bundleOf(await readPayload(secret));
+    const writer = request.userInfo?.username ?? '';
+    const previousStatus = old && labelOf(old, 'status');
+    const note = decideNote({ record, previousStatus, bundle, writer }, settings.agentNamespaces);
+    if (typeof note === 'string') return allow(note);
+    const afterwards = (unhurried: Cluster): Promise<void> => reportSiblings(unhurried, note, settings.inventory, log);
+    if (mode === 'warn') return { ...allow(`release ${release} belongs to a bundle`), afterwards };
+    await storeNote(cluster, settings.namespace, note);
+    return verdictFor(note, record.secret.metadata.name ?? '');
+  } catch (error) {
+    return failOpen(causeOf(error));
+  }
+}
+
+function verdictFor({ kind, bundle, release, writer }: Note, secret: string): Verdict {
+  const subject = `release ${formatRef(release)}`;
+  if (kind === 'handover')
+    return { outcome: 'noted', reason: `${subject} is the newest of bundle ${formatRef(bundle)}` };
+  const reason = `${subject} claims bundle ${formatRef(bundle)}, but ${writer} is not Fleet's agent, so nothing is retired`;
+  const about = { apiVersion: 'v1', kind: 'Secret', namespace: release.namespace, name: secret };
+  return {
+    outcome: 'noted',
+    reason,
+    warnings: [reason],
+    event: { about, type: 'Warning', reason: 'ReleaseClaimIgnored', message: reason },
+  };
+}
+
+async function reportSiblings(cluster: Cluster, note: Note, inventory: Inventory, log: Logger): Promise<void> {
+  const others = (await inventory.siblings(cluster, note.bundle, note.release)).map(({ record }) =>
+    formatRef(record.release),
+  );
+  if (others.length === 0) return;
+  const facts = { bundle: formatRef(note.bundle), release: formatRef(note.release), others, writer: note.writer };
+  log.warn(facts, 'warn mode, so nothing is retired: the bundle has more than one release');
+}
