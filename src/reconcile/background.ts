@@ -1,0 +1,65 @@
+import { once } from 'node:events';
+import type { Mode } from '../admission/rule.ts';
+import type { Cluster } from '../cluster/client.ts';
+import { causeOf } from '../cluster/errors.ts';
+import { pause } from '../cluster/pause.ts';
+import { wordPattern } from '../mutate/jobs/recognize.ts';
+import { audit, CHECKS } from './audit/audit.ts';
+import { type RetirementSettings, RetirementWorker } from './releases/worker.ts';
+import type { Reporter } from './reporter.ts';
+import { Janitor } from './runs/janitor.ts';
+
+/** The first audit waits, so that it does not compete with the reviews that follow a restart. */
+const FIRST_AUDIT_MS = 60_000;
+const MAX_LOGGED_FINDINGS = 20;
+
+export interface BackgroundSettings extends RetirementSettings {
+  migrations: Mode;
+  releases: Mode;
+  migrationWords: string[];
+  keepRuns: number;
+  keepReceipts: number;
+  auditInterval: number;
+}
+
+/** All that the leader does besides answering reviews. Returns once the signal aborts. */
+export async function runBackground(
+  cluster: Cluster,
+  settings: BackgroundSettings,
+  reporter: Reporter,
+  signal: AbortSignal,
+): Promise<void> {
+  const retention = { runs: settings.keepRuns, receipts: settings.keepReceipts };
+  await Promise.all([
+    once(signal, 'abort'),
+    settings.migrations === 'enforce' && new Janitor(cluster, retention, reporter, signal).run(),
+    settings.releases === 'enforce' && new RetirementWorker(cluster, settings, reporter, signal).run(),
+    settings.auditInterval > 0 && keepAuditing(cluster.with({ signal }), settings, reporter, signal),
+  ]);
+}
+
+async function keepAuditing(
+  cluster: Cluster,
+  settings: BackgroundSettings,
+  reporter: Reporter,
+  signal: AbortSignal,
+): Promise<void> {
+  const { auditInterval, migrationWords, inventory } = settings;
+  const { log } = reporter;
+  await pause(Math.min(auditInterval, FIRST_AUDIT_MS), signal);
+  for (; !signal.aborted; await pause(auditInterval, signal)) {
+    try {
+      const { findings, skipped } = await audit({ cluster, words: wordPattern(migrationWords), inventory });
+      for (const { name } of CHECKS) {
+        const isOwn = ({ check }: { check: string }): boolean => check === name;
+        reporter.audited(name, findings.filter(isOwn).length, skipped.some(isOwn));
+      }
+      for (const { problem, ...finding } of findings.slice(0, MAX_LOGGED_FINDINGS)) log.warn(finding, problem);
+      log.info({ findings: findings.length, skipped: skipped.map(({ check }) => check) }, 'audited the cluster');
+    } catch (error) {
+      if (signal.aborted) return;
+      log.warn({ cause: causeOf(error) }, 'the audit failed');
+      reporter.count('failure');
+    }
+  }
+}
