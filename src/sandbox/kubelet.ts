@@ -1,0 +1,73 @@
+import { pino } from 'pino';
+import type { Cluster } from '../cluster/client.ts';
+import { ignoreStatus } from '../cluster/errors.ts';
+import { EVENTS } from '../cluster/events.ts';
+import { follow } from '../cluster/follow.ts';
+import { PODS, type Pod } from '../cluster/kinds.ts';
+import { annotationOf, formatRef, labelOf, parseRef, refOf } from '../cluster/metadata.ts';
+import { WorkQueue } from '../cluster/queue.ts';
+import type { JsonObject } from '../cluster/wire.ts';
+
+/** On a pod or its template: `succeed`, `fail`, `run`, `init` (stays in an init container) or `stuck` (never starts). */
+export const OUTCOME_ANNOTATION = 'sandbox.jobgate.io/outcome';
+
+const PHASES: Record<string, string> = { succeed: 'Succeeded', fail: 'Failed', run: 'Running', init: 'Pending' };
+
+/** Stands in for the kubelet, without containers. A Job's pod succeeds at once and any other keeps running. */
+export async function runKubelet(cluster: Cluster, signal: AbortSignal): Promise<void> {
+  const log = pino({ enabled: false });
+  const queue = new WorkQueue({ name: 'pods', handle: (key) => advance(cluster, key), maxBackoffMs: 1000 }, log);
+  const onObject = (pod: Pod): void => {
+    if (outcomeDue(pod)) queue.add(formatRef(refOf(pod)));
+  };
+  await Promise.all([queue.run(signal), follow(cluster, { kind: PODS, query: {}, onObject }, log, signal)]);
+}
+
+function outcomeDue(pod: Pod): string | undefined {
+  const outcome = annotationOf(pod, OUTCOME_ANNOTATION) ?? (labelOf(pod, 'job-name') ? 'succeed' : 'run');
+  const phase = pod.status?.phase;
+  const isOver = phase === 'Succeeded' || phase === 'Failed' || pod.metadata.deletionTimestamp;
+  const isThere = outcome === 'init' ? pod.status?.initContainerStatuses : phase === PHASES[outcome];
+  return isOver || isThere || !PHASES[outcome] ? undefined : outcome;
+}
+
+async function advance(cluster: Cluster, key: string): Promise<undefined> {
+  const ref = parseRef(key);
+  const pod = ref && (await cluster.get(PODS, ref));
+  const outcome = pod && outcomeDue(pod);
+  if (!pod || !outcome) return;
+  // One Event for each pod that ran, which outlasts the pod.
+  const started = {
+    metadata: { namespace: ref.namespace, name: `started.${pod.metadata.uid}`, labels: pod.metadata.labels },
+    involvedObject: { apiVersion: 'v1', kind: 'Pod', ...ref, uid: pod.metadata.uid },
+    type: 'Normal',
+    reason: 'Started',
+    message: pod.spec.containers?.[0]?.image,
+  };
+  await cluster.create(EVENTS, started).catch(ignoreStatus(403, 409));
+  await cluster.patch(PODS, pod, { status: statusFor(pod, outcome) }, { subresource: 'status' });
+}
+
+function statusFor({ spec }: Pod, outcome: string): JsonObject {
+  const now = new Date().toISOString();
+  const isRunning = outcome === 'run' || outcome === 'init';
+  const state = isRunning
+    ? { running: { startedAt: now } }
+    : { terminated: { exitCode: outcome === 'fail' ? 1 : 0, finishedAt: now } };
+  const statuses = (containers: Pod['spec']['containers']): JsonObject[] | undefined =>
+    containers?.map(({ name, image }) => ({
+      name,
+      image,
+      imageID: '',
+      restartCount: 0,
+      ready: outcome === 'run',
+      state,
+    }));
+  return {
+    phase: PHASES[outcome],
+    conditions: [{ type: 'Ready', status: outcome === 'run' ? 'True' : 'False', lastTransitionTime: now }],
+    ...(outcome === 'init'
+      ? { initContainerStatuses: statuses(spec.initContainers) }
+      : { containerStatuses: statuses(spec.containers) }),
+  };
+}

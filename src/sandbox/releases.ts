@@ -1,0 +1,63 @@
+// The programs that the sandbox runs, at pinned versions, and where each is published.
+export type Tool = 'etcd' | 'kube-apiserver' | 'kube-controller-manager' | 'kubectl' | 'helm3' | 'helm4';
+
+const KUBERNETES_VERSIONS = ['1.34.3', '1.33.4', '1.32.3', '1.31.4', '1.30.3'];
+
+export interface Release {
+  tool: Tool;
+  /** The name of its file in the package. */
+  program: string;
+  conda: { name: string; version: string };
+  official: { version: string; url: string; checksumUrl: string; pathInArchive?: string };
+}
+
+export function releaseOf(tool: Tool, env: NodeJS.ProcessEnv): Release {
+  const platform = { os: process.platform, arch: process.arch === 'x64' ? 'amd64' : process.arch };
+  if (tool === 'etcd') return etcd(`${platform.os}-${platform.arch}`);
+  if (tool === 'helm3' || tool === 'helm4') return helm(tool, `${platform.os}-${platform.arch}`);
+  const version = kubernetesVersion(env.JOBGATE_KUBERNETES_VERSION);
+  const url = `https://dl.k8s.io/release/v${version}/bin/${platform.os}/${platform.arch}/${tool}`;
+  return {
+    tool,
+    program: tool,
+    conda: { name: tool === 'kubectl' ? 'kubernetes-client' : 'kubernetes-server', version },
+    official: { version, url, checksumUrl: `${url}.sha256` },
+  };
+}
+
+function kubernetesVersion(wanted: string | undefined): string {
+  const version = KUBERNETES_VERSIONS.find((each) => !wanted || each === wanted || each.startsWith(`${wanted}.`));
+  if (!version)
+    throw new Error(
+      `JOBGATE_KUBERNETES_VERSION must be one of ${KUBERNETES_VERSIONS.join(', ')}, or its minor version`,
+    );
+  return version;
+}
+
+function etcd(platform: string): Release {
+  const version = '3.5.21';
+  const folder = `https://github.com/etcd-io/etcd/releases/download/v${version}`;
+  const name = `etcd-v${version}-${platform}`;
+  return {
+    tool: 'etcd',
+    program: 'etcd',
+    conda: { name: 'etcd', version: '3.4.16' },
+    official: {
+      version,
+      url: `${folder}/${name}.tar.gz`,
+      checksumUrl: `${folder}/SHA256SUMS`,
+      pathInArchive: `${name}/etcd`,
+    },
+  };
+}
+
+function helm(tool: 'helm3' | 'helm4', platform: string): Release {
+  const version = tool === 'helm3' ? '3.19.0' : '4.2.0';
+  const url = `https://get.helm.sh/helm-v${version}-${platform}.tar.gz`;
+  return {
+    tool,
+    program: 'helm',
+    conda: { name: 'kubernetes-helm', version },
+    official: { version, url, checksumUrl: `${url}.sha256sum`, pathInArchive: `${platform}/helm` },
+  };
+}

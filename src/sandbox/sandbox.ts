@@ -1,0 +1,74 @@
+import { mkdirSync, symlinkSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Cluster } from '../cluster/client.ts';
+import { removeFolder, scratchFolder } from './cleanup.ts';
+import { ControlPlane } from './control-plane.ts';
+import { runKubelet } from './kubelet.ts';
+import { EXAMPLES } from './paths.ts';
+import { run } from './run.ts';
+import type { ControlPlaneTools } from './tools.ts';
+
+/** A private cluster: a real control plane, a stand-in for the kubelet, and kubectl. */
+export class Sandbox {
+  readonly controlPlane: ControlPlane;
+  /** As its administrator. */
+  readonly cluster: Cluster;
+  readonly #stopping = new AbortController();
+
+  private constructor(controlPlane: ControlPlane, cluster: Cluster) {
+    this.controlPlane = controlPlane;
+    this.cluster = cluster;
+  }
+
+  static async start(tools: ControlPlaneTools, apiServerFlags: string[] = []): Promise<Sandbox> {
+    const controlPlane = new ControlPlane(tools, scratchFolder());
+    try {
+      const sandbox = new Sandbox(controlPlane, await controlPlane.start(apiServerFlags));
+      mkdirSync(sandbox.bin);
+      symlinkSync(tools.kubectl, join(sandbox.bin, 'kubectl'));
+      void runKubelet(sandbox.cluster, sandbox.#stopping.signal);
+      return sandbox;
+    } catch (error) {
+      await controlPlane.stop();
+      removeFolder(controlPlane.folder);
+      throw error;
+    }
+  }
+
+  get folder(): string {
+    return this.controlPlane.folder;
+  }
+
+  get kubeconfig(): string {
+    return this.controlPlane.kubeconfig;
+  }
+
+  /** A folder for PATH. */
+  get bin(): string {
+    return join(this.folder, 'bin');
+  }
+
+  get failure(): Promise<Error> {
+    return this.controlPlane.failure;
+  }
+
+  /** An environment in which kubectl and Helm know of no other cluster, and keep their caches here. */
+  get env(): NodeJS.ProcessEnv {
+    return { PATH: `${this.bin}:${process.env.PATH}`, HOME: this.folder, KUBECONFIG: this.kubeconfig };
+  }
+
+  kubectl(...args: string[]): Promise<string> {
+    return run(join(this.bin, 'kubectl'), args, this.env);
+  }
+
+  async defineFleet(definitions: string = join(EXAMPLES, 'fleet-crds.yaml')): Promise<void> {
+    await this.kubectl('apply', '--server-side', '-f', definitions);
+    await this.kubectl('wait', '--for=condition=Established', '-f', definitions);
+  }
+
+  async stop(): Promise<void> {
+    this.#stopping.abort();
+    await this.controlPlane.stop();
+    removeFolder(this.folder);
+  }
+}
