@@ -1,0 +1,58 @@
+#!/usr/bin/env node
+import { Command, CommanderError } from 'commander';
+import manifest from '../package.json' with { type: 'json' };
+import { printable } from './admission/text.ts';
+import { causeOf } from './cluster/errors.ts';
+import { clusterFlags, OWN_NAMESPACE, outputFlag, parseName, wordsFlag } from './commands/flags.ts';
+import { addServeFlags } from './commands/serve-flags.ts';
+
+/** 1 is taken: it means that `audit` has findings, or that `retire` declined. */
+const ERROR_STATUS = 2;
+
+const program = new Command('jobgate').description(manifest.description).version(manifest.version).exitOverride();
+
+// Each command is imported when it runs, so that the server holds no code but its own.
+addServeFlags(program.command('serve'))
+  .description('run the webhook server')
+  .action(async (options) => (await import('./commands/serve.ts')).serve(options));
+
+program
+  .command('sandbox')
+  .description('start a private control plane with jobgate registered')
+  .action(async () => (await import('./commands/sandbox.ts')).sandbox());
+
+program
+  .command('check')
+  .description('say what would happen to the Jobs in these manifests, without a cluster')
+  .argument('<file...>', 'YAML or JSON files or folders; - for standard input')
+  .option('--server-side', 'assume server-side apply, as Helm 4 and Flux use')
+  .addOption(outputFlag())
+  .addOption(wordsFlag())
+  .action(async (files, options) => (await import('./commands/check.ts')).check(files, options));
+
+clusterFlags(program.command('audit'))
+  .description('report what has already gone wrong in a cluster; exits 1 if anything has')
+  .option('-n, --namespace <name>', 'look at this namespace alone', parseName)
+  .addOption(outputFlag())
+  .addOption(wordsFlag())
+  .action(async (options) => (await import('./commands/audit.ts')).auditCommand(options));
+
+clusterFlags(program.command('retire'))
+  .description('remove one superseded Fleet release, with your own credentials')
+  .argument('<namespace/release>', 'the old release')
+  .option('--yes', 'carry out the plan instead of only printing it')
+  .option('--successor <namespace/release>', 'the release that replaced it; by default, the newest of its bundle')
+  .option('--jobgate-namespace <name>', 'where jobgate keeps its notes', parseName, OWN_NAMESPACE)
+  .action(async (release, options) => (await import('./commands/retire.ts')).retireCommand(release, options));
+
+// A reader such as `head` may leave before the output ends.
+process.stdout.on('error', (error: NodeJS.ErrnoException) => {
+  if (error.code !== 'EPIPE') throw error;
+});
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (!(error instanceof CommanderError)) console.error(`error: ${printable(causeOf(error))}`);
+  process.exit(error instanceof CommanderError && error.exitCode === 0 ? 0 : ERROR_STATUS);
+}

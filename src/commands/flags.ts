@@ -1,0 +1,56 @@
+// Flags that several commands share, and the parsers of flag values.
+import { type Command, InvalidArgumentError, Option } from 'commander';
+import { DEFAULT_WORDS } from '../mutate/jobs/recognize.ts';
+
+export const OWN_NAMESPACE = 'jobgate-system';
+
+export type OutputFormat = 'table' | 'json';
+
+export interface ClusterOptions {
+  kubeconfig?: string;
+  context?: string;
+}
+
+export function clusterFlags(command: Command): Command {
+  return command
+    .option('--kubeconfig <file>', 'instead of $KUBECONFIG or ~/.kube/config')
+    .option('--context <name>', 'instead of the current context');
+}
+
+export function outputFlag(): Option {
+  return new Option('-o, --output <format>', 'how to print').choices(['table', 'json']).default('table');
+}
+
+export function wordsFlag(): Option {
+  const help = 'words that mark a Job as a migration; a leading * also matches the end of a longer word';
+  return listFlag('--migration-words <list>', help, DEFAULT_WORDS).env('JOBGATE_MIGRATION_WORDS');
+}
+
+export function listFlag(flags: string, help: string, fallback: string[]): Option {
+  const parse = (text: string): string[] => text.split(',').flatMap((item) => item.trim() || []);
+  return new Option(flags, help).argParser(parse).default(fallback, fallback.join(','));
+}
+
+export function parseName(text: string): string {
+  if (/^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$/.test(text)) return text;
+  throw new InvalidArgumentError('It must be a Kubernetes name: lowercase letters, digits, dots and dashes.');
+}
+
+export function integerParser(min: number, max: number): (text: string) => number {
+  return (text) => {
+    if (/^\d+$/.test(text) && Number(text) >= min && Number(text) <= max) return Number(text);
+    throw new InvalidArgumentError(`It must be a whole number from ${min} to ${max}.`);
+  };
+}
+
+const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
+/** Well below the longest delay that a timer can hold. */
+const MAX_DURATION_MS = 168 * 3_600_000;
+
+/** To milliseconds. */
+export function parseDuration(text: string): number {
+  const [, amount, unit = ''] = /^(\d+)(ms|s|m|h)$/.exec(text === '0' ? '0s' : text) ?? [];
+  const milliseconds = Number(amount) * (UNIT_MS[unit] ?? Number.NaN);
+  if (milliseconds <= MAX_DURATION_MS) return milliseconds;
+  throw new InvalidArgumentError('It must be a duration of up to 168h, such as 500ms, 30s, 10m or 1h.');
+}

@@ -1,0 +1,19 @@
+import { printable } from '../admission/text.ts';
+
+/** Prints lines that may hold text from a file or a cluster. */
+export function printLines(lines: string[]): void {
+  process.stdout.write(lines.map((line) => `${printable(line)}\n`).join(''));
+}
+
+export function printJson(value: unknown): void {
+  // JSON leaves some characters raw that a terminal would act on.
+  const escaped = JSON.stringify(value, null, 2).replace(
+    /[\u007f-\u009f\u2028-\u202e\u2066-\u2069]/g,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+  process.stdout.write(`${escaped}\n`);
+}
+
+export function plural(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? '' : 's'}`;
+}

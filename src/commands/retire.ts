@@ -1,0 +1,60 @@
+import { Cluster } from '../cluster/client.ts';
+import { userCredentials } from '../cluster/credentials.ts';
+import { ignoreStatus } from '../cluster/errors.ts';
+import { formatRef, type NamespacedRef, parseRef } from '../cluster/metadata.ts';
+import { Inventory } from '../fleet/inventory.ts';
+import { type Release, readRelease } from '../reconcile/releases/release.ts';
+import { describe, planRetirement, retire } from '../reconcile/releases/retire.ts';
+import { foreignWriterOf } from '../validate/releases/notes.ts';
+import type { ClusterOptions } from './flags.ts';
+import { plural, printLines } from './output.ts';
+
+interface RetireOptions extends ClusterOptions {
+  yes?: boolean;
+  successor?: string;
+  jobgateNamespace: string;
+}
+
+export async function retireCommand(argument: string, options: RetireOptions): Promise<void> {
+  const ref = parseRelease(argument);
+  const named = options.successor === undefined ? undefined : parseRelease(options.successor);
+  const cluster = Cluster.connect(userCredentials(options));
+  const decline = (because: string): void => {
+    printLines([`Release ${formatRef(ref)} is not retired: ${because}.`]);
+    process.exitCode = 1;
+  };
+
+  const old = await read(cluster, ref);
+  if (!old.bundle) return decline('it belongs to no Fleet bundle that jobgate may touch');
+  const successorRef = named ?? (await new Inventory().siblings(cluster, old.bundle, ref))[0]?.record.release;
+  if (!successorRef) return decline(`it is the only release of bundle ${formatRef(old.bundle)}`);
+  const successor = await read(cluster, successorRef);
+  const stranger = await foreignWriterOf(cluster, options.jobgateNamespace, successor.newest).catch(ignoreStatus(403));
+  if (stranger) return decline(`${stranger}, not Fleet's agent, deployed its successor ${formatRef(successorRef)}`);
+  const steps = await planRetirement(cluster, { old, successor });
+  if (!Array.isArray(steps)) return decline(steps.because);
+
+  printLines([
+    `Release ${formatRef(ref)} of bundle ${formatRef(old.bundle)} is succeeded by ${formatRef(successorRef)}.`,
+    ...steps.map(
+      (step) =>
+        `  ${step.fate.action.padEnd(8)}${describe(step)}${'because' in step.fate ? ` (${step.fate.because})` : ''}`,
+    ),
+    `  delete  ${plural(old.history.length, 'release record')}`,
+  ]);
+  if (!options.yes) return printLines(['Nothing was changed. Add --yes to carry this out.']);
+  await retire({ reader: cluster, actor: cluster }, { old, successor }, steps);
+  printLines([`Retired ${formatRef(ref)}.`]);
+}
+
+function parseRelease(text: string): NamespacedRef {
+  const ref = parseRef(text);
+  if (!ref) throw new Error(`"${text}" must have the form NAMESPACE/RELEASE`);
+  return ref;
+}
+
+async function read(cluster: Cluster, ref: NamespacedRef): Promise<Release> {
+  const release = await readRelease(cluster, ref);
+  if (!release) throw new Error(`there is no Helm release ${formatRef(ref)}`);
+  return release;
+}

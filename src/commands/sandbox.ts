@@ -1,0 +1,59 @@
+import { isAbsolute, join, relative } from 'node:path';
+import { shellWord } from '../admission/text.ts';
+import { causeOf } from '../cluster/errors.ts';
+import { scratchFolder } from '../sandbox/cleanup.ts';
+import { Jobgate } from '../sandbox/jobgate.ts';
+import { EXAMPLES } from '../sandbox/paths.ts';
+import { Sandbox } from '../sandbox/sandbox.ts';
+import { CONTROL_PLANE_TOOLS, findTools } from '../sandbox/tools.ts';
+
+export async function sandbox(): Promise<void> {
+  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => process.exit(0));
+  let cluster: Sandbox;
+  try {
+    const tools = await findTools(CONTROL_PLANE_TOOLS, console.error);
+    console.error('Starting etcd, kube-apiserver and kube-controller-manager');
+    cluster = await Sandbox.start(tools);
+  } catch (error) {
+    console.error(`No control plane: ${causeOf(error)}`);
+    return serveAlone();
+  }
+  await Promise.all([
+    cluster.defineFleet(),
+    cluster.kubectl('label', 'namespace', 'default', 'jobgate.io/migrations=enabled'),
+  ]);
+  const jobgate = await Jobgate.registered(cluster, ['--releases=enforce']);
+  const status = JSON.stringify({ status: { commit: 'c0ffee' } });
+  console.log(`
+The sandbox is ready, with jobgate registered. In another terminal:
+
+  export KUBECONFIG=${shellWord(cluster.kubeconfig)} PATH=${shellWord(cluster.bin)}:"$PATH"
+
+  # A migration Job gets its content hash in its name.
+  kubectl apply -f ${example('migration-job.yaml')} --dry-run=server
+
+  # A GitRepo may not mark a commit as handled when no Job deploys it.
+  kubectl apply -f ${example('gitrepo.yaml')}
+  kubectl patch gitrepo app --subresource=status --type=merge -p ${shellWord(status)}
+
+jobgate logs to ${jobgate.daemon.logFile}. Ctrl-C stops and removes everything.`);
+  throw await Promise.race([cluster.failure, jobgate.daemon.failure]);
+}
+
+async function serveAlone(): Promise<void> {
+  const jobgate = await Jobgate.start(scratchFolder(), []);
+  console.log(`
+jobgate serves without a cluster. To see a rename, in another terminal:
+
+  curl --cacert ${shellWord(join(jobgate.certDir, 'ca.crt'))} -H 'Content-Type: application/json' \\
+    --data-binary @${example('review.json')} ${jobgate.url}/mutate/jobs
+
+jobgate logs to ${jobgate.daemon.logFile}. Ctrl-C stops it.`);
+  throw await jobgate.daemon.failure;
+}
+
+function example(file: string): string {
+  const path = join(EXAMPLES, file);
+  const nearby = relative(process.cwd(), path);
+  return shellWord(nearby.startsWith('..') || isAbsolute(nearby) ? path : nearby);
+}

@@ -1,0 +1,94 @@
+import { type Command, InvalidArgumentError, Option } from 'commander';
+import { MODES, type Mode } from '../admission/rule.ts';
+import { DEFAULT_WATCHING_MANAGERS } from '../mutate/jobs/strategy.ts';
+import { DEFAULT_EXEMPT_USERS } from '../validate/gitrepos/decide.ts';
+import { DEFAULT_AGENT_NAMESPACES } from '../validate/releases/decide.ts';
+import { integerParser, listFlag, OWN_NAMESPACE, parseDuration, parseName, wordsFlag } from './flags.ts';
+
+/** Durations are in milliseconds. */
+export interface ServeOptions {
+  host: string;
+  port: number;
+  opsPort: number;
+  kubeconfig?: string;
+  namespace: string;
+  migrations: Mode;
+  gitrepos: Mode;
+  releases: Mode;
+  certDir: string;
+  clientCa?: string;
+  registerUrl?: URL;
+  certSecret?: string;
+  tlsSecret?: string;
+  service: string;
+  webhookConfiguration: string;
+  certOverlap: number;
+  migrationWords: string[];
+  watchingManagers: string[];
+  keepRuns: number;
+  keepReceipts: number;
+  exemptUsers: string[];
+  agentNamespaces: string[];
+  auditInterval: number;
+  shutdownDelay: number;
+  logLevel: string;
+}
+
+export function addServeFlags(command: Command): Command {
+  const [port, count] = [integerParser(0, 65_535), integerParser(1, 1000)];
+  const flags = [
+    flag('--host <address>', 'address to listen on', String, '127.0.0.1'),
+    flag('--port <port>', 'HTTPS port for reviews', port, '8443'),
+    flag('--ops-port <port>', 'HTTP port for /healthz, /readyz and /metrics', port, '8080'),
+    flag('--kubeconfig <file>', 'the cluster; by default the one this pod runs in, else none', String),
+    flag('--namespace <name>', "jobgate's own namespace", parseName, OWN_NAMESPACE),
+    modeFlag('--migrations <mode>', 'give each new content of a migration a new Job', 'enforce'),
+    modeFlag('--gitrepos <mode>', 'refuse a GitRepo status that no Job stands behind', 'enforce'),
+    modeFlag('--releases <mode>', "hand over and retire a bundle's earlier Helm release", 'off'),
+    flag('--cert-dir <folder>', 'holds tls.crt, tls.key and ca.crt, generated when absent', String, 'certs'),
+    flag('--client-ca <file>', 'trust callers whose client certificate this CA signed', String),
+    flag('--register-url <url>', 'register the webhooks at this URL, and remove them on exit', parseUrl),
+    flag('--cert-secret <name>', 'keep certificates in this Secret instead of --cert-dir', parseName).conflicts(
+      'registerUrl',
+    ),
+    flag('--tls-secret <name>', 'with --cert-secret: serve the certificate in this Secret', parseName),
+    flag('--service <name>', 'with --cert-secret: the Service that leads here', parseName, 'jobgate'),
+    flag('--cert-overlap <duration>', 'with --cert-secret: time between the steps of a rotation', parseOverlap, '10m'),
+    flag('--webhook-configuration <name>', 'name of both webhook configurations', parseName, 'jobgate'),
+    wordsFlag(),
+    listFlag('--watching-managers <list>', 'field managers whose Jobs keep their names', DEFAULT_WATCHING_MANAGERS),
+    flag('--keep-runs <count>', 'finished runs to keep of each migration', count, '3'),
+    flag('--keep-receipts <count>', 'finished receipts to keep of each migration', count, '1'),
+    listFlag(
+      '--exempt-users <list>',
+      'users whom the GitRepo guard lets pass; * matches within a segment',
+      DEFAULT_EXEMPT_USERS,
+    ),
+    listFlag('--agent-namespaces <list>', "namespaces of Fleet's agents", DEFAULT_AGENT_NAMESPACES),
+    flag('--audit-interval <duration>', 'time between audits; 0 for none', parseDuration, '1h'),
+    flag('--shutdown-delay <duration>', 'time to keep serving after SIGTERM', parseDuration, '5s'),
+    new Option('--log-level <level>', 'least level to log').choices(['debug', 'info', 'warn', 'error']).default('info'),
+  ];
+  for (const each of flags) command.addOption(each.env(`JOBGATE_${each.name().toUpperCase().replaceAll('-', '_')}`));
+  return command;
+}
+
+function flag<T>(flags: string, help: string, parse: (text: string) => T, fallback?: string): Option {
+  const option = new Option(flags, help).argParser((text) => parse(text));
+  return fallback === undefined ? option : option.default(parse(fallback), fallback);
+}
+
+function modeFlag(flags: string, help: string, fallback: Mode): Option {
+  return new Option(flags, help).choices(MODES).default(fallback);
+}
+
+function parseUrl(text: string): URL {
+  const url = URL.canParse(text) ? new URL(text) : undefined;
+  if (url?.protocol === 'https:' && !url.search && !url.hash && !url.username) return url;
+  throw new InvalidArgumentError('It must be an https:// URL with no user, query or fragment.');
+}
+
+function parseOverlap(text: string): number {
+  if (parseDuration(text) < 1000) throw new InvalidArgumentError('It must be 1s or more.');
+  return parseDuration(text);
+}

@@ -1,0 +1,107 @@
+import { once } from 'node:events';
+import { hostname } from 'node:os';
+import type { Logger } from 'pino';
+import { Cluster } from '../cluster/client.ts';
+import { serverCredentials } from '../cluster/credentials.ts';
+import { causeOf } from '../cluster/errors.ts';
+import { EventRecorder } from '../cluster/events.ts';
+import { campaign } from '../cluster/lease.ts';
+import { pause } from '../cluster/pause.ts';
+import { Inventory } from '../fleet/inventory.ts';
+import { handoverRule } from '../mutate/bundledeployments/rule.ts';
+import { wordPattern } from '../mutate/jobs/recognize.ts';
+import { migrationsRule } from '../mutate/jobs/rule.ts';
+import { runBackground } from '../reconcile/background.ts';
+import { ACTIONS, type Reporter } from '../reconcile/reporter.ts';
+import { Endpoint } from '../server/endpoint.ts';
+import { createLog } from '../server/log.ts';
+import { Metrics } from '../server/metrics.ts';
+import { listenForOps } from '../server/ops.ts';
+import type { ActiveRule, Surroundings } from '../server/reviewer.ts';
+import { userPattern } from '../validate/gitrepos/decide.ts';
+import { gitRepoRule } from '../validate/gitrepos/rule.ts';
+import { releaseObserverRule } from '../validate/releases/rule.ts';
+import type { ServeOptions } from './serve-flags.ts';
+
+const FLUSH_TIMEOUT_MS = 2000;
+
+export async function serve(options: ServeOptions): Promise<void> {
+  const log = createLog(options.logLevel);
+  const signalled = nextSignal(log);
+  const credentials = serverCredentials(options.kubeconfig);
+  const cluster = credentials && Cluster.connect(credentials);
+  const events = cluster && new EventRecorder(cluster, log);
+  const metrics = new Metrics();
+  const surroundings = { cluster, events, metrics, log };
+  const inventory = new Inventory();
+  const rules = rulesOf(options, inventory);
+  for (const { rule, mode } of rules) metrics.introduce(rule.declaration.name, mode);
+  metrics.collectProcessMetrics();
+
+  const endpoint = new Endpoint(options, rules, surroundings);
+  await listenForOps(options.host, options.opsPort, endpoint.health, metrics.registry);
+  await endpoint.open();
+  if (!cluster) log.warn('no cluster: Jobs are renamed, and what needs a lookup is admitted with a warning');
+  const stopping = new AbortController();
+  const background = work(options, inventory, surroundings, stopping.signal);
+
+  const signal = await Promise.race([signalled, endpoint.failure]);
+  log.info({ signal }, 'shutting down');
+  stopping.abort();
+  await endpoint.withdraw();
+  // Endpoints and load balancers take a moment to stop sending reviews here. Ctrl-C has none to wait for.
+  if (signal === 'SIGTERM') await pause(options.shutdownDelay, new AbortController().signal);
+  await Promise.all([endpoint.close(), background]);
+  await Promise.race([events?.flush(), once(AbortSignal.timeout(FLUSH_TIMEOUT_MS), 'abort')]);
+  process.exit(0);
+}
+
+function rulesOf(options: ServeOptions, inventory: Inventory): ActiveRule[] {
+  const { migrationWords, watchingManagers, namespace, agentNamespaces } = options;
+  return [
+    { rule: migrationsRule({ words: wordPattern(migrationWords), watchingManagers }), mode: options.migrations },
+    { rule: gitRepoRule(userPattern(options.exemptUsers)), mode: options.gitrepos },
+    { rule: handoverRule, mode: options.releases },
+    { rule: releaseObserverRule({ namespace, agentNamespaces, inventory }), mode: options.releases },
+  ];
+}
+
+/** Competes for the Lease, and does the background work while it holds it. */
+async function work(
+  options: ServeOptions,
+  inventory: Inventory,
+  surroundings: Surroundings,
+  signal: AbortSignal,
+): Promise<void> {
+  const { cluster, events, metrics, log } = surroundings;
+  if (!cluster || !events) return;
+  for (const action of ACTIONS) metrics.actions.inc({ action }, 0);
+  const reporter: Reporter = {
+    log,
+    events,
+    count: (action) => metrics.actions.inc({ action }),
+    audited: (check, findings, wasSkipped) => {
+      metrics.findings.set({ check }, findings);
+      metrics.skipped.set({ check }, Number(wasSkipped));
+    },
+  };
+  const lead = async (term: AbortSignal): Promise<void> => {
+    metrics.leader.set(1);
+    await runBackground(cluster, { ...options, inventory }, reporter, term);
+    metrics.leader.set(0);
+    metrics.findings.reset();
+    metrics.skipped.reset();
+  };
+  // The same after a crash, so that a restarted replica takes its own Lease back at once.
+  const identity = `${hostname()}:${options.port}`;
+  await campaign(cluster, { namespace: options.namespace, identity, lead }, log, signal);
+}
+
+/** Resolves at the first signal. A second Ctrl-C ends the process at once. */
+function nextSignal(log: Logger): Promise<NodeJS.Signals> {
+  // A bug in background work must not take the write path down with it.
+  process.on('unhandledRejection', (error) => log.error({ cause: causeOf(error) }, 'internal error'));
+  return new Promise((resolve) => {
+    process.on('SIGTERM', resolve).once('SIGINT', resolve);
+  });
+}
