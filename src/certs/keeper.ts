@@ -53,14 +53,13 @@ export class CertificateKeeper {
     const { namespace, secret, externalSecret, configuration, overlapMs } = this.#settings;
     const sync = async (): Promise<number> => {
       try {
-        await this.#sync(this.#cluster.with({ signal }).within(CALL_TIMEOUT_MS));
+        this.#subscriber.report(await this.#sync(this.#cluster.with({ signal }).within(CALL_TIMEOUT_MS)));
       } catch (error) {
         // Another replica got there first.
         if (hasStatus(error, 409)) return 0;
         this.#subscriber.report(causeOf(error));
         throw error;
       }
-      this.#subscriber.report();
       return Math.min(overlapMs / 2, MAX_RECHECK_MS);
     };
     const queue = new WorkQueue({ name: 'certificates', handle: sync, maxBackoffMs: 5000 }, this.#log);
@@ -79,7 +78,8 @@ export class CertificateKeeper {
     ]);
   }
 
-  async #sync(cluster: Cluster): Promise<void> {
+  /** Resolves to why the API server cannot call us yet, if it cannot. */
+  async #sync(cluster: Cluster): Promise<string | undefined> {
     // Read before the Secret, so that a replica holding older keys loses the race to publish them.
     const configurations = await readConfigurations(cluster, this.#settings.configuration);
     const { keys, version } = await this.#agreeOnKeys(cluster);
@@ -93,6 +93,8 @@ export class CertificateKeeper {
     }
     if (wasMended) this.#log.info('wrote the CA bundle and the path into the webhook configurations');
     if (wasMended || version !== this.#published.version) this.#published = { version, since: performance.now() };
+    const isRegistered = configurations.length === Object.keys(WEBHOOK_CONFIGURATIONS).length;
+    return isRegistered ? undefined : `a webhook configuration named ${this.#settings.configuration} is missing`;
   }
 
   async #agreeOnKeys(cluster: Cluster): Promise<{ keys: Keys; version: string }> {

@@ -63,6 +63,7 @@ export class Endpoint {
   async withdraw(): Promise<void> {
     this.health.unreadyBecause = 'shutting down';
     this.#withdrawing.abort();
+    this.#serving?.listener.leave();
     const { cluster, log } = this.#surroundings;
     if (!cluster || !this.#registration) return;
     await unregister(cluster.within(UNREGISTER_TIMEOUT_MS), this.#registration).catch((error: unknown) => {

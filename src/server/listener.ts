@@ -29,6 +29,7 @@ export class Listener {
   /** Apart, so that a stranger cannot use up the API server's. */
   readonly #budgets = { trusted: new BodyBudget(), untrusted: new BodyBudget() };
   #token: Buffer;
+  #isLeaving = false;
 
   constructor(rules: ActiveRule[], identity: Identity, clientCa: string | undefined, surroundings: Surroundings) {
     this.#surroundings = surroundings;
@@ -64,6 +65,11 @@ export class Listener {
   use({ cert, key, token }: Identity): void {
     this.#app.server.setSecureContext({ cert, key, ca: this.#clientCa });
     this.#token = Buffer.from(token);
+  }
+
+  /** From now on each answer ends its connection, so the API server moves to another replica between reviews. */
+  leave(): void {
+    this.#isLeaving = true;
   }
 
   /** Answers what has begun, then closes. */
@@ -112,6 +118,7 @@ export class Listener {
     const caller = { isTrusted: this.#isTrusted(http), timeoutMs: parseTimeout(http.query.timeout) };
     const verdict = await review(active, request, caller, this.#surroundings);
     reply.type('application/json');
+    if (this.#isLeaving) reply.header('connection', 'close');
     return envelopeOf(request.uid, verdict);
   }
 

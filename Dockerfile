@@ -1,0 +1,21 @@
+ARG BUILD_BASE=docker.io/library/node:24-slim
+ARG RUNTIME_BASE=gcr.io/distroless/nodejs24-debian12:nonroot
+
+FROM ${BUILD_BASE} AS build
+WORKDIR /app
+COPY package.json package-lock.json ./
+RUN npm ci --ignore-scripts
+COPY scripts/build.js scripts/
+COPY src src
+RUN node scripts/build.js
+
+FROM ${RUNTIME_BASE}
+# The bundle holds its dependencies. package.json only tells Node that it is made of ES modules.
+COPY --from=build /app/package.json /app/
+COPY --from=build /app/dist /app/dist
+ENV JOBGATE_HOST=0.0.0.0 JOBGATE_CERT_DIR=/tmp/certs
+# Numeric, so that the kubelet can verify runAsNonRoot.
+USER 65532:65532
+EXPOSE 8443 8080
+ENTRYPOINT ["/nodejs/bin/node", "/app/dist/cli.js"]
+CMD ["serve"]

@@ -1,0 +1,58 @@
+groups:
+  - name: jobgate
+    rules:
+      # The only sign of reviews that never reach jobgate. It needs the API server's own metrics.
+      - alert: JobgateBypassed
+        expr: sum by (name) (rate(apiserver_admission_webhook_fail_open_count{name=~".+\\.jobgate\\.io"}[10m])) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: The API server could not call {{ $labels.name }}, and admitted writes unchecked.
+      - alert: JobgateDown
+        expr: absent(jobgate_leader == 1)
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: No jobgate replica leads, so receipts do not settle and releases are not retired.
+      - alert: JobgateFailingOpen
+        expr: sum by (rule) (rate(jobgate_failed_open_total[10m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Lookups of the {{ $labels.rule }} rule keep failing. The log names the cause.
+      - alert: JobgateInternalErrors
+        expr: sum(rate(jobgate_http_errors_total{code="500"}[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: jobgate hit a bug and admitted writes unchecked. The log has the stack.
+      - alert: JobgateSlow
+        expr: histogram_quantile(0.99, sum by (rule, le) (rate(jobgate_review_duration_seconds_bucket[10m]))) > 2
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Reviews of the {{ $labels.rule }} rule take over two seconds.
+      # Fleet's backoff reaches 1000 s, so a shorter window would flap.
+      - alert: JobgateGitRepoStuck
+        expr: sum(rate(jobgate_reviews_total{rule="gitrepos", outcome="refused"}[20m])) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: Fleet keeps failing to create a Job. See the Events with the reason JobNotCreated.
+      - alert: JobgateCertificateExpiring
+        expr: min(jobgate_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: The serving certificate expires within a week, and has not been renewed.
+      - alert: JobgateBackgroundFailing
+        expr: sum(rate(jobgate_background_actions_total{action="failure"}[10m])) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: Clean-up or a retirement keeps failing. The leader's log names the cause.
+      - alert: JobgateAuditFindings
+        expr: max by (check) (jobgate_audit_findings) > 0
+        for: 2h
+        labels: { severity: info }
+        annotations:
+          summary: The {{ $labels.check }} check has findings. Run jobgate audit for the remedies.

@@ -1,0 +1,111 @@
+# Generated from the rules' declarations by `npm run manifests`.
+migrations:
+  name: migrations.jobgate.io
+  admissionReviewVersions:
+    - v1
+  failurePolicy: Ignore
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+  rules:
+    - apiGroups:
+        - batch
+      apiVersions:
+        - v1
+      resources:
+        - jobs
+      operations:
+        - CREATE
+        - UPDATE
+      scope: Namespaced
+  namespaceSelector:
+    matchLabels:
+      jobgate.io/migrations: enabled
+  objectSelector:
+    matchExpressions:
+      - key: jobgate.io/migration
+        operator: NotIn
+        values:
+          - "false"
+  matchConditions:
+    - name: not-a-helm-hook
+      expression: "!has(object.metadata.annotations) || !('helm.sh/hook' in object.metadata.annotations)"
+    - name: no-controller
+      expression: "!has(object.metadata.ownerReferences) || !object.metadata.ownerReferences.exists(o, has(o.controller) && o.controller)"
+    - name: no-generated-name
+      expression: "!has(object.metadata.generateName)"
+    - name: not-being-deleted
+      expression: "!has(object.metadata.deletionTimestamp)"
+gitrepos:
+  name: gitrepos.jobgate.io
+  admissionReviewVersions:
+    - v1
+  failurePolicy: Ignore
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 5
+  rules:
+    - apiGroups:
+        - fleet.cattle.io
+      apiVersions:
+        - v1alpha1
+      resources:
+        - gitrepos/status
+      operations:
+        - UPDATE
+      scope: Namespaced
+  namespaceSelector: {}
+  matchConditions:
+    - name: moves-a-trigger
+      expression: object.?status.?commit.orValue('') != oldObject.?status.?commit.orValue('') || object.?status.?updateGeneration.orValue(0) != oldObject.?status.?updateGeneration.orValue(0) || object.?status.?observedGeneration.orValue(0) != oldObject.?status.?observedGeneration.orValue(0)
+bundledeployments:
+  name: bundledeployments.jobgate.io
+  admissionReviewVersions:
+    - v1
+  failurePolicy: Ignore
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 5
+  rules:
+    - apiGroups:
+        - fleet.cattle.io
+      apiVersions:
+        - v1alpha1
+      resources:
+        - bundledeployments
+      operations:
+        - UPDATE
+      scope: Namespaced
+  namespaceSelector: {}
+  matchConditions:
+    - name: not-the-agent
+      expression: "!object.metadata.name.startsWith('fleet-agent')"
+    - name: changes-its-release
+      expression: object.?spec.?options.?namespace.orValue('') != oldObject.?spec.?options.?namespace.orValue('') || object.?spec.?options.?defaultNamespace.orValue('') != oldObject.?spec.?options.?defaultNamespace.orValue('') || object.?spec.?options.?helm.?releaseName.orValue('') != oldObject.?spec.?options.?helm.?releaseName.orValue('') || 'jobgate.io/previous-release' in oldObject.metadata.?annotations.orValue({})
+releases:
+  name: releases.jobgate.io
+  admissionReviewVersions:
+    - v1
+  failurePolicy: Ignore
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 5
+  rules:
+    - apiGroups:
+        - ""
+      apiVersions:
+        - v1
+      resources:
+        - secrets
+      operations:
+        - CREATE
+        - UPDATE
+      scope: Namespaced
+  namespaceSelector: {}
+  objectSelector:
+    matchLabels:
+      owner: helm
+      status: deployed
+  matchConditions:
+    - name: a-release-record
+      expression: object.?type.orValue('') == 'helm.sh/release.v1'
+    - name: is-deployed
+      expression: object.metadata.?labels.?status.orValue('') == 'deployed'
+    - name: is-news
+      expression: oldObject == null || oldObject.metadata.?labels.?status.orValue('') != 'deployed' || object.?data.orValue({}) != oldObject.?data.orValue({})

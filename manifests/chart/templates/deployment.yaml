@@ -1,0 +1,113 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "jobgate.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: 1
+  selector:
+    matchLabels:
+      {{- include "jobgate.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "jobgate.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: jobgate
+      # The Service would add JOBGATE_PORT=tcp://... to the environment, where jobgate reads its flags.
+      enableServiceLinks: false
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      {{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- with get $.Values $field }}
+      {{- dict $field . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "jobgate.selector" $ | nindent 14 }}
+        {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: jobgate
+          {{- with .Values.image }}
+          image: {{ ternary (printf "%s@%s" .repository .digest) (printf "%s:%s" .repository (.tag | default $.Chart.AppVersion)) (not (empty .digest)) | quote }}
+          imagePullPolicy: {{ .pullPolicy }}
+          {{- end }}
+          args:
+            - serve
+            - {{ printf "--host=%s" .Values.host | quote }}
+            - --port={{ .Values.port }}
+            - --ops-port={{ .Values.opsPort }}
+            - --namespace={{ .Release.Namespace }}
+            - --cert-secret=jobgate-certs
+            - --cert-overlap={{ .Values.certificate.overlap }}
+            {{- with include "jobgate.tlsSecret" . }}
+            - --tls-secret={{ . }}
+            {{- end }}
+            - --migrations={{ include "jobgate.mode" .Values.migrations }}
+            - --gitrepos={{ include "jobgate.mode" .Values.gitrepos }}
+            - --releases={{ include "jobgate.mode" .Values.releases }}
+            - --keep-runs={{ .Values.migrations.keepRuns }}
+            - --keep-receipts={{ .Values.migrations.keepReceipts }}
+            - --audit-interval={{ .Values.audit.interval }}
+            - --log-level={{ .Values.logLevel }}
+            {{- range $flag, $list := dict "migration-words" .Values.migrations.words "watching-managers" .Values.migrations.watchingManagers "exempt-users" .Values.gitrepos.exemptUsers "agent-namespaces" .Values.releases.agentNamespaces }}
+            {{- if not (kindIs "invalid" $list) }}
+            - {{ printf "--%s=%s" $flag (join "," $list) | quote }}
+            {{- end }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports:
+            - name: https
+              containerPort: {{ .Values.port }}
+            - name: ops
+              containerPort: {{ .Values.opsPort }}
+          readinessProbe:
+            httpGet: { path: /readyz, port: ops }
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: { path: /healthz, port: ops }
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+{{- if gt (int .Values.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "jobgate.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  # A broken jobgate must not hold up a node drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "jobgate.selector" . | nindent 6 }}
+{{- end }}

@@ -1,0 +1,34 @@
+{{- $migrations := include "jobgate.mode" .Values.migrations }}
+{{- $gitrepos := include "jobgate.mode" .Values.gitrepos }}
+{{- $releases := include "jobgate.mode" .Values.releases }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: jobgate
+  labels:
+    {{- include "jobgate.labels" . | nindent 4 }}
+  annotations:
+    jobgate.io/migrations-mode: {{ $migrations | quote }}
+webhooks:
+  {{- if ne $migrations "off" }}
+  {{- include "jobgate.webhook" (dict "root" . "rule" "migrations" "selector" .Values.migrations.namespaceSelector) | nindent 2 }}
+  {{- end }}
+  {{- if ne $releases "off" }}
+  {{- include "jobgate.webhook" (dict "root" . "rule" "bundledeployments" "selector" .Values.releases.clusterNamespaceSelector) | nindent 2 }}
+  {{- else if eq $migrations "off" }} []
+  {{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: jobgate
+  labels:
+    {{- include "jobgate.labels" . | nindent 4 }}
+webhooks:
+  {{- if ne $gitrepos "off" }}
+  {{- include "jobgate.webhook" (dict "root" . "rule" "gitrepos" "selector" .Values.gitrepos.namespaceSelector) | nindent 2 }}
+  {{- end }}
+  {{- if ne $releases "off" }}
+  {{- include "jobgate.webhook" (dict "root" . "rule" "releases" "selector" .Values.releases.namespaceSelector) | nindent 2 }}
+  {{- else if eq $gitrepos "off" }} []
+  {{- end }}

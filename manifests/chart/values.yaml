@@ -1,0 +1,96 @@
+# No image is published. Build one from the Dockerfile and name it here.
+image:
+  repository: registry.example.com/jobgate
+  # The chart's appVersion when empty.
+  tag: ""
+  # Wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# A rule's mode is enforce, warn or "off". Permissions grow with the modes.
+# Every selector leaves out kube-system and jobgate's own namespace.
+# A list that is null takes the default of its flag.
+migrations:
+  mode: enforce
+  # null selects namespaces labelled jobgate.io/migrations=enabled, and {} selects all.
+  namespaceSelector: null
+  words: null
+  watchingManagers: null
+  keepRuns: 3
+  keepReceipts: 1
+  # Grants list and watch on every Secret. Without it, Helm's Jobs keep their names and are replaced in place.
+  readHelmRecords: true
+
+gitrepos:
+  mode: enforce
+  namespaceSelector: {}
+  exemptUsers: null
+
+# Reads release payloads and impersonates Fleet's agent, which amounts to cluster-admin.
+releases:
+  mode: "off"
+  # Each must exist. On Rancher's management cluster, add cattle-fleet-local-system.
+  agentNamespaces: [cattle-fleet-system]
+  # Where release records are watched.
+  namespaceSelector: {}
+  # The namespaces of the downstream clusters that run jobgate, where their BundleDeployments live.
+  clusterNamespaceSelector: {}
+
+audit:
+  # "0" turns the server's audit off, along with the permissions that only it needs.
+  interval: 1h
+
+certificate:
+  # jobgate, cert-manager or secret.
+  source: jobgate
+  # For `secret`: holds tls.crt, tls.key and ca.crt, valid for jobgate.<namespace>.svc.
+  secretName: ""
+  # For `cert-manager`. When empty, the chart makes a self-signed Issuer.
+  issuerRef: {}
+  # Time between the steps of a rotation.
+  overlap: 10m
+
+replicas: 2
+# "::" on an IPv6 cluster.
+host: 0.0.0.0
+port: 8443
+opsPort: 8080
+# For control planes that cannot reach pod addresses. The restricted pod standard forbids it.
+hostNetwork: false
+service:
+  port: 443
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers. An empty list admits any source to that port.
+  apiServer: []
+  monitoring: []
+
+serviceMonitor:
+  enabled: false
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+logLevel: info
+extraArgs: []
+# No CPU limit: a throttled webhook slows every write that waits for it.
+resources:
+  requests:
+    cpu: 50m
+    memory: 128Mi
+  limits:
+    memory: 256Mi
+priorityClassName: ""
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}

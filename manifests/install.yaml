@@ -1,0 +1,357 @@
+# Generated from the chart by `npm run manifests`.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: jobgate-system
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: jobgate
+  namespace: "jobgate-system"
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  # A broken jobgate must not hold up a node drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: jobgate
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: jobgate
+  namespace: "jobgate-system"
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+---
+# Empty, so that rendering is repeatable and holds no key. The replicas fill it.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: jobgate-certs
+  namespace: "jobgate-system"
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+type: Opaque
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: jobgate
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # The CA bundle and the path.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [jobgate]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [get, create, patch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list]
+  # Migrations: the policy, running containers, quotas, and what waits for a Job by name.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods, resourcequotas]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, daemonsets]
+    verbs: [list]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles]
+    verbs: [list]
+  - apiGroups: [helm.toolkit.fluxcd.io]
+    resources: [helmreleases]
+    verbs: [get]
+  # Helm's records. jobgate asks for their metadata alone, but RBAC cannot say so.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch]
+  # Replacing and tidying runs. update is only ever used in a dry run.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [watch, create, update, patch, delete]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  # The GitRepo guard: whether Fleet is new enough.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [gitrepos.fleet.cattle.io]
+    verbs: [get]
+  - apiGroups: [fleet.cattle.io]
+    resources: [gitrepos/status]
+    verbs: [patch]
+  # The audit.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list]
+  - apiGroups: [fleet.cattle.io]
+    resources: [gitrepos, bundles]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: jobgate
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: jobgate }
+subjects: [{ kind: ServiceAccount, name: jobgate, namespace: "jobgate-system" }]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: jobgate
+  namespace: "jobgate-system"
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [jobgate-certs]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [jobgate]
+    verbs: [get, list, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: jobgate
+  namespace: "jobgate-system"
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: jobgate }
+subjects: [{ kind: ServiceAccount, name: jobgate, namespace: "jobgate-system" }]
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: jobgate
+  namespace: "jobgate-system"
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: jobgate
+  ports:
+    - name: https
+      port: 443
+      targetPort: https
+    - name: ops
+      port: 8080
+      targetPort: ops
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: jobgate
+  namespace: "jobgate-system"
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: jobgate
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: jobgate
+        app.kubernetes.io/version: 0.1.0
+    spec:
+      serviceAccountName: jobgate
+      # The Service would add JOBGATE_PORT=tcp://... to the environment, where jobgate reads its flags.
+      enableServiceLinks: false
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: jobgate
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: jobgate
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: jobgate
+          image: "registry.example.com/jobgate:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - serve
+            - "--host=0.0.0.0"
+            - --port=8443
+            - --ops-port=8080
+            - --namespace=jobgate-system
+            - --cert-secret=jobgate-certs
+            - --cert-overlap=10m
+            - --migrations=enforce
+            - --gitrepos=enforce
+            - --releases=off
+            - --keep-runs=3
+            - --keep-receipts=1
+            - --audit-interval=1h
+            - --log-level=info
+            - "--agent-namespaces=cattle-fleet-system"
+          ports:
+            - name: https
+              containerPort: 8443
+            - name: ops
+              containerPort: 8080
+          readinessProbe:
+            httpGet: { path: /readyz, port: ops }
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: { path: /healthz, port: ops }
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 50m
+              memory: 128Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: jobgate
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+  annotations:
+    jobgate.io/migrations-mode: "enforce"
+webhooks:
+  - admissionReviewVersions:
+    - v1
+    clientConfig:
+      service:
+        name: jobgate
+        namespace: jobgate-system
+        port: 443
+    failurePolicy: Ignore
+    matchConditions:
+    - expression: '!has(object.metadata.annotations) || !(''helm.sh/hook'' in object.metadata.annotations)'
+      name: not-a-helm-hook
+    - expression: '!has(object.metadata.ownerReferences) || !object.metadata.ownerReferences.exists(o,
+        has(o.controller) && o.controller)'
+      name: no-controller
+    - expression: '!has(object.metadata.generateName)'
+      name: no-generated-name
+    - expression: '!has(object.metadata.deletionTimestamp)'
+      name: not-being-deleted
+    name: migrations.jobgate.io
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - jobgate-system
+      matchLabels:
+        jobgate.io/migrations: enabled
+    objectSelector:
+      matchExpressions:
+      - key: jobgate.io/migration
+        operator: NotIn
+        values:
+        - "false"
+    rules:
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - jobs
+      scope: Namespaced
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: jobgate
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  - admissionReviewVersions:
+    - v1
+    clientConfig:
+      service:
+        name: jobgate
+        namespace: jobgate-system
+        port: 443
+    failurePolicy: Ignore
+    matchConditions:
+    - expression: object.?status.?commit.orValue('') != oldObject.?status.?commit.orValue('')
+        || object.?status.?updateGeneration.orValue(0) != oldObject.?status.?updateGeneration.orValue(0)
+        || object.?status.?observedGeneration.orValue(0) != oldObject.?status.?observedGeneration.orValue(0)
+      name: moves-a-trigger
+    name: gitrepos.jobgate.io
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - jobgate-system
+    rules:
+    - apiGroups:
+      - fleet.cattle.io
+      apiVersions:
+      - v1alpha1
+      operations:
+      - UPDATE
+      resources:
+      - gitrepos/status
+      scope: Namespaced
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 5

@@ -1,0 +1,30 @@
+// The files in manifests/ that are derived from others.
+import { join } from 'node:path';
+import yaml from 'js-yaml';
+import { webhookEntry } from '../src/admission/webhooks.ts';
+import { HANDOVER } from '../src/mutate/bundledeployments/declaration.ts';
+import { MIGRATIONS } from '../src/mutate/jobs/declaration.ts';
+import { ROOT } from '../src/sandbox/paths.ts';
+import { run } from '../src/sandbox/run.ts';
+import { GITREPO_GUARD } from '../src/validate/gitrepos/declaration.ts';
+import { RELEASE_OBSERVER } from '../src/validate/releases/declaration.ts';
+
+export const CHART = join(ROOT, 'manifests/chart');
+export const WEBHOOKS_FILE = join(CHART, 'files/webhooks.yaml');
+export const INSTALL_FILE = join(ROOT, 'manifests/install.yaml');
+
+export function webhooksText(): string {
+  const entries = [MIGRATIONS, GITREPO_GUARD, HANDOVER, RELEASE_OBSERVER].map((each) => [each.name, webhookEntry(each)]);
+  const text = yaml.dump(Object.fromEntries(entries), { lineWidth: -1, quotingType: '"' });
+  return `# Generated from the rules' declarations by \`npm run manifests\`.\n${text}`;
+}
+
+export async function installText(helm: string): Promise<string> {
+  const namespace = {
+    apiVersion: 'v1',
+    kind: 'Namespace',
+    metadata: { name: 'jobgate-system', labels: { 'pod-security.kubernetes.io/enforce': 'restricted' } },
+  };
+  const rendered = await run(helm, ['template', 'jobgate', CHART, '--namespace=jobgate-system', '--kube-version=1.34.0']);
+  return `# Generated from the chart by \`npm run manifests\`.\n${yaml.dump(namespace)}${rendered.replace(/^(# Source: .*)?\n/gm, '')}`;
+}
