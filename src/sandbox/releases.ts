@@ -1,5 +1,5 @@
 // The programs that the sandbox, the tests and the benchmark run, at pinned versions, and where each is published.
-export type Tool = 'etcd' | 'kube-apiserver' | 'kube-controller-manager' | 'kubectl' | 'helm3' | 'helm4' | 'promtool' | 'opa';
+export type Tool = 'etcd' | 'kube-apiserver' | 'kube-controller-manager' | 'kubectl' | 'helm3' | 'helm4' | 'opa';
 
 const KUBERNETES_VERSIONS = ['1.34.3', '1.33.4', '1.32.3', '1.31.4', '1.30.3'];
 
@@ -15,7 +15,6 @@ export function releaseOf(tool: Tool, env: NodeJS.ProcessEnv): Release {
   const platform = { os: process.platform, arch: process.arch === 'x64' ? 'amd64' : process.arch };
   if (tool === 'etcd') return etcd(`${platform.os}-${platform.arch}`);
   if (tool === 'helm3' || tool === 'helm4') return helm(tool, `${platform.os}-${platform.arch}`);
-  if (tool === 'promtool') return promtool(`${platform.os}-${platform.arch}`);
   if (tool === 'opa') return opa(`${platform.os}_${platform.arch}`);
   const version = kubernetesVersion(env.JOBGATE_KUBERNETES_VERSION);
   const url = `https://dl.k8s.io/release/v${version}/bin/${platform.os}/${platform.arch}/${tool}`;
@@ -61,18 +60,6 @@ function helm(tool: 'helm3' | 'helm4', platform: string): Release {
     program: 'helm',
     conda: { name: 'kubernetes-helm', version },
     official: { version, url, checksumUrl: `${url}.sha256sum`, pathInArchive: `${platform}/helm` },
-  };
-}
-
-function promtool(platform: string): Release {
-  const version = '2.34.0';
-  const folder = `https://github.com/prometheus/prometheus/releases/download/v${version}`;
-  const name = `prometheus-${version}.${platform}`;
-  return {
-    tool: 'promtool',
-    program: 'promtool',
-    conda: { name: 'prometheus', version },
-    official: { version, url: `${folder}/${name}.tar.gz`, checksumUrl: `${folder}/sha256sums.txt`, pathInArchive: `${name}/promtool` },
   };
 }
 

@@ -1,0 +1,169 @@
+import { describe, expect, test } from 'vitest';
+import { fails, ok } from '../support/exec.ts';
+import { Installation } from '../support/installation.ts';
+import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.ts';
+import { grant, job, jobQuota } from '../support/objects.ts';
+import { useBed } from '../support/suite.ts';
+import { until } from '../support/until.ts';
+import { addWebhook, covering } from '../support/webhook.ts';
+
+const REPLACE = { 'jobgate.io/strategy': 'replace' };
+
+function injectSidecar({ object }) {
+  if (object.spec.template.spec.containers.some(({ name }) => name === 'proxy')) return {};
+  return { patch: [{ op: 'add', path: '/spec/template/spec/containers/-', value: { name: 'proxy', image: 'proxy:1' } }] };
+}
+
+let installation: Installation;
+const bed = useBed(async (bed) => {
+  // Mutating webhooks run in the order of their configurations' names.
+  await addWebhook(bed, 'mutating', 'before', covering('before', 'batch', 'jobs', ['CREATE', 'UPDATE']), injectSidecar);
+  await addWebhook(bed, 'mutating', 'later', covering('later', 'batch', 'jobs', ['CREATE', 'UPDATE']), injectSidecar);
+  await addWebhook(bed, 'mutating', 'once', covering('once', 'batch', 'jobs', ['CREATE']), injectSidecar);
+  await addWebhook(bed, 'validating', 'policy', covering('policy', 'batch', 'jobs', ['CREATE']), ({ object }) => {
+    const [{ env }] = object.spec.template.spec.containers;
+    return env ? { allowed: false, status: { code: 403, message: `no plain passwords, such as ${env[0].value}` } } : {};
+  });
+  installation = await new Installation(bed).install();
+});
+
+async function installed(installer, options = {}, namespace = {}) {
+  const space = await bed.space(namespace);
+  await ok(installer.deploy(space, [job(options)]));
+  if (!options.outcome) await space.ran();
+  const uids = async () => (await space.jobs()).map(({ metadata }) => metadata.uid);
+  return { space, uids, before: await uids() };
+}
+
+describe.concurrent.for([APPLY, APPLY_SERVER_SIDE])('under $name, the old Job is left alone', (installer) => {
+  const keepName = { annotations: REPLACE };
+
+  test('when its successor is invalid', async () => {
+    const { space, uids, before } = await installed(installer, {}, keepName);
+    expect(await fails(installer.deploy(space, [job({ pod: { restartPolicy: 'Always' } })]))).toMatch(/left in place.*restartPolicy/);
+    expect(await uids()).toEqual(before);
+  });
+
+  test('when the quota has no spare Job', async () => {
+    const { space, uids, before } = await installed(installer, {}, keepName);
+    await space.limitJobs(jobQuota(1));
+    expect(await fails(installer.deploy(space, [job({ image: 'shop:2' })]))).toContain('one spare Job');
+    expect(await uids()).toEqual(before);
+  });
+
+  test('when another webhook refuses its successor, whose words stay out of the log', async () => {
+    const { space, uids, before } = await installed(installer, {}, { ...keepName, labels: { policy: 'on' } });
+    const leaky = job({ container: { env: [{ name: 'PASSWORD', value: 'hunter2' }] } });
+    expect(await fails(installer.deploy(space, [leaky]))).toContain('no plain passwords');
+    expect(await uids()).toEqual(before);
+    const event = await until(async () => (await space.events('MigrationRefused'))[0]);
+    expect(event.message + installation.log()).not.toContain('hunter2');
+  });
+
+  test('when a finalizer would hold it', async () => {
+    const { space, uids, before } = await installed(installer, {}, keepName);
+    const finalize = (finalizers) => bed.api('PATCH', space.path('batch/v1', 'jobs/db-migrate'), { metadata: { finalizers } });
+    await finalize(['example.com/hold']);
+    expect(await fails(installer.deploy(space, [job({ image: 'shop:2' })]))).toContain('example.com/hold');
+    expect(await uids()).toEqual(before);
+    await finalize([]);
+  });
+
+  test('when the requester may patch Jobs but not create them', async () => {
+    const { space, uids, before } = await installed(installer, {}, keepName);
+    await ok(space.apply(grant('patcher', [{ apiGroups: ['batch'], resources: ['jobs'], verbs: ['get', 'patch', 'delete'] }])));
+    await until(async () => (await space.kubectl('auth', 'can-i', 'patch', 'jobs', '--as=patcher')).code === 0);
+    expect(await fails(installer.deploy(space, [job({ image: 'shop:2' })], '--as=patcher'))).toContain('patcher may not create Jobs');
+    expect(await uids()).toEqual(before);
+  });
+
+  test('when the API server accepts the update', async () => {
+    const suspended = { outcome: 'succeed', spec: { suspend: true } };
+    const { space, uids, before } = await installed(installer, suspended, keepName);
+    const scheduled = { ...suspended, pod: { nodeSelector: { disk: 'ssd' } } };
+    await ok(installer.deploy(space, [job(scheduled)]));
+    await ok(installer.deploy(space, [job({ ...scheduled, labels: { team: 'a' }, spec: { suspend: false, parallelism: 2 } })]));
+    expect(await space.ran()).toEqual(['shop:1']);
+    expect(await uids()).toEqual(before);
+  });
+});
+
+describe.concurrent.for([HELM_3, HELM_4])('under $name', (installer) => {
+  test.for(['before', 'later', 'once'])('a second webhook (%s) that edits the template causes no extra run', async (name) => {
+    const { space } = await installed(installer, {}, { labels: { [name]: 'on' } });
+    for (const image of ['shop:1', 'shop:2', 'shop:2']) {
+      await ok(installer.deploy(space, [job({ image })]));
+      await space.ran();
+    }
+    expect(await space.started()).toEqual(['shop:1', 'shop:2']);
+    for (const { spec } of await space.jobs()) expect(spec.template.spec.containers).toHaveLength(2);
+  });
+
+  test.for(['run', 'init'])('a migration with a running container (%s) is not killed', async (outcome) => {
+    const pod = { initContainers: [{ name: 'wait', image: 'wait:1' }] };
+    const { space, uids, before } = await installed(installer, { outcome, pod });
+    await space.running();
+    const refusal = await fails(installer.deploy(space, [job({ image: 'shop:2' })]));
+    expect(refusal).toMatch(/earlier run db-migrate\S* is still running \(for \d+s\).*jobgate.io\/concurrency=Replace/);
+    expect(await uids()).toEqual(before);
+
+    await space.finish('succeed');
+    await space.ran();
+    await ok(installer.deploy(space, [job({ image: 'shop:2' })]));
+    expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+  });
+
+  test('a stuck migration gives way', async () => {
+    const { space } = await installed(installer, { outcome: 'stuck' });
+    await until(async () => (await space.list('v1', 'pods')).length === 1);
+    await ok(installer.deploy(space, [job({ image: 'shop:2' })]));
+    expect(await space.ran()).toEqual(['shop:2']);
+  });
+
+  test('Replace on the Namespace ends a running migration, unless the Job says Forbid', async () => {
+    const { space } = await installed(installer, { outcome: 'run' }, { annotations: { 'jobgate.io/concurrency': 'Replace' } });
+    await space.running();
+    const forbidding = job({ image: 'shop:2', annotations: { 'jobgate.io/concurrency': 'Forbid' } });
+    expect(await fails(installer.deploy(space, [forbidding]))).toContain('still running');
+    await ok(installer.deploy(space, [job({ image: 'shop:3' })]));
+    expect(await space.ran()).toEqual(['shop:1', 'shop:3']);
+  });
+
+  test('Forbid on the Namespace holds, unless the Job says Replace', async () => {
+    const { space } = await installed(installer, { outcome: 'run' }, { annotations: { 'jobgate.io/concurrency': 'Forbid' } });
+    await space.running();
+    expect(await fails(installer.deploy(space, [job({ image: 'shop:2' })]))).toContain('still running');
+    await ok(installer.deploy(space, [job({ image: 'shop:3', annotations: { 'jobgate.io/concurrency': 'Replace' } })]));
+    expect(await space.ran()).toEqual(['shop:1', 'shop:3']);
+  });
+
+  test('an atomic upgrade rolls back around a slow migration, and the old content runs afterwards', async () => {
+    const { space } = await installed(installer);
+    const atomic = installer === HELM_3 ? '--atomic' : '--rollback-on-failure';
+    const slow = job({ image: 'shop:2', outcome: 'run' });
+    const upgrade = fails(installer.deploy(space, [slow], atomic, '--wait-for-jobs', '--timeout=15s'));
+    await until(async () => (await space.events('MigrationHeld'))[0]);
+    // Where the slow Job has the declared name, the rollback's own wait is for that Job.
+    if (installer.strategy === 'suffix') await upgrade;
+    await space.finish('succeed', 'shop:2');
+    expect(await upgrade).toContain('has been rolled back');
+    expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+
+    await ok(installer.deploy(space, [job()]));
+    expect(await space.ran()).toEqual(['shop:1', 'shop:2', 'shop:1']);
+  });
+});
+
+describe('with the watch cache off', () => {
+  const uncached = useBed((bed) => bed.register(), ['--watch-cache=false']);
+
+  test.concurrent.for([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE])('$name replaces a Job', async (installer) => {
+    const space = await uncached.space({ annotations: REPLACE });
+    for (const image of ['shop:1', 'shop:2', 'shop:2', 'shop:3']) {
+      await ok(installer.deploy(space, [job({ image })]));
+      await space.ran();
+    }
+    expect(await space.started()).toEqual(['shop:1', 'shop:2', 'shop:3']);
+    expect(await space.jobNames()).toEqual(['db-migrate']);
+  });
+});

@@ -1,0 +1,58 @@
+import { type Result } from './exec.ts';
+import { toYaml } from './objects.ts';
+import type { Space } from './space.ts';
+
+/** One way of putting manifests into a namespace. */
+export interface Installer {
+  name: string;
+  strategy: 'suffix' | 'replace';
+  isHelm: boolean;
+  deploy(space: Space, objects: object[], ...flags: string[]): Promise<Result>;
+  /** `objects` are those of the revision before, for installers that keep no history. */
+  rollBack(space: Space, objects: object[]): Promise<Result>;
+  /** Deploys, then waits for the Job as this installer's users do. */
+  deployAndWait(space: Space, objects: object[]): Promise<Result>;
+  uninstall(space: Space, objects: object[]): Promise<Result>;
+}
+
+export function helm(name: string, tool: string, strategy, mode: string[] = [], release = 'shop'): Installer {
+  const run = (space: Space, ...args: string[]) => space.bed.run(tool, [...args, `--namespace=${space.name}`]);
+  const deploy = (space, objects, ...flags) => run(space, 'upgrade', '--install', release, space.bed.chart(objects), ...mode, ...flags);
+  return {
+    name,
+    strategy,
+    isHelm: true,
+    deploy,
+    rollBack: (space) => run(space, 'rollback', release, ...mode),
+    deployAndWait: (space, objects) => deploy(space, objects, '--wait', '--wait-for-jobs', '--timeout=25s'),
+    uninstall: (space) => run(space, 'uninstall', release),
+  };
+}
+
+function kubectl(name: string, strategy, mode: string[]): Installer {
+  const deploy = (space, objects, ...flags) => space.apply(objects, ...mode, ...flags);
+  return {
+    name,
+    strategy,
+    isHelm: false,
+    deploy,
+    rollBack: deploy,
+    async deployAndWait(space, objects) {
+      const { stdout } = await deploy(space, objects, '--output=name');
+      // kubectl waits for one condition only, so wait for any end and then ask which it was.
+      await space.kubectl('wait', stdout.trim(), '--for=jsonpath={.status.conditions[1].status}=True', '--timeout=60s');
+      return space.kubectl('wait', stdout.trim(), '--for=condition=Complete', '--timeout=0');
+    },
+    uninstall: (space, objects) =>
+      strategy === 'suffix'
+        ? space.kubectl('delete', 'jobs', '--selector=jobgate.io/name=db-migrate')
+        : space.bed.run('kubectl', ['delete', '-f', '-', `--namespace=${space.name}`], toYaml(objects)),
+  };
+}
+
+export const HELM_3 = helm('Helm 3', 'helm3', 'suffix');
+export const HELM_4 = helm('Helm 4', 'helm4', 'replace', ['--server-side=true']);
+export const HELM_4_CLIENT = helm('Helm 4 with --server-side=false', 'helm4', 'suffix', ['--server-side=false']);
+export const APPLY = kubectl('kubectl apply', 'suffix', []);
+export const APPLY_SERVER_SIDE = kubectl('kubectl apply --server-side', 'replace', ['--server-side']);
+export const INSTALLERS = [HELM_3, HELM_4, HELM_4_CLIENT, APPLY, APPLY_SERVER_SIDE];

@@ -1,0 +1,88 @@
+import { OUTCOME_ANNOTATION } from '../../src/sandbox/kubelet.ts';
+import type { Bed } from './bed.ts';
+import { until } from './until.ts';
+
+export function stateOf(job): string {
+  return job.status?.conditions?.find(({ type, status }) => /^(Complete|Failed)$/.test(type) && status === 'True')?.type ?? 'Unfinished';
+}
+
+/** One namespace of a sandbox. */
+export class Space {
+  readonly bed: Bed;
+  readonly name: string;
+
+  constructor(bed: Bed, name: string) {
+    this.bed = bed;
+    this.name = name;
+  }
+
+  /** As in `path('batch/v1', 'jobs/db-migrate')`. */
+  path(apiVersion: string, rest: string) {
+    return `/${apiVersion === 'v1' ? 'api' : 'apis'}/${apiVersion}/namespaces/${this.name}/${rest}`;
+  }
+
+  async list(apiVersion: string, plural: string) {
+    return (await this.bed.api('GET', this.path(apiVersion, plural))).items;
+  }
+
+  async names(apiVersion: string, plural: string): Promise<string[]> {
+    return (await this.list(apiVersion, plural)).map(({ metadata }) => metadata.name);
+  }
+
+  kubectl(...args: string[]) {
+    return this.bed.kubectl(...args, `--namespace=${this.name}`);
+  }
+
+  apply(objects: object[], ...flags: string[]) {
+    return this.bed.apply(objects, `--namespace=${this.name}`, ...flags);
+  }
+
+  jobs() {
+    return this.list('batch/v1', 'jobs');
+  }
+
+  jobNames() {
+    return this.names('batch/v1', 'jobs');
+  }
+
+  events(reason: string) {
+    return this.list('v1', `events?fieldSelector=reason=${reason}`);
+  }
+
+  /** The image of each Job's pod that ever started here, deleted ones included, in order. */
+  async started(): Promise<string[]> {
+    const events = await this.list('v1', 'events?fieldSelector=reason=Started&labelSelector=job-name');
+    return events.sort((a, b) => a.metadata.resourceVersion - b.metadata.resourceVersion).map(({ message }) => message);
+  }
+
+  /** `started`, once every Job has finished and no more pods can come. */
+  async ran(): Promise<string[]> {
+    await until(async () => (await this.jobs()).every((job) => stateOf(job) !== 'Unfinished'));
+    return this.started();
+  }
+
+  /** Waits for a Job's pod with a running container. */
+  running(image?: string) {
+    return until(async () =>
+      (await this.list('v1', 'pods?labelSelector=job-name')).find(
+        ({ spec, status, metadata }) =>
+          (!image || spec.containers[0].image === image) &&
+          !metadata.deletionTimestamp &&
+          [...(status.initContainerStatuses ?? []), ...(status.containerStatuses ?? [])].some(({ state }) => state.running),
+      ),
+    );
+  }
+
+  /** Ends the running pod. */
+  async finish(outcome: 'succeed' | 'fail', image?: string) {
+    const { metadata } = await this.running(image);
+    const patch = { metadata: { annotations: { [OUTCOME_ANNOTATION]: outcome } } };
+    await this.bed.api('PATCH', this.path('v1', `pods/${metadata.name}`), patch);
+  }
+
+  /** Creates a Job quota, and waits until it counts. */
+  async limitJobs(quota) {
+    await this.bed.api('POST', this.path('v1', 'resourcequotas'), quota);
+    await until(async () => (await this.list('v1', 'resourcequotas'))[0].status.used);
+  }
+}

@@ -1,0 +1,48 @@
+import { afterAll, beforeAll, beforeEach, expect, inject } from 'vitest';
+import { Bed } from './bed.ts';
+import { until } from './until.ts';
+
+export const tools = inject('tools');
+
+/** Skips the tests of this file or block, with the reason. */
+export function skipBecause(reason: string | undefined | false) {
+  if (reason) beforeEach(({ skip }) => skip(reason));
+  return Boolean(reason);
+}
+
+export function needTools() {
+  return !skipBecause(inject('unavailable'));
+}
+
+/** Gives a file or a block a sandbox of its own. */
+export function useBed(prepare: (bed: Bed) => Promise<unknown> = async () => {}, apiServerFlags: string[] = []): Bed {
+  const bed = new Bed();
+  if (!needTools()) return bed;
+  beforeAll(async () => {
+    await prepare(await bed.start(tools, apiServerFlags));
+  });
+  afterAll(async () => {
+    try {
+      if (bed.sandbox) await expectNothingStuck(bed);
+    } finally {
+      await bed.stop();
+    }
+  });
+  return bed;
+}
+
+/** A Job renamed under server-side apply would be listed but not found, and would hold its namespace for ever. */
+async function expectNothingStuck(bed: Bed) {
+  const listed = async () => (await bed.api('GET', '/apis/batch/v1/jobs')).items.map(({ metadata }) => metadata);
+  const missing = [];
+  const jobs = await listed();
+  for (const { namespace, name, uid } of jobs) {
+    if (!(await bed.find(`/apis/batch/v1/namespaces/${namespace}/jobs/${name}`))) missing.push(uid);
+  }
+  // Clean-up may have removed one since it was listed.
+  expect((await listed()).filter(({ uid }) => missing.includes(uid))).toEqual([]);
+
+  const namespaces = [...new Set(jobs.map(({ namespace }) => `/api/v1/namespaces/${namespace}`))];
+  await Promise.all(namespaces.map((path) => bed.api('DELETE', path)));
+  for (const path of namespaces) await until(async () => !(await bed.find(path)), 120_000);
+}

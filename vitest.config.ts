@@ -1,0 +1,23 @@
+import { defineConfig } from 'vitest/config';
+
+const withControlPlane = {
+  globalSetup: 'test/support/global-setup.ts',
+  // Generous: they end a hang, and measure nothing.
+  testTimeout: 240_000,
+  hookTimeout: 240_000,
+  expect: { poll: { timeout: 60_000, interval: 100 } },
+};
+
+export default defineConfig({
+  test: {
+    // Each conformance file runs a control plane of its own.
+    maxWorkers: 2,
+    maxConcurrency: 6,
+    reporters: ['default', './test/support/tally.ts'],
+    projects: [
+      { test: { name: 'unit', include: ['test/unit/**/*.test.ts'], testTimeout: 120_000, hookTimeout: 120_000, expect: withControlPlane.expect } },
+      { test: { name: 'conformance', include: ['test/conformance/**/*.test.ts'], ...withControlPlane } },
+      { test: { name: 'controllers', include: ['test/controllers/**/*.test.ts'], ...withControlPlane } },
+    ],
+  },
+});
