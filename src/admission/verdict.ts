@@ -56,5 +56,5 @@ export function patchBetween(before: object, after: object): Operation[] {
 export function asWarning(verdict: Verdict): Verdict {
   if (verdict.outcome !== 'refused' && !verdict.patch?.length) return verdict;
   const warning = `warn mode, so nothing was changed or refused. Under enforce: ${verdict.reason}`;
-  return { outcome: verdict.outcome, reason: verdict.reason, warnings: [warning] };
+  return { ...allow(verdict.reason), warnings: [warning] };
 }

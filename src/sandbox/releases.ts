@@ -66,5 +66,10 @@ function helm(tool: 'helm3' | 'helm4', platform: string): Release {
 function opa(platform: string): Release {
   const version = '1.17.0';
   const url = `https://github.com/open-policy-agent/opa/releases/download/v${version}/opa_${platform}_static`;
-  return { tool: 'opa', program: 'opa', conda: { name: 'opa', version }, official: { version, url, checksumUrl: `${url}.sha256` } };
+  return {
+    tool: 'opa',
+    program: 'opa',
+    conda: { name: 'opa', version },
+    official: { version, url, checksumUrl: `${url}.sha256` },
+  };
 }
