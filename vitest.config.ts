@@ -12,10 +12,18 @@ export default defineConfig({
   test: {
     // Each conformance file runs a control plane of its own.
     maxWorkers: 2,
-    maxConcurrency: 6,
+    maxConcurrency: 8,
     reporters: ['default', './test/support/tally.ts'],
     projects: [
-      { test: { name: 'unit', include: ['test/unit/**/*.test.ts'], testTimeout: 120_000, hookTimeout: 120_000, expect: withControlPlane.expect } },
+      {
+        test: {
+          name: 'unit',
+          include: ['test/unit/**/*.test.ts'],
+          testTimeout: 120_000,
+          hookTimeout: 120_000,
+          expect: withControlPlane.expect,
+        },
+      },
       { test: { name: 'conformance', include: ['test/conformance/**/*.test.ts'], ...withControlPlane } },
       { test: { name: 'controllers', include: ['test/controllers/**/*.test.ts'], ...withControlPlane } },
     ],

@@ -14,7 +14,10 @@ export const WEBHOOKS_FILE = join(CHART, 'files/webhooks.yaml');
 export const INSTALL_FILE = join(ROOT, 'manifests/install.yaml');
 
 export function webhooksText(): string {
-  const entries = [MIGRATIONS, GITREPO_GUARD, HANDOVER, RELEASE_OBSERVER].map((each) => [each.name, webhookEntry(each)]);
+  const entries = [MIGRATIONS, GITREPO_GUARD, HANDOVER, RELEASE_OBSERVER].map((each) => [
+    each.name,
+    webhookEntry(each),
+  ]);
   const text = yaml.dump(Object.fromEntries(entries), { lineWidth: -1, quotingType: '"' });
   return `# Generated from the rules' declarations by \`npm run manifests\`.\n${text}`;
 }
@@ -25,6 +28,12 @@ export async function installText(helm: string): Promise<string> {
     kind: 'Namespace',
     metadata: { name: 'jobgate-system', labels: { 'pod-security.kubernetes.io/enforce': 'restricted' } },
   };
-  const rendered = await run(helm, ['template', 'jobgate', CHART, '--namespace=jobgate-system', '--kube-version=1.34.0']);
+  const rendered = await run(helm, [
+    'template',
+    'jobgate',
+    CHART,
+    '--namespace=jobgate-system',
+    '--kube-version=1.34.0',
+  ]);
   return `# Generated from the chart by \`npm run manifests\`.\n${yaml.dump(namespace)}${rendered.replace(/^(# Source: .*)?\n/gm, '')}`;
 }

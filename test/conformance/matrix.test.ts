@@ -94,7 +94,9 @@ describe.concurrent.for(INSTALLERS)('$name', (installer) => {
       await ok(installer.deploy(space, slow('first')));
       await space.running();
       const command = installer.deployAndWait(space, slow('second'));
-      await expectToEndWithRun(space, command, async () => (await space.jobs()).some(({ metadata }) => metadata.labels.attempt === 'second'));
+      await expectToEndWithRun(space, command, async () =>
+        (await space.jobs()).some(({ metadata }) => metadata.labels.attempt === 'second'),
+      );
       expect(await space.ran()).toEqual(['shop:1']);
     });
   });

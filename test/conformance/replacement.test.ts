@@ -11,7 +11,9 @@ const REPLACE = { 'jobgate.io/strategy': 'replace' };
 
 function injectSidecar({ object }) {
   if (object.spec.template.spec.containers.some(({ name }) => name === 'proxy')) return {};
-  return { patch: [{ op: 'add', path: '/spec/template/spec/containers/-', value: { name: 'proxy', image: 'proxy:1' } }] };
+  return {
+    patch: [{ op: 'add', path: '/spec/template/spec/containers/-', value: { name: 'proxy', image: 'proxy:1' } }],
+  };
 }
 
 let installation: Installation;
@@ -40,7 +42,9 @@ describe.concurrent.for([APPLY, APPLY_SERVER_SIDE])('under $name, the old Job is
 
   test('when its successor is invalid', async () => {
     const { space, uids, before } = await installed(installer, {}, keepName);
-    expect(await fails(installer.deploy(space, [job({ pod: { restartPolicy: 'Always' } })]))).toMatch(/left in place.*restartPolicy/);
+    expect(await fails(installer.deploy(space, [job({ pod: { restartPolicy: 'Always' } })]))).toMatch(
+      /left in place.*restartPolicy/,
+    );
     expect(await uids()).toEqual(before);
   });
 
@@ -62,7 +66,8 @@ describe.concurrent.for([APPLY, APPLY_SERVER_SIDE])('under $name, the old Job is
 
   test('when a finalizer would hold it', async () => {
     const { space, uids, before } = await installed(installer, {}, keepName);
-    const finalize = (finalizers) => bed.api('PATCH', space.path('batch/v1', 'jobs/db-migrate'), { metadata: { finalizers } });
+    const finalize = (finalizers) =>
+      bed.api('PATCH', space.path('batch/v1', 'jobs/db-migrate'), { metadata: { finalizers } });
     await finalize(['example.com/hold']);
     expect(await fails(installer.deploy(space, [job({ image: 'shop:2' })]))).toContain('example.com/hold');
     expect(await uids()).toEqual(before);
@@ -71,9 +76,13 @@ describe.concurrent.for([APPLY, APPLY_SERVER_SIDE])('under $name, the old Job is
 
   test('when the requester may patch Jobs but not create them', async () => {
     const { space, uids, before } = await installed(installer, {}, keepName);
-    await ok(space.apply(grant('patcher', [{ apiGroups: ['batch'], resources: ['jobs'], verbs: ['get', 'patch', 'delete'] }])));
+    await ok(
+      space.apply(grant('patcher', [{ apiGroups: ['batch'], resources: ['jobs'], verbs: ['get', 'patch', 'delete'] }])),
+    );
     await until(async () => (await space.kubectl('auth', 'can-i', 'patch', 'jobs', '--as=patcher')).code === 0);
-    expect(await fails(installer.deploy(space, [job({ image: 'shop:2' })], '--as=patcher'))).toContain('patcher may not create Jobs');
+    expect(await fails(installer.deploy(space, [job({ image: 'shop:2' })], '--as=patcher'))).toContain(
+      'patcher may not create Jobs',
+    );
     expect(await uids()).toEqual(before);
   });
 
@@ -82,22 +91,27 @@ describe.concurrent.for([APPLY, APPLY_SERVER_SIDE])('under $name, the old Job is
     const { space, uids, before } = await installed(installer, suspended, keepName);
     const scheduled = { ...suspended, pod: { nodeSelector: { disk: 'ssd' } } };
     await ok(installer.deploy(space, [job(scheduled)]));
-    await ok(installer.deploy(space, [job({ ...scheduled, labels: { team: 'a' }, spec: { suspend: false, parallelism: 2 } })]));
+    await ok(
+      installer.deploy(space, [job({ ...scheduled, labels: { team: 'a' }, spec: { suspend: false, parallelism: 2 } })]),
+    );
     expect(await space.ran()).toEqual(['shop:1']);
     expect(await uids()).toEqual(before);
   });
 });
 
 describe.concurrent.for([HELM_3, HELM_4])('under $name', (installer) => {
-  test.for(['before', 'later', 'once'])('a second webhook (%s) that edits the template causes no extra run', async (name) => {
-    const { space } = await installed(installer, {}, { labels: { [name]: 'on' } });
-    for (const image of ['shop:1', 'shop:2', 'shop:2']) {
-      await ok(installer.deploy(space, [job({ image })]));
-      await space.ran();
-    }
-    expect(await space.started()).toEqual(['shop:1', 'shop:2']);
-    for (const { spec } of await space.jobs()) expect(spec.template.spec.containers).toHaveLength(2);
-  });
+  test.for(['before', 'later', 'once'])(
+    'a second webhook (%s) that edits the template causes no extra run',
+    async (name) => {
+      const { space } = await installed(installer, {}, { labels: { [name]: 'on' } });
+      for (const image of ['shop:1', 'shop:2', 'shop:2']) {
+        await ok(installer.deploy(space, [job({ image })]));
+        await space.ran();
+      }
+      expect(await space.started()).toEqual(['shop:1', 'shop:2']);
+      for (const { spec } of await space.jobs()) expect(spec.template.spec.containers).toHaveLength(2);
+    },
+  );
 
   test.for(['run', 'init'])('a migration with a running container (%s) is not killed', async (outcome) => {
     const pod = { initContainers: [{ name: 'wait', image: 'wait:1' }] };
@@ -121,7 +135,11 @@ describe.concurrent.for([HELM_3, HELM_4])('under $name', (installer) => {
   });
 
   test('Replace on the Namespace ends a running migration, unless the Job says Forbid', async () => {
-    const { space } = await installed(installer, { outcome: 'run' }, { annotations: { 'jobgate.io/concurrency': 'Replace' } });
+    const { space } = await installed(
+      installer,
+      { outcome: 'run' },
+      { annotations: { 'jobgate.io/concurrency': 'Replace' } },
+    );
     await space.running();
     const forbidding = job({ image: 'shop:2', annotations: { 'jobgate.io/concurrency': 'Forbid' } });
     expect(await fails(installer.deploy(space, [forbidding]))).toContain('still running');
@@ -130,7 +148,11 @@ describe.concurrent.for([HELM_3, HELM_4])('under $name', (installer) => {
   });
 
   test('Forbid on the Namespace holds, unless the Job says Replace', async () => {
-    const { space } = await installed(installer, { outcome: 'run' }, { annotations: { 'jobgate.io/concurrency': 'Forbid' } });
+    const { space } = await installed(
+      installer,
+      { outcome: 'run' },
+      { annotations: { 'jobgate.io/concurrency': 'Forbid' } },
+    );
     await space.running();
     expect(await fails(installer.deploy(space, [job({ image: 'shop:2' })]))).toContain('still running');
     await ok(installer.deploy(space, [job({ image: 'shop:3', annotations: { 'jobgate.io/concurrency': 'Replace' } })]));

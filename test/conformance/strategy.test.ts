@@ -1,12 +1,12 @@
 import { describe, expect, test } from 'vitest';
 import { ROOT } from '../../src/sandbox/paths.ts';
+import { HASH_VECTORS } from '../fixtures/hash-vectors.ts';
 import { fails, jobgate, ok } from '../support/exec.ts';
 import { Installation } from '../support/installation.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4, HELM_4_CLIENT, helm } from '../support/installers.ts';
 import { deployment, job, jobQuota, object, toYaml } from '../support/objects.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
-import { HASH_VECTORS } from '../fixtures/hash-vectors.ts';
 
 const bed = useBed(async (bed) => {
   await new Installation(bed).install();
@@ -31,23 +31,38 @@ describe.concurrent('which Jobs are handled', () => {
     ['an Argo CD hook from Helm', job(argoHook), true, 'helm'],
     ['opted in', job({ name: 'setup', labels: { 'jobgate.io/migration': 'true' } }), true],
     ['named for migrating', job({ name: 'automigrate' }), true],
-    ['named so only by its release', job({ name: 'migration-test-backup', labels: { 'app.kubernetes.io/instance': 'migration-test' } }), false],
+    [
+      'named so only by its release',
+      job({ name: 'migration-test-backup', labels: { 'app.kubernetes.io/instance': 'migration-test' } }),
+      false,
+    ],
     ['labelled as a migration component', job({ name: 'setup', labels: { component: 'db-sync' } }), true],
     ['anything else', job({ name: 'backup' }), false],
   ])('%s', async ([, manifest, isHandled, manager = 'kubectl-create']) => {
-    const args = ['create', '-f', '-', '--namespace=probe', '--dry-run=server', '--output=json', `--field-manager=${manager}`];
+    const args = [
+      'create',
+      '-f',
+      '-',
+      '--namespace=probe',
+      '--dry-run=server',
+      '--output=json',
+      `--field-manager=${manager}`,
+    ];
     const { stdout } = await ok(bed.run('kubectl', args, toYaml([manifest])));
     expect('jobgate.io/hash' in JSON.parse(stdout).metadata.labels).toBe(isHandled);
   });
 });
 
 // Pinned, so running this with another JOBGATE_KUBERNETES_VERSION shows that both servers give the same hash.
-test.concurrent.for(HASH_VECTORS)('the API server and `check` agree on the hash of $name', async ({ manifest, hash }) => {
-  const { stdout } = await ok(bed.apply([manifest], '--namespace=probe', '--dry-run=server', '--output=name'));
-  const checked = await ok(jobgate(['check', '-', '--output=json'], { input: JSON.stringify(manifest) }));
-  expect(stdout).toBe(`job.batch/${manifest.metadata.name}-${hash}\n`);
-  expect(JSON.parse(checked.stdout).jobs[0].hash).toBe(hash);
-});
+test.concurrent.for(HASH_VECTORS)(
+  'the API server and `check` agree on the hash of $name',
+  async ({ manifest, hash }) => {
+    const { stdout } = await ok(bed.apply([manifest], '--namespace=probe', '--dry-run=server', '--output=name'));
+    const checked = await ok(jobgate(['check', '-', '--output=json'], { input: JSON.stringify(manifest) }));
+    expect(stdout).toBe(`job.batch/${manifest.metadata.name}-${hash}\n`);
+    expect(JSON.parse(checked.stdout).jobs[0].hash).toBe(hash);
+  },
+);
 
 describe.concurrent('a Job keeps its name and is replaced in place', () => {
   const waiter = deployment('api', { args: ['wait-for', 'job/db-migrate'] });
@@ -61,9 +76,17 @@ describe.concurrent('a Job keeps its name and is replaced in place', () => {
     { why: 'a Role names it', installer: HELM_4_CLIENT, others: [role] },
     { why: 'the Job asks for it', installer: APPLY, options: { annotations: { 'jobgate.io/strategy': 'replace' } } },
     { why: 'the Namespace asks for it', installer: HELM_3, annotations: { 'jobgate.io/strategy': 'replace' } },
-    { why: 'server-side apply outranks the annotation', installer: HELM_4, options: { annotations: { 'jobgate.io/strategy': 'suffix' } } },
+    {
+      why: 'server-side apply outranks the annotation',
+      installer: HELM_4,
+      options: { annotations: { 'jobgate.io/strategy': 'suffix' } },
+    },
     { why: 'Argo CD sends it', installer: APPLY, flags: ['--field-manager=argocd-controller'] },
-    { why: 'Argo CD tracks it', installer: APPLY, options: { annotations: { 'argocd.argoproj.io/tracking-id': 'shop:batch/Job:x/y' } } },
+    {
+      why: 'Argo CD tracks it',
+      installer: APPLY,
+      options: { annotations: { 'argocd.argoproj.io/tracking-id': 'shop:batch/Job:x/y' } },
+    },
     { why: 'Fleet sends it', installer: HELM_3, options: { labels: { 'objectset.rio.cattle.io/hash': 'abc' } } },
     { why: 'Flux detects drift', installer: HELM_3, options: flux, release: { driftDetection: { mode: 'enabled' } } },
     { why: 'a quota counts Jobs', installer: HELM_3, quota: jobQuota(5) },
@@ -77,7 +100,9 @@ describe.concurrent('a Job keeps its name and is replaced in place', () => {
       await space.ran();
     }
     expect(await space.started()).toEqual(['shop:1', 'shop:2']);
-    expect(await space.jobs()).toMatchObject([{ metadata: { name: 'db-migrate', labels: { 'jobgate.io/name': 'db-migrate' } } }]);
+    expect(await space.jobs()).toMatchObject([
+      { metadata: { name: 'db-migrate', labels: { 'jobgate.io/name': 'db-migrate' } } },
+    ]);
   });
 
   test('but not when Flux has drift detection off, and keeps its records elsewhere', async () => {
@@ -108,7 +133,13 @@ describe.concurrent('crossing between strategies', () => {
 
   test('a release moves from Helm 3 to server-side apply and back', async () => {
     const space = await bed.space();
-    const steps = [[HELM_3, 'shop:1'], [HELM_4, 'shop:1'], [HELM_4, 'shop:2'], [HELM_3, 'shop:2'], [HELM_3, 'shop:1']];
+    const steps = [
+      [HELM_3, 'shop:1'],
+      [HELM_4, 'shop:1'],
+      [HELM_4, 'shop:2'],
+      [HELM_3, 'shop:2'],
+      [HELM_3, 'shop:1'],
+    ];
     for (const [installer, image] of steps) {
       await ok(installer.deploy(space, [job({ image })]));
       await space.ran();
@@ -127,7 +158,11 @@ describe.concurrent('crossing between strategies', () => {
     const space = await bed.space();
     await ok(first.deploy(space, [job()]));
     await space.ran();
-    for (const [image, expected] of [['shop:1', 1], ['shop:2', 2], ['shop:2', 2]]) {
+    for (const [image, expected] of [
+      ['shop:1', 1],
+      ['shop:2', 2],
+      ['shop:2', 2],
+    ]) {
       await ok(forcer.deploy(space, [job({ image })], flag));
       expect(await space.ran()).toHaveLength(expected);
       expect(await space.jobs()).not.toEqual([]);
@@ -161,7 +196,13 @@ describe.concurrent('renamed Jobs', () => {
     const release = 'r'.repeat(53);
     const installer = helm(name, strategy === 'suffix' ? 'helm3' : 'helm4', strategy, [], release);
     const space = await bed.space();
-    const spec = { completionMode: 'Indexed', completions: 2, parallelism: 2, backoffLimitPerIndex: 1, maxFailedIndexes: 1 };
+    const spec = {
+      completionMode: 'Indexed',
+      completions: 2,
+      parallelism: 2,
+      backoffLimitPerIndex: 1,
+      maxFailedIndexes: 1,
+    };
     for (const image of ['shop:1', 'shop:1', 'shop:2']) {
       await ok(installer.deploy(space, [job({ name: `${release}-migrate`, image, spec })]));
       await space.ran();
@@ -184,7 +225,9 @@ describe.concurrent('renamed Jobs', () => {
     const space = await bed.space();
     await ok(APPLY_SERVER_SIDE.deploy(space, [job({ outcome: 'fail' })]));
     await space.ran();
-    expect((await ok(APPLY_SERVER_SIDE.deploy(space, [job({ outcome: 'fail' })]))).stderr).toContain('jobgate.io/rerun');
+    expect((await ok(APPLY_SERVER_SIDE.deploy(space, [job({ outcome: 'fail' })]))).stderr).toContain(
+      'jobgate.io/rerun',
+    );
     expect(await space.ran()).toEqual(['shop:1']);
   });
 
@@ -210,7 +253,9 @@ describe.concurrent('clean-up', () => {
       await space.ran();
     }
     const kept = async () =>
-      (await space.jobs()).map(({ metadata, spec }) => `${metadata.labels['jobgate.io/role']} ${spec.template.spec.containers[0].image}`).sort();
+      (await space.jobs())
+        .map(({ metadata, spec }) => `${metadata.labels['jobgate.io/role']} ${spec.template.spec.containers[0].image}`)
+        .sort();
     await expect.poll(kept).toEqual(['receipt shop:5', 'run shop:3', 'run shop:4', 'run shop:5']);
   });
 

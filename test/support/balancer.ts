@@ -7,7 +7,10 @@ export async function startBalancer(port: number, backends: () => Promise<number
   let turn = 0;
   const track = (socket: Socket) => {
     sockets.add(socket);
-    return socket.setNoDelay().on('error', () => undefined).on('close', () => sockets.delete(socket));
+    return socket
+      .setNoDelay()
+      .on('error', () => undefined)
+      .on('close', () => sockets.delete(socket));
   };
   const server = createServer(async (client) => {
     track(client);

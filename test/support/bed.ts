@@ -66,14 +66,21 @@ export class Bed {
   chart(objects: object[], metadata = {}) {
     const folder = join(mkdtempSync(join(this.sandbox.folder, 'chart-')), 'app');
     mkdirSync(join(folder, 'templates'), { recursive: true });
-    writeFileSync(join(folder, 'Chart.yaml'), JSON.stringify({ apiVersion: 'v2', name: 'app', version: '1.0.0', ...metadata }));
+    writeFileSync(
+      join(folder, 'Chart.yaml'),
+      JSON.stringify({ apiVersion: 'v2', name: 'app', version: '1.0.0', ...metadata }),
+    );
     writeFileSync(join(folder, 'templates/objects.yaml'), toYaml(objects));
     return folder;
   }
 
   /** A new namespace, with migrations enabled unless told otherwise. */
   async space({ name = `case-${++this.#spaces}`, enabled = true, labels = {}, annotations = {} } = {}) {
-    const metadata = { name, labels: { ...(enabled && { 'jobgate.io/migrations': 'enabled' }), ...labels }, annotations };
+    const metadata = {
+      name,
+      labels: { ...(enabled && { 'jobgate.io/migrations': 'enabled' }), ...labels },
+      annotations,
+    };
     await this.api('POST', '/api/v1/namespaces', { metadata });
     return new Space(this, name);
   }
@@ -97,7 +104,9 @@ export class Bed {
 
   /** A kubeconfig that holds a service account's own token. */
   async kubeconfigOf(namespace: string, account: string) {
-    const { status } = await this.api('POST', `/api/v1/namespaces/${namespace}/serviceaccounts/${account}/token`, { spec: {} });
+    const { status } = await this.api('POST', `/api/v1/namespaces/${namespace}/serviceaccounts/${account}/token`, {
+      spec: {},
+    });
     return this.sandbox.controlPlane.writeKubeconfig(`${namespace}.${account}.kubeconfig`, status.token);
   }
 }

@@ -17,10 +17,15 @@ export interface ExecOptions {
 
 export function exec(program: string, args: string[], { input, ...options }: ExecOptions = {}): Promise<Result> {
   return new Promise((resolve) => {
-    const child = execFile(program, args, { ...options, maxBuffer: 2 ** 26, timeout: 230_000 }, (error, stdout, stderr) => {
-      const code = error ? Number(error.code) || -1 : 0;
-      resolve({ code, stdout, stderr, output: stdout + stderr || (error?.message ?? '') });
-    });
+    const child = execFile(
+      program,
+      args,
+      { ...options, maxBuffer: 2 ** 26, timeout: 230_000 },
+      (error, stdout, stderr) => {
+        const code = error ? Number(error.code) || -1 : 0;
+        resolve({ code, stdout, stderr, output: stdout + stderr || (error?.message ?? '') });
+      },
+    );
     child.stdin?.on('error', () => undefined).end(input);
   });
 }

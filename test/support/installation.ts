@@ -44,7 +44,10 @@ export class Installation {
   async spawnReplica(launch: Launch = {}) {
     const deployment = await this.bed.api('GET', `/apis/apps/v1/namespaces/${HOME}/deployments/jobgate`);
     const { serviceAccountName, containers } = deployment.spec.template.spec;
-    const flags = [...containers[0].args.slice(1), `--kubeconfig=${await this.bed.kubeconfigOf(HOME, serviceAccountName)}`];
+    const flags = [
+      ...containers[0].args.slice(1),
+      `--kubeconfig=${await this.bed.kubeconfigOf(HOME, serviceAccountName)}`,
+    ];
     const replica = await Jobgate.spawn(this.bed.sandbox.folder, flags, launch);
     this.bed.onStop(() => replica.daemon.stop());
     this.replicas.push(replica);
@@ -81,7 +84,11 @@ export class Installation {
   }
 
   async #readyPorts() {
-    const isReady = ({ opsUrl }) => fetch(`${opsUrl}/readyz`, { method: 'HEAD' }).then(({ ok }) => ok, () => false);
+    const isReady = ({ opsUrl }) =>
+      fetch(`${opsUrl}/readyz`, { method: 'HEAD' }).then(
+        ({ ok }) => ok,
+        () => false,
+      );
     const replicas = [...this.replicas];
     const ready = await Promise.all(replicas.map(isReady));
     return replicas.filter((_, index) => ready[index]).map(({ port }) => port);

@@ -1,4 +1,4 @@
-import { type Result } from './exec.ts';
+import type { Result } from './exec.ts';
 import { toYaml } from './objects.ts';
 import type { Space } from './space.ts';
 
@@ -17,7 +17,8 @@ export interface Installer {
 
 export function helm(name: string, tool: string, strategy, mode: string[] = [], release = 'shop'): Installer {
   const run = (space: Space, ...args: string[]) => space.bed.run(tool, [...args, `--namespace=${space.name}`]);
-  const deploy = (space, objects, ...flags) => run(space, 'upgrade', '--install', release, space.bed.chart(objects), ...mode, ...flags);
+  const deploy = (space, objects, ...flags) =>
+    run(space, 'upgrade', '--install', release, space.bed.chart(objects), ...mode, ...flags);
   return {
     name,
     strategy,

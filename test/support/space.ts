@@ -3,7 +3,10 @@ import type { Bed } from './bed.ts';
 import { until } from './until.ts';
 
 export function stateOf(job): string {
-  return job.status?.conditions?.find(({ type, status }) => /^(Complete|Failed)$/.test(type) && status === 'True')?.type ?? 'Unfinished';
+  return (
+    job.status?.conditions?.find(({ type, status }) => /^(Complete|Failed)$/.test(type) && status === 'True')?.type ??
+    'Unfinished'
+  );
 }
 
 /** One namespace of a sandbox. */
@@ -68,7 +71,9 @@ export class Space {
         ({ spec, status, metadata }) =>
           (!image || spec.containers[0].image === image) &&
           !metadata.deletionTimestamp &&
-          [...(status.initContainerStatuses ?? []), ...(status.containerStatuses ?? [])].some(({ state }) => state.running),
+          [...(status.initContainerStatuses ?? []), ...(status.containerStatuses ?? [])].some(
+            ({ state }) => state.running,
+          ),
       ),
     );
   }

@@ -8,7 +8,11 @@ export default class Tally implements Reporter {
     for (const note of new Set(results.flatMap((result) => (result.state === 'skipped' && result.note) || []))) {
       console.log(`Skipped: ${note}`);
     }
-    const brokenFiles = modules.filter((module) => !module.ok() && [...module.children.allTests('failed')].length === 0);
-    console.log(`${count('passed')} passed, ${count('failed') + brokenFiles.length} failed${count('skipped') ? `, ${count('skipped')} skipped` : ''}`);
+    const brokenFiles = modules.filter(
+      (module) => !module.ok() && [...module.children.allTests('failed')].length === 0,
+    );
+    console.log(
+      `${count('passed')} passed, ${count('failed') + brokenFiles.length} failed${count('skipped') ? `, ${count('skipped')} skipped` : ''}`,
+    );
   }
 }

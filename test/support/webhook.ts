@@ -17,9 +17,22 @@ export async function addWebhook(bed: Bed, phase: 'mutating' | 'validating', nam
   server.keepAliveTimeout = 120_000;
   await once(server.listen(0, '127.0.0.1'), 'listening');
   bed.onStop(() => server.close().closeAllConnections());
-  const clientConfig = { url: `https://127.0.0.1:${server.address().port}`, caBundle: Buffer.from(ca).toString('base64') };
-  const webhook = { name: `${name}.example.com`, admissionReviewVersions: ['v1'], sideEffects: 'None', timeoutSeconds: 30, ...entry, clientConfig };
-  await bed.api('POST', `/apis/admissionregistration.k8s.io/v1/${phase}webhookconfigurations`, { metadata: { name }, webhooks: [webhook] });
+  const clientConfig = {
+    url: `https://127.0.0.1:${server.address().port}`,
+    caBundle: Buffer.from(ca).toString('base64'),
+  };
+  const webhook = {
+    name: `${name}.example.com`,
+    admissionReviewVersions: ['v1'],
+    sideEffects: 'None',
+    timeoutSeconds: 30,
+    ...entry,
+    clientConfig,
+  };
+  await bed.api('POST', `/apis/admissionregistration.k8s.io/v1/${phase}webhookconfigurations`, {
+    metadata: { name },
+    webhooks: [webhook],
+  });
 }
 
 /** The part of an entry that selects one resource in namespaces with the label `key`. */

@@ -1,0 +1,202 @@
+import { describe, expect, test } from 'vitest';
+import { fleetJobName } from '../../src/fleet/names.ts';
+import { REPO } from '../fixtures/gitrepo-cases.ts';
+import { Bundle, prepareAgent, releasesIn } from '../support/agent.ts';
+import { exec, fails, jobgate, ok } from '../support/exec.ts';
+import { HOME, Installation } from '../support/installation.ts';
+import { configMap, fleet, grant, job, object } from '../support/objects.ts';
+import { useBed } from '../support/suite.ts';
+import { until } from '../support/until.ts';
+
+const bed = useBed();
+
+async function audit(...flags: string[]) {
+  const { code, stdout, stderr } = await bed.jobgate('audit', '--output=json', ...flags);
+  expect(stderr).toBe('');
+  const report = JSON.parse(stdout);
+  expect(code).toBe(report.findings.length > 0 ? 1 : 0);
+  return report;
+}
+
+const findingsIn = async (space) => (await audit(`--namespace=${space.name}`)).findings;
+const mend = ({ remedy }) => ok(exec('sh', ['-c', remedy], { env: bed.sandbox.env }));
+
+async function duplicates(helm = {}) {
+  const space = await bed.space();
+  const bundle = new Bundle(space);
+  await ok(bundle.deploy({ space, release: 'old', objects: [configMap('shared'), configMap('old')] }));
+  await bundle.deploy({ space, release: 'new', objects: [configMap('shared')], helm });
+  return { space, bundle };
+}
+
+test('an empty cluster has no findings, and what is not installed is said', async () => {
+  const { stdout } = await ok(bed.jobgate('audit'));
+  expect(stdout).toContain('Skipped missed-deployments: Fleet is not installed');
+  expect(stdout).toContain('Skipped installation: jobgate is not installed');
+  expect(stdout).toContain('No findings.');
+  await prepareAgent(bed);
+});
+
+describe.concurrent('audit', () => {
+  test('finds missed deployments, and its remedy forces a sync', async () => {
+    const space = await bed.space();
+    const repo = async (name, bundle, status = {}) => {
+      await bed.api(
+        'POST',
+        space.path('fleet.cattle.io/v1alpha1', 'gitrepos'),
+        fleet('GitRepo', name, { spec: { repo: REPO, forceSyncGeneration: 2 } }),
+      );
+      const handled = { commit: 'c2', updateGeneration: 2, observedGeneration: 1, ...status };
+      await bed.api('PATCH', space.path('fleet.cattle.io/v1alpha1', `gitrepos/${name}/status`), { status: handled });
+      if (!bundle) return;
+      const labels = { 'fleet.cattle.io/repo-name': name, 'fleet.cattle.io/commit': bundle.commit };
+      await bed.api(
+        'POST',
+        space.path('fleet.cattle.io/v1alpha1', 'bundles'),
+        fleet('Bundle', name, { metadata: { labels }, spec: { forceSyncGeneration: bundle.sync } }),
+      );
+    };
+    await repo('commit', { commit: 'c1', sync: 2 });
+    await repo('first');
+    await repo('healthy', { commit: 'c2', sync: 2 });
+    await repo('pending', undefined, { updateGeneration: 1 });
+    await repo('running');
+    await repo('sync', { commit: 'c2', sync: 1 });
+    await ok(space.apply([job({ name: fleetJobName('running', REPO, 'c2') })]));
+
+    const findings = await findingsIn(space);
+    expect(findings.map(({ problem }) => problem.split(';')[0])).toEqual([
+      'commit c2 was missed',
+      'it has no Bundles, so its first deployment was probably missed',
+      'force sync 2 was missed',
+    ]);
+    for (const finding of findings) await mend(finding);
+    expect(await findingsIn(space)).toEqual([]);
+  });
+
+  test('finds migrations in a namespace that is not enabled, across pages', async () => {
+    const space = await bed.space({ enabled: false });
+    const create = (name) => bed.api('POST', space.path('batch/v1', 'jobs'), job({ name, spec: { suspend: true } }));
+    await Promise.all([...Array.from({ length: 210 }, (_, index) => create(`backup-${index}`)), create('z-migrate')]);
+    const findings = await findingsIn(space);
+    expect(findings).toMatchObject([{ check: 'unguarded-migrations', subject: `Job ${space.name}/z-migrate` }]);
+    await mend(findings[0]);
+    expect(await findingsIn(space)).toEqual([]);
+  });
+
+  test('finds an ownership conflict, and its remedy lets the bundle take over', async () => {
+    const { space, bundle } = await duplicates();
+    await ok(space.apply([fleet('Bundle', bundle.id)]));
+    const findings = await findingsIn(space);
+    expect(findings).toMatchObject([{ check: 'ownership-conflicts' }]);
+    await mend(findings[0]);
+    expect(await space.list('fleet.cattle.io/v1alpha1', 'bundles')).toMatchObject([
+      { spec: { helm: { takeOwnership: true } } },
+    ]);
+  });
+
+  test('says what it may not read, and goes on', async () => {
+    const space = await bed.space({ enabled: false });
+    const reads = [{ apiGroups: ['', 'batch'], resources: ['jobs', 'namespaces'], verbs: ['get', 'list'] }];
+    await ok(
+      space.apply([
+        job(),
+        object('v1', 'ServiceAccount', 'viewer'),
+        ...grant(`system:serviceaccount:${space.name}:viewer`, reads),
+      ]),
+    );
+    const report = await audit(
+      `--namespace=${space.name}`,
+      `--kubeconfig=${await bed.kubeconfigOf(space.name, 'viewer')}`,
+    );
+    expect(report.findings).toMatchObject([{ check: 'unguarded-migrations' }]);
+    expect(report.skipped.map(({ reason }) => reason)).toEqual(Array(4).fill(expect.stringContaining('forbidden')));
+  });
+
+  test.for([
+    [['--context=other'], 'no usable context named "other"'],
+    [['--namespace=nowhere'], 'namespace nowhere does not exist'],
+    [['--kubeconfig=/nonexistent'], 'cannot read kubeconfig /nonexistent'],
+  ])('exits 2 for %s', async ([flags, message]) => {
+    expect(await bed.jobgate('audit', ...flags)).toMatchObject({ code: 2, stderr: expect.stringContaining(message) });
+  });
+
+  test('exits 2 if the cluster cannot be reached', async () => {
+    const kubeconfig = bed.sandbox.controlPlane.writeKubeconfig('closed', 'token', 'https://127.0.0.1:1');
+    expect(await jobgate(['audit', `--kubeconfig=${kubeconfig}`])).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining('ECONNREFUSED'),
+    });
+  });
+});
+
+describe.concurrent('retire', () => {
+  test('is the remedy for a duplicate: it prints its plan, and acts only with --yes', async () => {
+    const { space } = await duplicates({ takeOwnership: true });
+    const old = `${space.name}/old`;
+    expect(await findingsIn(space)).toMatchObject([{ check: 'duplicate-releases', remedy: `jobgate retire ${old}` }]);
+
+    const { stdout } = await ok(bed.jobgate('retire', old));
+    expect(stdout).toContain(`delete  ConfigMap ${old}`);
+    expect(stdout).toContain(`skip    ConfigMap ${space.name}/shared (the successor has it too)`);
+    expect(await space.names('v1', 'configmaps')).toEqual(['old', 'shared']);
+
+    await ok(bed.jobgate('retire', old, '--yes'));
+    expect(await space.names('v1', 'configmaps')).toEqual(['shared']);
+    expect(await findingsIn(space)).toEqual([]);
+    expect(await bed.jobgate('retire', `${space.name}/new`, '--yes')).toMatchObject({
+      code: 1,
+      stdout: expect.stringContaining('the only release'),
+    });
+  });
+
+  test("declines the newer release, and uses no credentials but the caller's", async () => {
+    const { space } = await duplicates({ takeOwnership: true });
+    expect(await fails(bed.jobgate('retire', `${space.name}/new`, '--yes'))).toContain('was deployed after');
+    const reads = [{ apiGroups: [''], resources: ['*'], verbs: ['get', 'list'] }];
+    await ok(
+      space.apply([
+        object('v1', 'ServiceAccount', 'viewer'),
+        ...grant(`system:serviceaccount:${space.name}:viewer`, reads),
+      ]),
+    );
+    const flags = [
+      `--successor=${space.name}/new`,
+      `--kubeconfig=${await bed.kubeconfigOf(space.name, 'viewer')}`,
+      '--yes',
+    ];
+    expect(await fails(bed.jobgate('retire', `${space.name}/old`, ...flags))).toContain(
+      'cannot delete resource "configmaps"',
+    );
+    expect(await releasesIn(space)).toEqual(['new', 'old']);
+  });
+
+  test.for([
+    ['shop', 'must have the form NAMESPACE/RELEASE'],
+    ['default/absent', 'there is no Helm release default/absent'],
+    ['default/a,owner!=x', 'is not a valid value'],
+  ])('exits 2 for %s', async ([release, message]) => {
+    expect(await bed.jobgate('retire', release)).toMatchObject({ code: 2, stderr: expect.stringContaining(message) });
+  });
+});
+
+test('an installation is reported while nothing answers it, and a running one exports its own findings', async () => {
+  const { space } = await duplicates({ takeOwnership: true });
+  const installation = await new Installation(bed).install(
+    { releases: { mode: 'warn' }, audit: { interval: '1s' } },
+    0,
+  );
+  const own = async () => (await audit()).findings.filter(({ check }) => check === 'installation');
+  expect(await own()).toMatchObject([
+    { problem: expect.stringContaining('none is running'), remedy: expect.stringContaining(HOME) },
+  ]);
+
+  await installation.addReplica();
+  await expect.poll(own).toEqual([]);
+  await until(async () => (await installation.metric('jobgate_audit_findings', { check: 'duplicate-releases' })) > 0);
+  expect(await installation.metric('jobgate_audit_skipped')).toBe(0);
+  expect(await releasesIn(space)).toEqual(['new', 'old']);
+
+  await ok(bed.kubectl('delete', 'mutatingwebhookconfiguration,validatingwebhookconfiguration', 'jobgate'));
+  expect(await own()).toMatchObject([{ problem: expect.stringContaining('no webhook configuration') }]);
+});

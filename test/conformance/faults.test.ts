@@ -1,0 +1,249 @@
+import { afterEach, beforeEach, describe, expect, test } from 'vitest';
+import { Cluster } from '../../src/cluster/client.ts';
+import { fromFiles } from '../../src/cluster/credentials.ts';
+import { follow } from '../../src/cluster/follow.ts';
+import { CONFIG_MAPS } from '../../src/cluster/kinds.ts';
+import { MAX_CONNECTIONS } from '../../src/cluster/transport.ts';
+import { NEW, REPO } from '../fixtures/gitrepo-cases.ts';
+import { Bundle, prepareAgent, releasesIn } from '../support/agent.ts';
+import { ok } from '../support/exec.ts';
+import { post, tokenOf } from '../support/https.ts';
+import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.ts';
+import { metric } from '../support/metrics.ts';
+import { configMap, fleet, job, review } from '../support/objects.ts';
+import { startProxy } from '../support/proxy.ts';
+import { useBed } from '../support/suite.ts';
+import { until } from '../support/until.ts';
+
+let proxy;
+let server;
+const start = async () => {
+  server = await bed.register([`--kubeconfig=${proxy.kubeconfig}`, '--releases=enforce'], { port: server?.port });
+};
+const bed = useBed(async (bed) => {
+  await prepareAgent(bed);
+  proxy = await startProxy(bed);
+  await start();
+});
+afterEach(() => {
+  if (proxy) proxy.fault = undefined;
+});
+
+const repo = (commit) =>
+  fleet('GitRepo', 'app', { metadata: { namespace: 'default' }, spec: { repo: REPO }, status: { commit } });
+const statusReview = review(repo(NEW), { operation: 'UPDATE', oldObject: repo('') });
+const isLookup = (call) => /\/jobs/.test(call.url) && !call.url.includes('watch=');
+
+describe('when the API server', () => {
+  const answering = (status) => (_, answer) => answer.writeHead(status, { 'retry-after': '1' }).end('no');
+
+  test.for([
+    ['never answers', () => undefined, 'did not answer'],
+    ['stalls halfway through an answer', (_, answer) => answer.writeHead(200).write('{'), 'did not answer'],
+    ['resets', (call) => call.socket.destroy(), 'socket hang up|ECONNRESET'],
+    ['throttles', answering(429), 'HTTP 429'],
+    ['forbids', answering(403), 'HTTP 403'],
+    ['answers nonsense', answering(200), 'not valid JSON'],
+  ])('%s, writes go through with a warning and are counted', async ([, fault, cause]) => {
+    const space = await bed.space();
+    await ok(space.apply([repo('')].map(({ spec }) => fleet('GitRepo', 'app', { spec }))));
+    const before = await metric(server, 'jobgate_failed_open_total');
+    proxy.fault = (call, answer, forward) => (isLookup(call) ? fault(call, answer) : forward());
+    const results = await Promise.all([
+      ok(space.apply([job()])),
+      ok(
+        space.kubectl(
+          'patch',
+          'gitrepo',
+          'app',
+          '--subresource=status',
+          '--type=merge',
+          '--patch={"status":{"commit":"c1"}}',
+        ),
+      ),
+    ]);
+    // The API server passes a warning on only if the answer came within its deadline.
+    for (const { stderr } of results) expect(stderr).toMatch(new RegExp(`Warning: jobgate: .*(${cause})`));
+    expect(await space.ran()).toEqual(['shop:1']);
+    expect(await metric(server, 'jobgate_failed_open_total')).toBe(before + 2);
+  });
+
+  test('hangs under many reviews, lookups stay bounded and every review is answered', async () => {
+    let [open, peak] = [0, 0];
+    proxy.fault = (call, answer, forward) => {
+      if (!isLookup(call)) return forward();
+      // Only the first wave, whose connections are all still open.
+      if (!hasAnswered) peak = Math.max(peak, ++open);
+      answer.on('close', () => open--);
+    };
+    let hasAnswered = false;
+    const ask = () =>
+      post(server, '/validate/gitrepos?timeout=3s', statusReview).finally(() => {
+        hasAnswered = true;
+      });
+    const answers = await Promise.all(Array.from({ length: 150 }, ask));
+    expect(new Set(answers.map(({ response }) => response.allowed))).toEqual(new Set([true]));
+    expect(peak).toBeGreaterThan(1);
+    expect(peak).toBeLessThanOrEqual(MAX_CONNECTIONS + 2);
+  });
+
+  test('restarts, reviews fail open meanwhile and background work resumes', async () => {
+    const space = await bed.space();
+    await ok(HELM_3.deploy(space, [job()]));
+    await bed.sandbox.controlPlane.stopApiServer();
+    expect((await post(server, '/validate/gitrepos', statusReview)).response).toMatchObject({
+      allowed: true,
+      warnings: [expect.any(String)],
+    });
+    expect((await fetch(`${server.opsUrl}/readyz`)).status).toBe(200);
+    await bed.sandbox.controlPlane.startApiServer();
+    await until(async () => !(await post(server, '/validate/gitrepos', statusReview)).response.allowed);
+    await ok(HELM_3.uninstall(space, []));
+    await expect.poll(() => space.jobs()).toEqual([]);
+  });
+});
+
+test.for([
+  ['a reset', (call) => call.socket.destroy()],
+  [
+    '410 Gone',
+    (_, answer) => answer.end(`${JSON.stringify({ type: 'ERROR', object: { code: 410, message: 'too old' } })}\n`),
+  ],
+  ['silence', (_, answer) => answer.flushHeaders()],
+])('a watch recovers from %s, and misses nothing', async ([, fault]) => {
+  const space = await bed.space();
+  let watches = 0;
+  proxy.fault = (call, answer, forward) =>
+    call.url.includes(`${space.name}/configmaps?watch`) && watches++ === 0 ? fault(call, answer) : forward();
+  const seen = [];
+  const warnings = [];
+  const stopping = new AbortController();
+  const follower = {
+    kind: CONFIG_MAPS,
+    query: { namespace: space.name },
+    onObject: ({ metadata }) => seen.push(metadata.name),
+    silenceMs: 2000,
+  };
+  const following = follow(
+    Cluster.connect(fromFiles([proxy.kubeconfig])),
+    follower,
+    { warn: (line) => warnings.push(line) },
+    stopping.signal,
+  );
+  await until(() => watches > 0);
+  await ok(space.apply([configMap('meanwhile')]));
+  await until(() => seen.includes('meanwhile') && watches > 1);
+  stopping.abort();
+  await following;
+  expect(warnings).not.toEqual([]);
+});
+
+describe('jobgate killed', () => {
+  /** Kills it at the first call that `matches`, before or after the API server acts on that call. */
+  function killAt(moment: 'before' | 'after', matches) {
+    return new Promise((resolve) => {
+      proxy.fault = (call, _, forward) => {
+        if (!matches(call)) return forward();
+        proxy.fault = undefined;
+        const kill = () => resolve(server.daemon.stop());
+        return moment === 'before' ? kill() : forward(kill);
+      };
+    });
+  }
+  const real = (method) => (call) => call.method === method && isLookup(call) && !call.url.includes('dryRun');
+
+  test.for(
+    [
+      [HELM_4, 'before', 'DELETE'],
+      [HELM_4, 'after', 'DELETE'],
+      [APPLY_SERVER_SIDE, 'after', 'DELETE'],
+      [HELM_3, 'before', 'DELETE'],
+      [HELM_3, 'before', 'POST'],
+      [HELM_3, 'after', 'POST'],
+      [APPLY, 'before', 'POST'],
+      [APPLY, 'after', 'POST'],
+    ].map(([installer, moment, method]) => ({ installer, moment, method })),
+  )(
+    '$moment the $method of a replacement by $installer.name: the next apply converges',
+    async ({ installer, moment, method }) => {
+      const space = await bed.space({ annotations: { 'jobgate.io/strategy': 'replace' } });
+      await ok(installer.deploy(space, [job()]));
+      await space.ran();
+      await Promise.all([killAt(moment, real(method)), installer.deploy(space, [job({ image: 'shop:2' })])]);
+      await start();
+      await ok(installer.deploy(space, [job({ image: 'shop:2' })]));
+      expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+    },
+  );
+
+  test.for(['configmaps/b', 'secrets/sh.helm.release.v1.old.v2'])(
+    'at %s in a retirement finishes it after a restart',
+    async (target) => {
+      const space = await bed.space();
+      const bundle = new Bundle(space);
+      for (const _ of [1, 2])
+        await ok(
+          bundle.deploy({ space, release: 'old', objects: ['a', 'b', 'shared'].map((name) => configMap(name)) }),
+        );
+      const killed = killAt('before', (call) => call.method === 'DELETE' && call.url.endsWith(target));
+      await ok(bundle.deploy({ space, release: 'new', objects: [configMap('shared')] }));
+      await killed;
+      expect(await space.names('v1', 'configmaps')).not.toContain('a');
+      expect(await releasesIn(space)).toEqual(['new', 'old']);
+
+      await start();
+      await bundle.settled();
+      expect(await space.names('v1', 'configmaps')).toEqual(['shared']);
+      expect(await releasesIn(space)).toEqual(['new']);
+    },
+  );
+});
+
+test('a retirement stops when the bundle goes back to the old release halfway', async () => {
+  const space = await bed.space();
+  const bundle = new Bundle(space);
+  const objects = ['a', 'b', 'c'].map((name) => configMap(name));
+  await ok(bundle.deploy({ space, release: 'old', objects }));
+  const held = new Promise((resolve) => {
+    proxy.fault = (call, _, forward) =>
+      call.method === 'DELETE' && call.url.endsWith('configmaps/a') ? resolve(forward) : forward();
+  });
+  await ok(bundle.deploy({ space, release: 'new', objects: [configMap('new')] }));
+  const resume = await held;
+  proxy.fault = undefined;
+  await ok(bundle.deploy({ space, release: 'old', objects: objects.slice(1) }));
+  resume();
+  await bundle.settled();
+  expect(await space.names('v1', 'configmaps')).toEqual(['b', 'c']);
+  expect(await releasesIn(space)).toEqual(['old']);
+});
+
+describe('a review sent straight to jobgate', () => {
+  let space;
+  let replacement;
+  beforeEach(async () => {
+    space = await bed.space();
+    await ok(APPLY_SERVER_SIDE.deploy(space, [job()]));
+    await space.ran();
+    const [oldObject] = await space.jobs();
+    const changed = structuredClone(oldObject);
+    changed.spec.template.spec.containers[0].image = 'shop:2';
+    const userInfo = { username: 'admin', groups: ['system:masters'] };
+    replacement = review(changed, { operation: 'UPDATE', namespace: space.name, oldObject, userInfo });
+  });
+
+  test.for(['', `/${'0'.repeat(48)}`])('with the path "%s" causes no write', async (path) => {
+    const { response } = await post(server, `/mutate/jobs${path}`, replacement);
+    expect(response).toEqual({
+      uid: 'review-1',
+      allowed: true,
+      warnings: [expect.stringContaining('was not replaced')],
+    });
+    expect(await space.jobs()).toEqual([replacement.request.oldObject]);
+  });
+
+  test('with the token does', async () => {
+    await post(server, `/mutate/jobs/${tokenOf(server)}`, replacement);
+    expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+  });
+});

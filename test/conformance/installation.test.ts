@@ -1,0 +1,226 @@
+import { X509Certificate } from 'node:crypto';
+import { once } from 'node:events';
+import { connect } from 'node:tls';
+import { describe, expect, test } from 'vitest';
+import { certificatesIn } from '../../src/certs/identity.ts';
+import { issue } from '../../src/certs/issue.ts';
+import { ROOT } from '../../src/sandbox/paths.ts';
+import { ok } from '../support/exec.ts';
+import { HOME, Installation } from '../support/installation.ts';
+import { HELM_3 } from '../support/installers.ts';
+import { sumOf } from '../support/metrics.ts';
+import { job, object } from '../support/objects.ts';
+import { useBed } from '../support/suite.ts';
+import { until } from '../support/until.ts';
+
+const SECRET = `/api/v1/namespaces/${HOME}/secrets/jobgate-certs`;
+const CONFIGURATIONS = ['mutating', 'validating'].map(
+  (phase) => `/apis/admissionregistration.k8s.io/v1/${phase}webhookconfigurations`,
+);
+const VALUES = { certificate: { overlap: '2s' }, extraArgs: ['--shutdown-delay=1s'] };
+
+const bed = useBed((bed) =>
+  bed.space({ name: HOME, enabled: false, labels: { 'pod-security.kubernetes.io/enforce': 'restricted' } }),
+);
+
+async function stored() {
+  const { data } = await bed.api('GET', SECRET);
+  return Object.fromEntries(Object.entries(data).map(([key, value]) => [key, Buffer.from(value, 'base64').toString()]));
+}
+
+/** Verified as the API server verifies it. */
+async function served({ port }) {
+  const socket = connect({
+    host: '127.0.0.1',
+    port,
+    servername: `jobgate.${HOME}.svc`,
+    ca: (await stored())['ca.crt'],
+  });
+  await once(socket, 'secureConnect');
+  const certificate = socket.getPeerX509Certificate().toString();
+  socket.destroy();
+  return certificate;
+}
+
+async function untilRotatedFrom(installation, before) {
+  await until(async () => {
+    const now = await stored();
+    return now['tls.crt'] !== before['tls.crt'] && certificatesIn(now['ca.crt']).length === 1;
+  });
+  const certificate = new X509Certificate((await stored())['tls.crt']).toString();
+  for (const replica of installation.replicas) expect(await served(replica)).toBe(certificate);
+}
+
+async function isGuarded() {
+  const { metadata } = await bed.api('POST', '/apis/batch/v1/namespaces/probe/jobs?dryRun=All', job());
+  return metadata.name !== 'db-migrate';
+}
+
+/** Keeps two writers going, each Job stored and then deleted, and expects every write to succeed and be renamed. */
+async function expectUndisturbed(disturbance) {
+  const space = await bed.space();
+  const failedOpen = async () => sumOf(await bed.api('GET', '/metrics'), 'apiserver_admission_webhook_fail_open_count');
+  const before = await failedOpen();
+  const outcomes = new Set();
+  let isOver = false;
+  const write = async (name) => {
+    const { metadata } = await bed.api('POST', space.path('batch/v1', 'jobs'), job({ name, spec: { suspend: true } }));
+    await bed.api('DELETE', space.path('batch/v1', `jobs/${metadata.name}`), { propagationPolicy: 'Background' });
+    return metadata.name === name ? 'unguarded' : 'renamed';
+  };
+  const writers = ['a-migrate', 'b-migrate'].map(async (name) => {
+    await until(async () => outcomes.add(await write(name).catch((error) => error.message)) && isOver, 230_000);
+  });
+  try {
+    await disturbance();
+  } finally {
+    isOver = true;
+    await Promise.all(writers);
+  }
+  expect([...outcomes]).toEqual(['renamed']);
+  expect(await failedOpen()).toBe(before);
+}
+
+async function uninstall(installation) {
+  await ok(bed.run(installation.helm, ['uninstall', 'jobgate', `--namespace=${HOME}`]));
+  await Promise.all(installation.replicas.map((replica) => installation.removeReplica(replica)));
+  for (const path of CONFIGURATIONS) expect((await bed.api('GET', path)).items).toEqual([]);
+}
+
+describe('installed by Helm 4', () => {
+  const installation = new Installation(bed, 'helm4');
+
+  test('replicas that start together agree on one certificate, and one of them leads', async () => {
+    await installation.install(VALUES);
+    const [first, second] = await Promise.all(installation.replicas.map(served));
+    expect(first).toBe(second);
+    expect(certificatesIn((await stored())['ca.crt'])).toHaveLength(1);
+    await expect.poll(() => installation.metric('jobgate_leader')).toBe(1);
+    expect(installation.log()).not.toContain((await stored()).token);
+  });
+
+  test('its pods meet the restricted standard', async () => {
+    await ok(bed.kubectl('rollout', 'status', 'deployment/jobgate', `--namespace=${HOME}`, '--timeout=60s'));
+    expect((await bed.api('GET', `/api/v1/namespaces/${HOME}/pods`)).items).toHaveLength(2);
+  });
+
+  test('no write fails or goes unguarded through a restart, a rotation and an upgrade', async () => {
+    await expectUndisturbed(async () => {
+      await installation.restart();
+      const before = await stored();
+      await ok(bed.kubectl('annotate', 'secret', 'jobgate-certs', `--namespace=${HOME}`, 'jobgate.io/rotate=1'));
+      await until(async () => {
+        // Open connections would hide a certificate that the API server does not trust.
+        for (const replica of installation.replicas) await served(replica);
+        return (await stored()).rotated === '1';
+      });
+      await untilRotatedFrom(installation, before);
+      await installation.upgrade({ ...VALUES, logLevel: 'debug', gitrepos: { mode: 'warn' } });
+      await installation.restart();
+    });
+    await expect.poll(() => installation.metric('jobgate_leader')).toBe(1);
+  });
+
+  test('a reverted configuration and an emptied Secret are mended', async () => {
+    const before = await stored();
+    const path = `${CONFIGURATIONS[0]}/jobgate`;
+    const { webhooks } = await bed.api('GET', path);
+    const { path: _, ...service } = webhooks[0].clientConfig.service;
+    await bed.api('PATCH', path, { webhooks: [{ ...webhooks[0], clientConfig: { service } }] });
+    await bed.api('PATCH', SECRET, { data: null });
+    await expect.poll(async () => (await bed.api('GET', path)).webhooks).toEqual(webhooks);
+    await expect.poll(stored).toEqual(before);
+    await bed.untilCalled();
+  });
+
+  test('with both replicas down writes succeed, and a return to the content before the outage runs', async () => {
+    const space = await bed.space();
+    await ok(HELM_3.deploy(space, [job()]));
+    await space.ran();
+    await Promise.all(installation.replicas.map((replica) => installation.removeReplica(replica)));
+    expect(await isGuarded()).toBe(false);
+    await ok(HELM_3.deploy(space, [job({ image: 'shop:2' })]));
+    await space.ran();
+
+    await installation.addReplica();
+    await bed.untilCalled();
+    await ok(HELM_3.deploy(space, [job()]));
+    expect(await space.ran()).toEqual(['shop:1', 'shop:2', 'shop:1']);
+  });
+
+  test("without leave to list Secrets, Helm's Jobs keep their names and still upgrade", async () => {
+    await installation.upgrade({ ...VALUES, migrations: { readHelmRecords: false } });
+    const asJobgate = `--as=system:serviceaccount:${HOME}:jobgate`;
+    await until(async () => (await bed.kubectl('auth', 'can-i', 'list', 'secrets', asJobgate)).code === 1);
+    const space = await bed.space();
+    for (const image of ['shop:1', 'shop:2', 'shop:2']) {
+      await ok(HELM_3.deploy(space, [job({ image })]));
+      await space.ran();
+    }
+    expect(await space.started()).toEqual(['shop:1', 'shop:2']);
+    expect(await space.jobNames()).toEqual(['db-migrate']);
+  });
+
+  test('an uninstall leaves no webhook configuration', () => uninstall(installation));
+});
+
+describe('installed by Helm 3', () => {
+  const installation = new Installation(bed, 'helm3');
+
+  test('a certificate issued 300 days ago is renewed, without a restart of those that serve it', async () => {
+    const longAgo = {
+      nodeFlags: ['--import', `${ROOT}/test/support/moved-clock.js`],
+      env: { CLOCK_SHIFT_DAYS: '-300' },
+    };
+    await installation.install(VALUES, 1, longAgo);
+    const daysLeft = async () =>
+      ((await installation.metric('jobgate_certificate_expiry_timestamp_seconds')) / installation.replicas.length -
+        Date.now() / 1000) /
+      86_400;
+    expect(await daysLeft()).toBeCloseTo(65, 0);
+    const before = await stored();
+    await expectUndisturbed(async () => {
+      await installation.addReplica();
+      await untilRotatedFrom(installation, before);
+      await installation.upgrade({ ...VALUES, logLevel: 'debug' });
+    });
+    expect(await daysLeft()).toBeCloseTo(365, 0);
+    installation.balancer.reset();
+    await bed.untilCalled();
+    await uninstall(installation);
+  });
+
+  test("one's own certificate is awaited, served, and followed to a new CA", async () => {
+    const provide = async () => {
+      const { ca, cert, key } = await issue([`jobgate.${HOME}.svc`], 90);
+      await ok(
+        bed.apply(
+          [object('v1', 'Secret', 'own', { stringData: { 'ca.crt': ca, 'tls.crt': cert, 'tls.key': key } })],
+          `--namespace=${HOME}`,
+        ),
+      );
+      return new X509Certificate(cert).toString();
+    };
+    await installation.install({ ...VALUES, certificate: { overlap: '2s', source: 'secret', secretName: 'own' } }, 0);
+    const replica = await installation.spawnReplica();
+    await expect
+      .poll(async () => (await fetch(`${replica.opsUrl}/readyz`)).text())
+      .toContain(`${HOME}/own does not exist`);
+
+    const first = await provide();
+    await replica.ready();
+    await bed.untilCalled();
+    expect(await served(replica)).toBe(first);
+    await expectUndisturbed(async () => {
+      const second = await provide();
+      await until(async () => (await served(replica)) === second);
+    });
+    await uninstall(installation);
+  });
+});
+
+test('install.yaml applies through kustomize', async () => {
+  await ok(bed.kubectl('apply', '--server-side', '--kustomize', `${ROOT}/manifests`));
+  await ok(bed.kubectl('rollout', 'status', 'deployment/jobgate', `--namespace=${HOME}`, '--timeout=60s'));
+  expect((await bed.api('GET', CONFIGURATIONS[0])).items).toHaveLength(1);
+});

@@ -1,0 +1,134 @@
+import fc from 'fast-check';
+import { describe, expect, test } from 'vitest';
+import { ok } from '../support/exec.ts';
+import { Installation } from '../support/installation.ts';
+import { HELM_3, HELM_4 } from '../support/installers.ts';
+import { job, object } from '../support/objects.ts';
+import { useBed } from '../support/suite.ts';
+import { until } from '../support/until.ts';
+
+let installation: Installation;
+const bed = useBed(async (bed) => {
+  installation = await new Installation(bed).install();
+});
+
+test("CronJobs' Jobs, Helm hooks and the Job controller's updates never reach jobgate", async () => {
+  const space = await bed.space();
+  const before = await installation.metric('jobgate_reviews_total');
+  await ok(
+    space.apply([
+      object('batch/v1', 'CronJob', 'db-migrate', { spec: { schedule: '@yearly', jobTemplate: { spec: job().spec } } }),
+    ]),
+  );
+  await ok(space.kubectl('create', 'job', 'db-migrate-now', '--from=cronjob/db-migrate'));
+  await ok(HELM_3.deploy(space, [job({ annotations: { 'helm.sh/hook': 'pre-install' } })]));
+  await ok(space.apply([job({ name: 'schema' })]));
+  expect(await space.ran()).toHaveLength(3);
+  expect(await installation.metric('jobgate_reviews_total')).toBe(before + 1);
+});
+
+// The requests that kubectl would send. Twenty kubectl processes would start too far apart to race.
+const APPLIES = {
+  suffix: (space, options) =>
+    bed.api(
+      'POST',
+      space.path('batch/v1', 'jobs'),
+      job({ ...options, annotations: { 'kubectl.kubernetes.io/last-applied-configuration': '{}' } }),
+    ),
+  replace: (space, options) =>
+    bed.api('PATCH', space.path('batch/v1', 'jobs/db-migrate?fieldManager=kubectl'), job(options), {
+      'content-type': 'application/apply-patch+yaml',
+    }),
+};
+
+describe.for(Object.keys(APPLIES))('twenty applies at once across two replicas, under %s', (strategy) => {
+  const apply = APPLIES[strategy];
+  const storm = (space, optionsFor) =>
+    Promise.all(
+      Array.from({ length: 20 }, (_, index) =>
+        apply(space, optionsFor(index)).then(
+          () => 'applied',
+          (error) => error.message,
+        ),
+      ),
+    );
+  const installed = async (options = {}) => {
+    const space = await bed.space();
+    await apply(space, options);
+    await (options.outcome ? space.running() : space.ran());
+    return space;
+  };
+
+  test('run the same content once', async () => {
+    const space = await installed();
+    const outcomes = await storm(space, () => ({ image: 'shop:2' }));
+    expect(outcomes).toContain('applied');
+    for (const outcome of outcomes) expect(outcome).toMatch(/^applied$|already exists/);
+    expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+  });
+
+  test('never start different content beside a run that was already running', async () => {
+    const space = await installed({ outcome: 'run' });
+    for (const outcome of await storm(space, (index) => ({ image: `shop:2.${index}` })))
+      expect(outcome).toContain('still running');
+    await space.finish('succeed');
+    expect(await space.ran()).toEqual(['shop:1']);
+  });
+
+  test('run no different content twice, and the next apply has the last word', async () => {
+    const space = await installed();
+    expect(await storm(space, (index) => ({ image: `shop:2.${index}` }))).toContain('applied');
+    const raced = await space.ran();
+    expect(new Set(raced).size).toBe(raced.length);
+    if (strategy === 'replace') expect(await space.jobNames()).toEqual(['db-migrate']);
+    await apply(space, {});
+    expect((await space.ran()).at(-1)).toBe('shop:1');
+  });
+
+  test('reached both replicas', () => {
+    for (const { daemon } of installation.replicas) expect(daemon.log()).toContain('"rule":"migrations"');
+  });
+});
+
+describe.concurrent('a random walk keeps the promise', () => {
+  const seed = Number(process.env.WALK_SEED ?? 1);
+  const steps = Number(process.env.WALK_STEPS ?? 16);
+  const step = fc.record({
+    action: fc.constantFrom('upgrade', 'upgrade', 'upgrade', 'repeat', 'repeat', 'rollback', 'uninstall'),
+    image: fc.constantFrom('shop:1', 'shop:2', 'shop:3'),
+    outcome: fc.constantFrom('succeed', 'succeed', 'fail'),
+  });
+
+  test.for([HELM_3, HELM_4])(
+    `under $name, with seed ${seed}`,
+    { timeout: 60_000 + steps * 10_000 },
+    async (installer) => {
+      const space = await bed.space();
+      // The model: the content of each revision, how the last run ended, and every run so far.
+      let [revisions, lastOutcome, runs, story] = [[], '', [], []];
+      for (const { action, image: picked, outcome } of fc.sample(step, { seed, numRuns: steps, unbiased: true })) {
+        const current = revisions.at(-1);
+        if (action === 'uninstall' && current) {
+          story.push(action);
+          await ok(installer.uninstall(space, []));
+          await until(async () => (await space.jobs()).length === 0);
+          revisions = [];
+          continue;
+        }
+        const isRollback = action === 'rollback' && revisions.length > 1;
+        const image = isRollback ? revisions.at(-2) : action === 'repeat' ? (current ?? picked) : picked;
+        story.push(`${isRollback ? 'rollback' : 'upgrade'} to ${image}`);
+        await ok(
+          isRollback ? installer.rollBack(space, []) : installer.deploy(space, [job({ image, outcome: 'run' })]),
+        );
+        revisions.push(image);
+        if (image !== current || (lastOutcome === 'fail' && installer.strategy === 'suffix')) {
+          await space.finish(outcome, image);
+          lastOutcome = outcome;
+          runs.push(image);
+        }
+        expect(await space.ran(), story.join(', ')).toEqual(runs);
+      }
+    },
+  );
+});

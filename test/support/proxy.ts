@@ -1,0 +1,45 @@
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { Agent, createServer, request } from 'node:https';
+import { join } from 'node:path';
+import { fromFiles } from '../../src/cluster/credentials.ts';
+import type { Bed } from './bed.ts';
+
+/** Takes a call in hand. `forward` passes it on, and runs `instead` in place of relaying the answer, if given. */
+export type Fault = (call: IncomingMessage, answer: ServerResponse, forward: (instead?: () => void) => void) => unknown;
+
+/** Stands between jobgate and the sandbox's API server, on loopback, and misbehaves on request. */
+export async function startProxy(bed: Bed) {
+  const read = (file) => readFileSync(join(bed.sandbox.folder, file));
+  const agent = new Agent({ keepAlive: true, ca: read('ca.crt') });
+  const proxy = { kubeconfig: '', fault: undefined as Fault | undefined };
+  const server = createServer({ cert: read('tls.crt'), key: read('tls.key') }, (call, answer) => {
+    const forward = (instead) => {
+      const { method, headers, url: path } = call;
+      const upstream = request(bed.sandbox.controlPlane.server, { method, headers, path, agent }, (response) => {
+        if (instead) return void response.resume().on('end', instead);
+        answer.writeHead(response.statusCode, response.headers).flushHeaders();
+        response.on('error', () => answer.destroy()).pipe(answer);
+      });
+      answer.on('close', () => answer.writableEnded || upstream.destroy());
+      call.pipe(upstream.on('error', () => answer.destroy()));
+    };
+    if (proxy.fault) proxy.fault(call, answer, forward);
+    else forward(undefined);
+  });
+  server.keepAliveTimeout = 120_000;
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  bed.onStop(() => {
+    server.close().closeAllConnections();
+    agent.destroy();
+  });
+  const { port } = server.address();
+  const { token } = fromFiles([bed.sandbox.kubeconfig]).getCurrentUser();
+  proxy.kubeconfig = bed.sandbox.controlPlane.writeKubeconfig(
+    `proxy-${port}.kubeconfig`,
+    token,
+    `https://127.0.0.1:${port}`,
+  );
+  return proxy;
+}
