@@ -267,7 +267,7 @@ metadata:
     jobgate.io/migrations-mode: "enforce"
 webhooks:
   - admissionReviewVersions:
-      - v1
+    - v1
     clientConfig:
       service:
         name: jobgate
@@ -275,42 +275,42 @@ webhooks:
         port: 443
     failurePolicy: Ignore
     matchConditions:
-      - expression: "!has(object.metadata.annotations) || !('helm.sh/hook' in object.metadata.annotations)"
-        name: not-a-helm-hook
-      - expression: "!has(object.metadata.ownerReferences) || !object.metadata.ownerReferences.exists(o,
-          has(o.controller) && o.controller)"
-        name: no-controller
-      - expression: "!has(object.metadata.generateName)"
-        name: no-generated-name
-      - expression: "!has(object.metadata.deletionTimestamp)"
-        name: not-being-deleted
+    - expression: '!has(object.metadata.annotations) || !(''helm.sh/hook'' in object.metadata.annotations)'
+      name: not-a-helm-hook
+    - expression: '!has(object.metadata.ownerReferences) || !object.metadata.ownerReferences.exists(o,
+        has(o.controller) && o.controller)'
+      name: no-controller
+    - expression: '!has(object.metadata.generateName)'
+      name: no-generated-name
+    - expression: '!has(object.metadata.deletionTimestamp)'
+      name: not-being-deleted
     name: migrations.jobgate.io
     namespaceSelector:
       matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values:
-            - kube-system
-            - jobgate-system
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - jobgate-system
       matchLabels:
         jobgate.io/migrations: enabled
     objectSelector:
       matchExpressions:
-        - key: jobgate.io/migration
-          operator: NotIn
-          values:
-            - "false"
+      - key: jobgate.io/migration
+        operator: NotIn
+        values:
+        - "false"
     rules:
-      - apiGroups:
-          - batch
-        apiVersions:
-          - v1
-        operations:
-          - CREATE
-          - UPDATE
-        resources:
-          - jobs
-        scope: Namespaced
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - jobs
+      scope: Namespaced
     sideEffects: NoneOnDryRun
     timeoutSeconds: 10
 ---
@@ -323,7 +323,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 webhooks:
   - admissionReviewVersions:
-      - v1
+    - v1
     clientConfig:
       service:
         name: jobgate
@@ -331,27 +331,27 @@ webhooks:
         port: 443
     failurePolicy: Ignore
     matchConditions:
-      - expression: object.?status.?commit.orValue('') != oldObject.?status.?commit.orValue('')
-          || object.?status.?updateGeneration.orValue(0) != oldObject.?status.?updateGeneration.orValue(0)
-          || object.?status.?observedGeneration.orValue(0) != oldObject.?status.?observedGeneration.orValue(0)
-        name: moves-a-trigger
+    - expression: object.?status.?commit.orValue('') != oldObject.?status.?commit.orValue('')
+        || object.?status.?updateGeneration.orValue(0) != oldObject.?status.?updateGeneration.orValue(0)
+        || object.?status.?observedGeneration.orValue(0) != oldObject.?status.?observedGeneration.orValue(0)
+      name: moves-a-trigger
     name: gitrepos.jobgate.io
     namespaceSelector:
       matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values:
-            - kube-system
-            - jobgate-system
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - jobgate-system
     rules:
-      - apiGroups:
-          - fleet.cattle.io
-        apiVersions:
-          - v1alpha1
-        operations:
-          - UPDATE
-        resources:
-          - gitrepos/status
-        scope: Namespaced
+    - apiGroups:
+      - fleet.cattle.io
+      apiVersions:
+      - v1alpha1
+      operations:
+      - UPDATE
+      resources:
+      - gitrepos/status
+      scope: Namespaced
     sideEffects: NoneOnDryRun
     timeoutSeconds: 5

@@ -15,6 +15,7 @@ import { runBackground } from '../reconcile/background.ts';
 import { ACTIONS, type Reporter } from '../reconcile/reporter.ts';
 import { Endpoint } from '../server/endpoint.ts';
 import { createLog } from '../server/log.ts';
+import { keepHeapSmall } from '../server/memory.ts';
 import { Metrics } from '../server/metrics.ts';
 import { listenForOps } from '../server/ops.ts';
 import type { ActiveRule, Surroundings } from '../server/reviewer.ts';
@@ -26,6 +27,7 @@ import type { ServeOptions } from './serve-flags.ts';
 const FLUSH_TIMEOUT_MS = 2000;
 
 export async function serve(options: ServeOptions): Promise<void> {
+  keepHeapSmall();
   const log = createLog(options.logLevel);
   const signalled = nextSignal(log);
   const credentials = serverCredentials(options.kubeconfig);

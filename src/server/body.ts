@@ -1,5 +1,6 @@
 import { MalformedError, parseJson } from '../cluster/wire.ts';
 import { LARGE_BODY_BUDGET_BYTES, MAX_DEPTH, MAX_VALUES } from './limits.ts';
+import { noteGarbage } from './memory.ts';
 
 /** A request that is turned away before any rule sees it. */
 export class RejectedError extends Error {
@@ -55,6 +56,7 @@ export class BodyBudget {
     this.#spent += bytes;
     return () => {
       this.#spent -= bytes;
+      noteGarbage(bytes);
     };
   }
 }

@@ -5,7 +5,7 @@ export const MAX_BODY_BYTES = 7 * MIB;
 /** Real Jobs stay below 30 levels, `managedFields` included. Deeper input could overflow the stack. */
 export const MAX_DEPTH = 100;
 /** Parsed, each value costs far more than the two bytes it may take on the wire. */
-export const MAX_VALUES = 250_000;
+export const MAX_VALUES = 100_000;
 
 /** Smaller bodies need no budget: the number of connections bounds their sum. */
 export const SMALL_BODY_BYTES = 64 * 1024;

@@ -12,6 +12,7 @@ import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.
 import { metric } from '../support/metrics.ts';
 import { configMap, fleet, job, review } from '../support/objects.ts';
 import { startProxy } from '../support/proxy.ts';
+import { expectToSurviveMutations, REVIEWS } from '../support/reviews.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
@@ -246,4 +247,10 @@ describe('a review sent straight to jobgate', () => {
     await post(server, `/mutate/jobs/${tokenOf(server)}`, replacement);
     expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
   });
+});
+
+test.for(REVIEWS)('mutated reviews of $name do no harm with a cluster behind them', async (sample) => {
+  if (!(await bed.find('/api/v1/namespaces/shop'))) await bed.space({ name: 'shop' });
+  await expectToSurviveMutations(server, sample, 200);
+  expect(server.daemon.log()).not.toContain('internal error');
 });

@@ -14,8 +14,12 @@ export interface JobOptions {
   spec?: object;
 }
 
+function asOnTheWire(value: object) {
+  return JSON.parse(JSON.stringify(value));
+}
+
 export function job({ name = 'db-migrate', image = 'shop:1', outcome, ...more }: JobOptions = {}) {
-  return {
+  return asOnTheWire({
     apiVersion: 'batch/v1',
     kind: 'Job',
     metadata: { name, labels: more.labels, annotations: more.annotations },
@@ -27,11 +31,11 @@ export function job({ name = 'db-migrate', image = 'shop:1', outcome, ...more }:
       },
       ...more.spec,
     },
-  };
+  });
 }
 
 export function object(apiVersion: string, kind: string, name: string, { metadata = {}, ...rest } = {}) {
-  return { apiVersion, kind, metadata: { name, ...metadata }, ...rest };
+  return asOnTheWire({ apiVersion, kind, metadata: { name, ...metadata }, ...rest });
 }
 
 export function configMap(name: string, metadata = {}) {

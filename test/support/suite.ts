@@ -1,3 +1,5 @@
+import { existsSync } from 'node:fs';
+import { delimiter, join } from 'node:path';
 import { afterAll, beforeAll, beforeEach, expect, inject } from 'vitest';
 import { Bed } from './bed.ts';
 import { until } from './until.ts';
@@ -45,4 +47,11 @@ async function expectNothingStuck(bed: Bed) {
   const namespaces = [...new Set(jobs.map(({ namespace }) => `/api/v1/namespaces/${namespace}`))];
   await Promise.all(namespaces.map((path) => bed.api('DELETE', path)));
   for (const path of namespaces) await until(async () => !(await bed.find(path)), 120_000);
+}
+
+/** For programs that the sandbox does not fetch. As with the control plane, CI may not go without. */
+export function needProgram(name: string) {
+  const isInstalled = process.env.PATH.split(delimiter).some((folder) => existsSync(join(folder, name)));
+  if (!isInstalled && process.env.CI === 'true') throw new Error(`CI needs ${name}`);
+  return !skipBecause(!isInstalled && `${name} is not on PATH`);
 }

@@ -1,0 +1,99 @@
+import { mkdirSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import yaml from 'js-yaml';
+import { describe, expect, test } from 'vitest';
+import { contentHash } from '../../src/mutate/jobs/hash.ts';
+import { jobgate, ok } from '../support/exec.ts';
+import { useFolders } from '../support/folders.ts';
+import { configMap, deployment, job, jobQuota, toYaml } from '../support/objects.ts';
+
+const folder = useFolders();
+const HASH = contentHash(job());
+const YAML = yaml.dump(job());
+
+async function check(input, ...flags) {
+  const { code, stdout, stderr } = await jobgate(['check', '-', '--output=json', ...flags], { input });
+  return { code, stderr, ...JSON.parse(stdout) };
+}
+
+describe.concurrent('check', () => {
+  test('says for each Job what would happen, and why', async () => {
+    const input = toYaml([job(), job({ name: 'schema' }), deployment('api', { args: ['schema'] }), job({ name: 'backup' })]);
+    expect((await ok(jobgate(['check', '-'], { input }))).stdout).toBe(`Job db-migrate (<stdin>:1)
+  handled     yes: its name says "migrate"
+  strategy    suffix: unless its installer needs the name, as Helm 4, Flux, Fleet and Argo CD do
+  hash        ${HASH}
+  runs as     db-migrate-${HASH}
+
+Job schema (<stdin>:3)
+  handled     yes: its name says "schema"
+  strategy    replace: Deployment/api waits for it by name
+  hash        ${contentHash(job({ name: 'schema' }))}
+  runs as     schema
+  awaited by  Deployment/api
+
+Job backup (<stdin>:7)
+  handled     no: nothing marks it as a migration; label it jobgate.io/migration=true if it is one
+
+3 Jobs, 2 handled.
+`);
+  });
+
+  test.for([
+    ['server-side apply', [job()], ['--server-side']],
+    ['a quota', [job(), jobQuota(3)], []],
+  ])('keeps the name under %s', async ([, objects, flags]) => {
+    expect((await check(toYaml(objects), ...flags)).jobs).toMatchObject([{ strategy: 'replace', runsAs: 'db-migrate' }]);
+  });
+
+  test.for([
+    ['comments and empty documents', `# top\n---\n---\n# nothing\n--- # Source: x\n${YAML}...\n---\n`],
+    ['a directive', `%YAML 1.1\n---\n${YAML}`],
+    ['CRLF and a BOM', `\ufeff---\n${YAML}`.replaceAll('\n', '\r\n')],
+    ['UTF-16 from PowerShell', Buffer.from(`\ufeff${YAML}`, 'utf16le')],
+    ['big-endian UTF-16', Buffer.from(`\ufeff${YAML}`, 'utf16le').swap16()],
+    ['JSON with tabs', JSON.stringify(job(), null, '\t')],
+    ['a stream of JSON', JSON.stringify(configMap('a')) + JSON.stringify(job())],
+    ['a List', yaml.dump({ apiVersion: 'v1', kind: 'List', items: [configMap('a'), job()] })],
+    ['a JobList', JSON.stringify({ apiVersion: 'batch/v1', kind: 'JobList', items: [{ ...job(), kind: undefined, apiVersion: undefined }] })],
+    ["Helm's words on pulling a chart", `Pulled: example.com/app:1\nDigest: sha256:00\n---\n${YAML}`],
+    ['anchors', `base: &base { restartPolicy: Never }\n${YAML.replace('restartPolicy: Never', '<<: *base')}`],
+  ])('reads %s', async ([, input]) => {
+    expect(await check(input)).toMatchObject({ code: 0, jobs: [{ hash: HASH }], errors: [] });
+  });
+
+  test('reads scalars as Kubernetes does', async () => {
+    const pod = { hostNetwork: true, volumes: [{ name: 'v', secret: { defaultMode: 0o400 } }] };
+    const input = yaml.dump(job({ pod, podLabels: { day: '2026-01-01' } })).replace('256', '0400').replace('true', 'yes').replaceAll("'", '');
+    expect((await check(input)).jobs[0].hash).toBe(contentHash(job({ pod, podLabels: { day: '2026-01-01' } })));
+  });
+
+  test.for([
+    ['bad indentation', 'a: 1\n b: hunter2\n', '3: bad indentation'],
+    ['a scalar', 'hunter2\n', '2: the document is not a Kubernetes object'],
+    ['no kind', '# comment\napiVersion: v1\n', '3: kind is missing'],
+    ['a Job without a template', 'apiVersion: batch/v1\nkind: Job\nmetadata: { name: x }\nspec: {}\n', '2: Job.spec.template is missing'],
+    ['a cycle of aliases', 'a: &a [*a]\n', '2: the document is nested deeper'],
+  ])('names the file, line and cause of %s, and still reads the rest', async ([, broken, message]) => {
+    const { code, stderr, jobs } = await check(`---\n${broken}---\n${YAML}`);
+    expect([code, jobs.length]).toEqual([2, 1]);
+    expect(stderr).toContain(`error: <stdin>:${message}`);
+    expect(stderr).not.toContain('hunter2');
+  });
+
+  test('reads folders, and names a file that is missing or is not text', async () => {
+    const cwd = folder();
+    mkdirSync(join(cwd, 'chart'));
+    writeFileSync(join(cwd, 'chart/job.yaml'), YAML);
+    writeFileSync(join(cwd, 'binary'), Buffer.from([0x61, 0x0a, 0xc3, 0x28]));
+    expect(await jobgate(['check', 'absent', 'binary', 'chart'], { cwd })).toMatchObject({
+      code: 2,
+      stdout: expect.stringContaining('Job db-migrate (chart/job.yaml:1)'),
+      stderr: 'error: absent: no such file\nerror: binary:2: the text is not valid UTF-8\n',
+    });
+  });
+
+  test('prints control characters as text', async () => {
+    expect((await jobgate(['check', '-'], { input: toYaml([job({ name: 'a\u001b[2J' })]) })).stdout).toContain('a\\u{1b}[2J');
+  });
+});

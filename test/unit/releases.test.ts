@@ -1,0 +1,138 @@
+import { describe, expect, test } from 'vitest';
+import { defaultReleaseName } from '../../src/fleet/names.ts';
+import { inUninstallOrder } from '../../src/helm/order.ts';
+import { readPayload } from '../../src/helm/payload.ts';
+import { decideHandover } from '../../src/mutate/bundledeployments/decide.ts';
+import { fateOf, objectionTo } from '../../src/reconcile/releases/decide.ts';
+import { declaredIn } from '../../src/reconcile/releases/release.ts';
+import { decideNote } from '../../src/validate/releases/decide.ts';
+import { noteIn } from '../../src/validate/releases/notes.ts';
+import { applyPatch } from '../support/https.ts';
+import { configMap, fleet, object, toYaml } from '../support/objects.ts';
+import { bomb, bundlePayload, releaseRecord } from '../support/records.ts';
+import { record } from '../support/runs.ts';
+
+const BUNDLE = { namespace: 'cattle-fleet-system', name: 'app' };
+const AGENT = 'system:serviceaccount:cattle-fleet-system:fleet-agent';
+
+test.for([
+  ['shop', /^shop$/],
+  ['shop--api', /^shop-api$/],
+  ['shop.api', /^shop-api-[0-9a-f]{8}$/],
+  ['a'.repeat(60), /^a{47}-[0-9a-f]{5}$/],
+  [`${'a'.repeat(46)}-${'b'.repeat(20)}`, /^a{46}-[0-9a-f]{5}$/],
+])('the default release name of %s', ([name, expected]) => {
+  expect(defaultReleaseName(name)).toMatch(expected);
+});
+
+describe('a BundleDeployment', () => {
+  const named = (releaseName, more = {}) => ({ helm: { releaseName, ...more } });
+
+  test.for([
+    { name: 'that keeps its release', from: named('x'), to: named('x', { force: true }) },
+    { name: 'that spells out its default', from: {}, to: { namespace: 'default', ...named('app') } },
+    { name: 'with a new name', from: named('x'), to: named('y'), previous: 'default/x' },
+    { name: 'with a new namespace', from: { defaultNamespace: 'a' }, to: { defaultNamespace: 'a', namespace: 'b' }, previous: 'a/app' },
+    { name: 'still handing over', from: named('y'), noted: 'default/x', installed: 'default/x:3', to: named('y'), previous: 'default/x' },
+    { name: 'renamed again meanwhile', from: named('y'), noted: 'default/x', to: named('z'), previous: 'default/x' },
+    { name: 'going back meanwhile', from: named('y'), noted: 'default/x', to: named('x'), previous: 'default/y' },
+    { name: 'that has handed over', from: named('y'), noted: 'default/x', installed: 'default/y:1', to: named('y') },
+    { name: 'under atomic', from: named('x'), to: named('y', { atomic: true }) },
+    { name: 'of the agent', id: 'fleet-agent-local', from: named('x'), to: named('y') },
+  ])('$name', ({ id = 'app', from, to, noted, installed, previous }) => {
+    const metadata = { annotations: noted && { 'jobgate.io/previous-release': noted } };
+    const [old, updated] = [from, to].map((options) => fleet('BundleDeployment', id, { metadata, spec: { options }, status: { release: installed } }));
+    const stored = applyPatch(updated, decideHandover(old, updated).patch);
+    expect(stored.metadata.annotations?.['jobgate.io/previous-release']).toBe(previous);
+    expect(stored.spec.options.helm?.takeOwnership).toBe(previous && true);
+  });
+});
+
+test.for([
+  ["the agent's deployment", {}, 'handover'],
+  ['a record of no bundle', { bundle: undefined }, undefined],
+  ["another agent's", { bundle: { ...BUNDLE, namespace: 'other' } }, undefined],
+  ['a record that was not pending', { previousStatus: 'superseded' }, undefined],
+  ["a user's", { writer: 'tenant' }, 'claim'],
+  ["a lookalike's", { writer: 'system:serviceaccount:cattle-fleet-system-x:fleet-agent' }, 'claim'],
+])('the note for %s', ([, change, kind]) => {
+  const sighting = { record: record(1, 'deployed'), previousStatus: 'pending-install', bundle: BUNDLE, writer: AGENT, ...change };
+  expect(decideNote(sighting, [BUNDLE.namespace]).kind).toBe(kind);
+});
+
+test('a stored note opens', () => {
+  const data = { bundle: 'cattle-fleet-system/app', release: 'shop/new', recordUid: 'uid', writer: AGENT };
+  expect(noteIn({ metadata: { labels: { 'jobgate.io/note': 'handover' } }, data })).toEqual({
+    ...data,
+    kind: 'handover',
+    bundle: BUNDLE,
+    release: { namespace: 'shop', name: 'new' },
+  });
+});
+
+function release(name, deployedAt, { status = 'deployed', objects = [], ...more } = {}) {
+  const declared = declaredIn(toYaml(objects), 'shop');
+  return { ref: { namespace: 'shop', name }, newest: { status }, bundle: BUNDLE, deployedAt, objects: declared, ...more };
+}
+
+test.for([
+  ['nothing', {}, {}, undefined],
+  ['nothing, if it had failed', { status: 'failed' }, {}, undefined],
+  ['a pending successor', {}, { status: 'pending-upgrade' }, 'for now'],
+  ['a failed successor', {}, { status: 'failed' }, 'for good'],
+  ['being pending itself', { status: 'pending-upgrade' }, {}, 'for now'],
+  ['another bundle', { bundle: { ...BUNDLE, name: 'other' } }, {}, 'for good'],
+  ['being the newer one', { deployedAt: 3 }, {}, 'for good'],
+  ['having no time', { deployedAt: Number.NaN }, {}, 'for good'],
+])('a retirement is stopped by %s', ([, old, successor, expected]) => {
+  const objection = objectionTo({ old: release('old', 1, old), successor: release('new', 2, successor) });
+  expect(objection && (objection.mayPass ? 'for now' : 'for good')).toBe(expected);
+});
+
+describe('an object of the old manifest', () => {
+  const owned = { 'meta.helm.sh/release-name': 'old', 'meta.helm.sh/release-namespace': 'shop' };
+  const policy = { 'helm.sh/resource-policy': 'keep' };
+  const thing = (apiVersion, metadata = {}) => object(apiVersion, 'Thing', 'x', { metadata });
+
+  test.for([
+    { name: 'that the old release alone has', fate: 'delete' },
+    { name: 'that the successor has', successor: [configMap('x')], fate: 'skip' },
+    { name: 'that the successor has in another namespace', successor: [configMap('x', { namespace: 'other' })], fate: 'delete' },
+    { name: 'that the successor has in another version', declared: thing('a.io/v1'), successor: [thing('a.io/v2')], fate: 'skip' },
+    { name: 'whose namesake is in another group', declared: thing('a.io/v1'), successor: [thing('b.io/v1')], fate: 'delete' },
+    { name: 'that is cluster-scoped and shared', declared: thing('a.io/v1'), successor: [thing('a.io/v1', { namespace: 'z' })], isNamespaced: false, fate: 'skip' },
+    { name: 'that was adopted', live: { ...owned, 'meta.helm.sh/release-name': 'new' }, fate: 'skip' },
+    { name: 'with no release namespace', live: { 'meta.helm.sh/release-name': 'old' }, fate: 'skip' },
+    { name: 'with a live policy', live: { ...owned, ...policy }, fate: 'keep' },
+    { name: 'with a declared policy', declared: configMap('x', { annotations: policy }), fate: 'keep' },
+    { name: 'that is a claim', declared: object('v1', 'PersistentVolumeClaim', 'x'), fate: 'keep' },
+  ])('$name: $fate', ({ declared = configMap('x'), successor = [], live = owned, isNamespaced = true, fate }) => {
+    const old = release('old', 1, { objects: [declared] });
+    const succession = { old, successor: release('new', 2, { objects: successor }) };
+    expect(fateOf(old.objects[0], isNamespaced, { metadata: { annotations: live } }, succession).action).toBe(fate);
+  });
+});
+
+test("objects go in Helm's uninstall order", () => {
+  const kinds = ['Thing', 'Secret', 'Deployment', 'Service'].map((kind) => ({ kind }));
+  expect(inUninstallOrder(kinds).map(({ kind }) => kind)).toEqual(['Service', 'Deployment', 'Secret', 'Thing']);
+});
+
+describe('a payload', () => {
+  const payload = bundlePayload('app', 'kind: ConfigMap');
+
+  test.for([
+    ['gzipped', payload],
+    ['plain', Buffer.from(JSON.stringify(payload))],
+  ])('opens when %s', async ([, packed]) => {
+    expect(await readPayload(releaseRecord('app', packed))).toMatchObject({ manifest: 'kind: ConfigMap' });
+  });
+
+  test.for([
+    ['is too large', bomb(), 'its payload unpacks past 16 MiB'],
+    ['is no JSON', Buffer.from('{"password": hunter2}'), 'its payload is not valid JSON'],
+    ['has the wrong shape', { manifest: ['hunter2'] }, 'payload.manifest must be string'],
+  ])('that %s is refused without being quoted', async ([, packed, message]) => {
+    await expect(readPayload(releaseRecord('app', packed))).rejects.toMatchObject({ message });
+  });
+});
