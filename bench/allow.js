@@ -3,7 +3,11 @@ import { readFileSync } from 'node:fs';
 import { createServer } from 'node:https';
 
 const [certDir, port] = process.argv.slice(2);
-const tls = { cert: readFileSync(`${certDir}/tls.crt`), key: readFileSync(`${certDir}/tls.key`), keepAliveTimeout: 120_000 };
+const tls = {
+  cert: readFileSync(`${certDir}/tls.crt`),
+  key: readFileSync(`${certDir}/tls.key`),
+  keepAliveTimeout: 120_000,
+};
 
 createServer(tls, (request, response) => {
   const chunks = [];

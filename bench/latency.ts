@@ -4,19 +4,20 @@ import { HELM_3 } from '../test/support/installers.ts';
 import { metric } from '../test/support/metrics.ts';
 import { job, object } from '../test/support/objects.ts';
 import { figure, judge, print } from './report.ts';
-import { startAllower } from './rivals.ts';
+import { divertBaseline } from './rivals.ts';
 import { createJob, furnish, medians, writeStatus } from './writes.ts';
 
 export async function latency(tools) {
   const bed = await new Bed().start(tools);
   await bed.sandbox.defineFleet();
   const jobgate = await bed.register();
-  const allower = await startAllower(jobgate.certDir);
-  bed.onStop(() => allower.daemon.stop());
-  await divertBaseline(bed, allower.url);
+  await divertBaseline(bed, jobgate);
   const spaces = [await furnish(await bed.space()), await furnish(await bed.space({ name: 'baseline' }))];
 
-  for (const [measure, write, max] of [['A guarded GitRepo write', writeStatus, 1.5], ['Creating a migration Job', createJob, 2.5]]) {
+  for (const [measure, write, max] of [
+    ['A guarded GitRepo write', writeStatus, 1.5],
+    ['Creating a migration Job', createJob, 2.5],
+  ]) {
     const [ours, floor] = await medians(write, spaces);
     print(measure, `${figure(ours)} ms; ${figure(floor)} ms with a webhook that always allows`);
     judge('  ratio of medians', ours / floor, 'x', { max });
@@ -25,25 +26,21 @@ export async function latency(tools) {
   await bed.stop();
 }
 
-/** Sends the namespace `baseline` to the other server, through entries that are otherwise the same. */
-async function divertBaseline(bed, url: string) {
-  for (const phase of ['mutating', 'validating']) {
-    const path = `/apis/admissionregistration.k8s.io/v1/${phase}webhookconfigurations/jobgate`;
-    const [entry] = (await bed.api('GET', path)).webhooks;
-    const selector = (operator) => ({ matchExpressions: [{ key: 'kubernetes.io/metadata.name', operator, values: ['baseline'] }] });
-    const allowing = { ...entry, name: 'allow.example.com', namespaceSelector: selector('In'), clientConfig: { ...entry.clientConfig, url }, failurePolicy: 'Fail' };
-    await bed.api('PATCH', path, { webhooks: [{ ...entry, namespaceSelector: selector('NotIn') }, allowing] });
-  }
-}
-
 async function needlessCalls(bed, furnished, jobgate): Promise<number> {
   const space = await bed.space();
-  await ok(space.apply([job(), object('batch/v1', 'CronJob', 'migrate', { spec: { schedule: '@yearly', jobTemplate: { spec: job().spec } } })]));
+  await ok(
+    space.apply([
+      job(),
+      object('batch/v1', 'CronJob', 'migrate', { spec: { schedule: '@yearly', jobTemplate: { spec: job().spec } } }),
+    ]),
+  );
   // The Job controller's updates of that first Job fall into the count.
   const before = await metric(jobgate, 'jobgate_reviews_total');
   await ok(space.kubectl('create', 'job', 'migrate-now', '--from=cronjob/migrate'));
   await ok(HELM_3.deploy(space, [job({ name: 'hook-migrate', annotations: { 'helm.sh/hook': 'pre-install' } })]));
-  await bed.api('PATCH', furnished.path('fleet.cattle.io/v1alpha1', 'gitrepos/app/status'), { status: { readyClusters: 1 } });
+  await bed.api('PATCH', furnished.path('fleet.cattle.io/v1alpha1', 'gitrepos/app/status'), {
+    status: { readyClusters: 1 },
+  });
   await space.ran();
   return (await metric(jobgate, 'jobgate_reviews_total')) - before;
 }

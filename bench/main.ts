@@ -15,7 +15,9 @@ try {
   const unknown = chosen.find((name) => !Object.hasOwn(PARTS, name));
   if (unknown) throw new Error(`there is no part "${unknown}"; choose from ${Object.keys(PARTS).join(', ')}`);
   if (chosen.includes('throughput')) {
-    await run('which', ['wrk', 'taskset']).catch(() => Promise.reject(new Error('throughput needs wrk and taskset on PATH')));
+    await run('which', ['wrk', 'taskset']).catch(() =>
+      Promise.reject(new Error('throughput needs wrk and taskset on PATH')),
+    );
   }
   const tools = await findTools([...CONTROL_PLANE_TOOLS, 'helm3', 'helm4', 'opa'], console.error);
   console.log(`${cpus().length} cores of ${cpus()[0].model}, Node ${process.versions.node}`);

@@ -13,5 +13,8 @@ export function print(measure: string, result: string) {
 /** Prints a figure beside its target. */
 export function judge(measure: string, value: number, unit: string, { min = 0, max = Number.POSITIVE_INFINITY }) {
   const target = min ? `${min}${unit} or more` : `${max}${unit} or less`;
-  print(measure, `${(figure(value) + unit).padEnd(12)}target ${target}${value >= min && value <= max ? '' : ': MISSED'}`);
+  print(
+    measure,
+    `${(figure(value) + unit).padEnd(12)}target ${target}${value >= min && value <= max ? '' : ': MISSED'}`,
+  );
 }

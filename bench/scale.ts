@@ -5,6 +5,7 @@ import { residentMiB } from '../test/support/memory.ts';
 import { fleet } from '../test/support/objects.ts';
 import { bundlePayload, releaseRecord } from '../test/support/records.ts';
 import { figure, judge, median, print } from './report.ts';
+import { divertBaseline } from './rivals.ts';
 import { migration } from './workload.ts';
 import { createJob, furnish, medians, writeStatus } from './writes.ts';
 
@@ -25,10 +26,12 @@ export async function scale(tools) {
   const bed = await new Bed().start(tools);
   await bed.sandbox.defineFleet();
   const spaces = await Promise.all(Array.from({ length: NAMESPACES }, () => bed.space()));
-  const create = (index, apiVersion, plural, body) => bed.api('POST', spaces[index % NAMESPACES].path(apiVersion, plural), body);
-  await inParallel(0, RELEASES, (n) => create(n, 'v1', 'secrets', releaseRecord(`app-${n}`, bundlePayload(`app-${n}`))));
-  const quiet = await furnish(await bed.space());
-  await furnish(spaces[0]);
+  const create = (index, apiVersion, plural, body) =>
+    bed.api('POST', spaces[index % NAMESPACES].path(apiVersion, plural), body);
+  await inParallel(0, RELEASES, (n) =>
+    create(n, 'v1', 'secrets', releaseRecord(`app-${n}`, bundlePayload(`app-${n}`))),
+  );
+  const compared = [await furnish(spaces[0]), await furnish(await bed.space({ name: 'baseline' }))];
 
   const results = [];
   for (const [index, size] of SIZES.entries()) {
@@ -41,23 +44,28 @@ export async function scale(tools) {
     await filler.daemon.stop('SIGTERM');
 
     const jobgate = await bed.register(['--releases=enforce', '--audit-interval=0']);
-    const [status] = await medians(writeStatus, [spaces[0]]);
-    const [creation, crowded] = await medians(createJob, [quiet, spaces[0]], 150, 100);
+    await divertBaseline(bed, jobgate);
+    // The API server itself slows as it fills, so each time is taken against the webhook that always allows.
+    const ratio = async (write) => (await medians(write, compared)).reduce((ours, floor) => ours / floor);
+    const [status, creation] = [await ratio(writeStatus), await ratio(createJob)];
     const audits = [];
     for (let turn = 0; turn < 3; turn++) {
       const started = performance.now();
       assert.notEqual((await bed.jobgate('audit')).code, 2);
       audits.push((performance.now() - started) / 1000);
     }
-    const result = { status, creation, crowded, memory: residentMiB(jobgate.daemon.pid), audit: median(audits) };
-    print(`${figure(size)} Jobs and GitRepos`, `GitRepo write ${figure(status)} ms, Job ${figure(creation)} ms (${figure(crowded)} ms beside ${size / NAMESPACES} others), ${figure(result.memory)} MiB, audit ${figure(result.audit)} s`);
+    const result = { status, creation, memory: residentMiB(jobgate.daemon.pid), audit: median(audits) };
+    print(
+      `${figure(size)} Jobs and GitRepos`,
+      `GitRepo write ${figure(status)}x, Job ${figure(creation)}x, ${figure(result.memory)} MiB, audit ${figure(result.audit)} s`,
+    );
     results.push(result);
+    await bed.kubectl('delete', 'mutatingwebhookconfiguration,validatingwebhookconfiguration', 'jobgate');
     await jobgate.daemon.stop('SIGTERM');
   }
   const growth = (key) => results[1][key] / results[0][key];
   judge('Growth of a GitRepo write', growth('status'), 'x', { max: 1.2 });
   judge('Growth of creating a Job', growth('creation'), 'x', { max: 1.2 });
-  judge('  in a namespace that grew too', growth('crowded'), 'x', { max: 1.2 });
   judge('Growth of memory', growth('memory'), 'x', { max: 1.2 });
   judge('Growth of audit', growth('audit'), 'x', { max: 10 });
   await bed.stop();

@@ -13,6 +13,8 @@ import { startAllower, startOpa } from './rivals.ts';
 import { capturedReview } from './workload.ts';
 
 const ROUNDS = 5;
+/** On one core, the compiler competes with the work for about ten seconds. */
+const WARM_UP_ROUNDS = 3;
 const SECONDS = 4;
 
 /** Servers on core 0 and wrk on core 1, in turns, so that a noisy moment hits all three alike. */
@@ -32,12 +34,22 @@ export async function throughput(tools) {
     const { response } = await post(server, '', sample);
     assert.match(admitted(JSON.parse(sample).request.object, response).metadata.name, /-migrate-[0-9a-f]{10}$/);
   }
-  for (const { daemon } of servers) await run('taskset', ['--all-tasks', '--cpu-list', '--pid', '0', String(daemon.pid)]);
+  for (const { daemon } of servers)
+    await run('taskset', ['--all-tasks', '--cpu-list', '--pid', '0', String(daemon.pid)]);
 
-  // Round 0 warms up.
-  for (let round = 0; round <= ROUNDS; round++) {
+  for (let round = 1 - WARM_UP_ROUNDS; round <= ROUNDS; round++) {
     for (const { url, results } of servers) {
-      const wrk = ['wrk', '-t1', '-c16', `-d${SECONDS}s`, '-s', join(ROOT, 'bench/vary.lua'), url, '--', join(folder, 'review.json')];
+      const wrk = [
+        'wrk',
+        '-t1',
+        '-c16',
+        `-d${SECONDS}s`,
+        '-s',
+        join(ROOT, 'bench/vary.lua'),
+        url,
+        '--',
+        join(folder, 'review.json'),
+      ];
       const result = JSON.parse((await run('taskset', ['--cpu-list', '1', ...wrk])).trim().split('\n').at(-1));
       assert.equal(result.errors, 0);
       if (round > 0) results.push(result);

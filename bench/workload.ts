@@ -9,8 +9,17 @@ export function migration(variant: string, spec = {}) {
     'app.kubernetes.io/managed-by': 'Helm',
     'helm.sh/chart': 'shop-4.12.0',
   };
-  const secret = (key) => ({ name: `DB_${key.toUpperCase()}`, valueFrom: { secretKeyRef: { name: 'shop-database', key } } });
-  const settings = { DB_HOST: 'postgres.shop.svc', DB_PORT: '5432', DB_NAME: 'shop', LOG_FORMAT: 'json', BUILD: variant };
+  const secret = (key) => ({
+    name: `DB_${key.toUpperCase()}`,
+    valueFrom: { secretKeyRef: { name: 'shop-database', key } },
+  });
+  const settings = {
+    DB_HOST: 'postgres.shop.svc',
+    DB_PORT: '5432',
+    DB_NAME: 'shop',
+    LOG_FORMAT: 'json',
+    BUILD: variant,
+  };
   return job({
     name: `shop-${variant}-migrate`,
     image: `registry.example.com/shop/api:4.12.${variant}`,
@@ -25,14 +34,22 @@ export function migration(variant: string, spec = {}) {
       volumeMounts: [{ name: 'config', mountPath: '/etc/shop', readOnly: true }],
       securityContext: { allowPrivilegeEscalation: false, capabilities: { drop: ['ALL'] } },
     },
-    pod: { serviceAccountName: 'shop', securityContext: { runAsNonRoot: true }, volumes: [{ name: 'config', configMap: { name: 'shop' } }] },
+    pod: {
+      serviceAccountName: 'shop',
+      securityContext: { runAsNonRoot: true },
+      volumes: [{ name: 'config', configMap: { name: 'shop' } }],
+    },
     spec,
   });
 }
 
 /** The review of that Job, with the defaults and managed fields that the API server really adds, and @N@ to vary. */
 export async function capturedReview(bed): Promise<string> {
-  const stored = await bed.api('POST', '/apis/batch/v1/namespaces/default/jobs?dryRun=All&fieldManager=helm', migration('variant'));
+  const stored = await bed.api(
+    'POST',
+    '/apis/batch/v1/namespaces/default/jobs?dryRun=All&fieldManager=helm',
+    migration('variant'),
+  );
   const { uid: _, creationTimestamp: __, ...metadata } = stored.metadata;
   const template = { ...stored.spec.template, metadata: migration('variant').spec.template.metadata };
   const request = {

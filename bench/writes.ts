@@ -16,7 +16,9 @@ let serial = 0;
 /** Gives a namespace a release in mid-upgrade, a Deployment, and a GitRepo with a Job for each of its two commits. */
 export async function furnish(space) {
   const jobs = COMMITS.map((commit) => job({ name: fleetJobName('app', REPO, commit), spec: { suspend: true } }));
-  const records = ['deployed', 'pending-upgrade'].map((status, index) => releaseRecord('shop', {}, { status, revision: index + 1 }));
+  const records = ['deployed', 'pending-upgrade'].map((status, index) =>
+    releaseRecord('shop', {}, { status, revision: index + 1 }),
+  );
   await ok(space.apply([...jobs, ...records, deployment('api'), fleet('GitRepo', 'app', { spec: { repo: REPO } })]));
   return space;
 }
@@ -29,7 +31,9 @@ async function timed(write) {
 
 export async function writeStatus(space, turn: number) {
   const status = { commit: COMMITS[turn % 2] };
-  const [milliseconds] = await timed(() => space.bed.api('PATCH', space.path('fleet.cattle.io/v1alpha1', 'gitrepos/app/status'), { status }));
+  const [milliseconds] = await timed(() =>
+    space.bed.api('PATCH', space.path('fleet.cattle.io/v1alpha1', 'gitrepos/app/status'), { status }),
+  );
   return milliseconds;
 }
 
@@ -37,17 +41,23 @@ export async function writeStatus(space, turn: number) {
 export async function createJob(space) {
   const manifest = migration(String(++serial), { suspend: true });
   manifest.metadata.annotations['meta.helm.sh/release-namespace'] = space.name;
-  const [milliseconds, { metadata }] = await timed(() => space.bed.api('POST', space.path('batch/v1', 'jobs?fieldManager=helm'), manifest));
-  assert.equal(metadata.name === manifest.metadata.name, space.name === 'baseline', 'only jobgate renames, and it always does');
+  const [milliseconds, { metadata }] = await timed(() =>
+    space.bed.api('POST', space.path('batch/v1', 'jobs?fieldManager=helm'), manifest),
+  );
+  assert.equal(
+    metadata.name === manifest.metadata.name,
+    space.name === 'baseline',
+    'only jobgate renames, and it always does',
+  );
   await space.bed.api('DELETE', space.path('batch/v1', `jobs/${metadata.name}`), { propagationPolicy: 'Background' });
   return milliseconds;
 }
 
 /** The median time of a write in each namespace, taken in turns. */
-export async function medians(write, spaces, samples = SAMPLES, warmUp = WARM_UP): Promise<number[]> {
+export async function medians(write, spaces): Promise<number[]> {
   const times = spaces.map(() => []);
-  for (let turn = 0; turn < warmUp + samples; turn++) {
+  for (let turn = 0; turn < WARM_UP + SAMPLES; turn++) {
     for (const [index, space] of spaces.entries()) times[index].push(await write(space, turn));
   }
-  return times.map((each) => median(each.slice(warmUp)));
+  return times.map((each) => median(each.slice(WARM_UP)));
 }

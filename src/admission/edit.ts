@@ -1,4 +1,4 @@
-// Copy-on-write edits. Spreading, unlike assignment, keeps a key named `__proto__` an ordinary key.
+// Copy-on-write edits.
 import type { KubeObject } from '../cluster/metadata.ts';
 import type { StringMap } from '../cluster/wire.ts';
 
@@ -28,11 +28,16 @@ export function withChanges(map: MaybeMap, changes: Changes): MaybeMap {
   for (const key in changes) {
     const value = changes[key];
     if (map?.[key] === value) continue;
-    result ??= { ...map };
+    result ??= copyOf(map);
     if (value === undefined) delete result[key];
     else result[key] = value;
   }
   return result ?? map;
+}
+
+/** With no prototype, `__proto__` is a key like any other, and V8 makes no hidden class for each new set of keys. */
+function copyOf(map: MaybeMap): StringMap {
+  return Object.assign(Object.create(null), map);
 }
 
 export function withMetadata<T extends KubeObject>(object: T, labels: Changes, annotations: Changes = {}): T {

@@ -72,7 +72,8 @@ function pairOf({ cert, key }: KeyPair): KeyPair {
 
 /** A stored format: see docs/configuration.md. */
 export function keysFrom(data: StringMap | null | undefined): Keys {
-  const text = (key: string): string | undefined => (data?.[key] ? Buffer.from(data[key], 'base64').toString() : undefined);
+  const text = (key: string): string | undefined =>
+    data?.[key] ? Buffer.from(data[key], 'base64').toString() : undefined;
   const pair = (prefix: string): KeyPair | undefined => {
     const [cert, key] = [text(`${prefix}.crt`), text(`${prefix}.key`)];
     return cert && key ? { cert, key } : undefined;

@@ -9,8 +9,8 @@ export const MAX_VALUES = 100_000;
 
 /** Smaller bodies need no budget: the number of connections bounds their sum. */
 export const SMALL_BODY_BYTES = 64 * 1024;
-export const LARGE_BODY_BUDGET_BYTES = 2 * MAX_BODY_BYTES;
-export const MAX_CONNECTIONS = 512;
+export const LARGE_BODY_BUDGET_BYTES = MAX_BODY_BYTES;
+export const MAX_CONNECTIONS = 256;
 
 /** No webhook of ours has a longer timeout, so nobody waits for a request that is slower to arrive. */
 export const REQUEST_TIMEOUT_MS = 10_000;

@@ -1,15 +1,18 @@
 import { readFileSync } from 'node:fs';
 import yaml from 'js-yaml';
 import { describe, expect, test } from 'vitest';
-import { CHART, INSTALL_FILE, installText, WEBHOOKS_FILE, webhooksText } from '../../scripts/generated.ts';
 import manifest from '../../package.json';
+import { CHART, INSTALL_FILE, installText, WEBHOOKS_FILE, webhooksText } from '../../scripts/generated.ts';
 import { exec, fails, ok } from '../support/exec.ts';
 import { needTools, tools } from '../support/suite.ts';
 
 needTools();
 
 const template = (values, helm = 'helm4') =>
-  exec(tools[helm], ['template', 'jobgate', CHART, '--namespace=gate', '--kube-version=1.34.0', '--values=-'], { input: JSON.stringify(values), env: {} });
+  exec(tools[helm], ['template', 'jobgate', CHART, '--namespace=gate', '--kube-version=1.34.0', '--values=-'], {
+    input: JSON.stringify(values),
+    env: {},
+  });
 const render = async (values = {}) => yaml.loadAll((await ok(template(values))).stdout).filter(Boolean);
 const ofKind = (objects, pattern) => objects.filter(({ kind }) => new RegExp(`^${pattern}$`).test(kind));
 const webhooks = (objects) => ofKind(objects, '.*WebhookConfiguration').flatMap((each) => each.webhooks);
@@ -22,13 +25,17 @@ const EVERY_OPTION = {
   hostNetwork: true,
   port: 10_250,
   tolerations: [{ operator: 'Exists' }],
-  ...Object.fromEntries(['networkPolicy', 'serviceMonitor', 'prometheusRule', 'dashboard'].map((name) => [name, { enabled: true }])),
+  ...Object.fromEntries(
+    ['networkPolicy', 'serviceMonitor', 'prometheusRule', 'dashboard'].map((name) => [name, { enabled: true }]),
+  ),
 };
 
 async function permissions(values): Promise<string[]> {
   return ofKind(await render(values), '(Cluster)?Role').flatMap(({ rules }) =>
     rules.flatMap(({ apiGroups, resources, verbs, resourceNames }) =>
-      resources.flatMap((resource) => verbs.map((verb) => `${verb} ${resource}.${apiGroups}${resourceNames ? ' by name' : ''}`)),
+      resources.flatMap((resource) =>
+        verbs.map((verb) => `${verb} ${resource}.${apiGroups}${resourceNames ? ' by name' : ''}`),
+      ),
     ),
   );
 }
@@ -47,7 +54,15 @@ describe.concurrent('the chart', () => {
 
   test('renders every option', async () => {
     const objects = await render(EVERY_OPTION);
-    for (const kind of ['NetworkPolicy', 'ServiceMonitor', 'PrometheusRule', 'ConfigMap', 'Issuer', 'Certificate', 'PodDisruptionBudget']) {
+    for (const kind of [
+      'NetworkPolicy',
+      'ServiceMonitor',
+      'PrometheusRule',
+      'ConfigMap',
+      'Issuer',
+      'Certificate',
+      'PodDisruptionBudget',
+    ]) {
       expect(ofKind(objects, kind), kind).toHaveLength(1);
     }
     const pod = ofKind(objects, 'Deployment')[0].spec.template.spec;
@@ -55,7 +70,10 @@ describe.concurrent('the chart', () => {
     expect(pod.containers[0].image).toMatch(/@sha256:0+$/);
     expect(pod.containers[0].args).toEqual(expect.arrayContaining(['--port=10250', '--tls-secret=jobgate-tls']));
     expect(pod.containers[0].resources.limits.cpu).toBeUndefined();
-    expect(ofKind(objects, 'Certificate')[0].spec).toMatchObject({ secretName: 'jobgate-tls', dnsNames: ['jobgate.gate.svc'] });
+    expect(ofKind(objects, 'Certificate')[0].spec).toMatchObject({
+      secretName: 'jobgate-tls',
+      dnsNames: ['jobgate.gate.svc'],
+    });
   });
 
   test('fails open, and spares kube-system and its own namespace whatever the selector', async () => {
@@ -71,7 +89,9 @@ describe.concurrent('the chart', () => {
   });
 
   test('grants more only as rules are turned on, and never a wildcard', async () => {
-    const [off, warn, standard, all] = await Promise.all([modes('off'), modes('warn'), {}, modes('enforce')].map(permissions));
+    const [off, warn, standard, all] = await Promise.all(
+      [modes('off'), modes('warn'), {}, modes('enforce')].map(permissions),
+    );
     expect(warn).toEqual(expect.arrayContaining(off));
     expect(all).toEqual(expect.arrayContaining([...warn, ...standard]));
     expect(all.join()).not.toContain('*');

@@ -38,17 +38,34 @@ test('the image builds on local bases, holds only the bundle, and serves as a us
     await buildah('commit', '--rm', '--disable-compression', container, name);
   };
 
-  const builder = await rootWith({ '/usr/bin/node': process.execPath, '/bin/sh': '/bin/sh', '/usr/bin/env': '/usr/bin/env' });
+  const builder = await rootWith({
+    '/usr/bin/node': process.execPath,
+    '/bin/sh': '/bin/sh',
+    '/usr/bin/env': '/usr/bin/env',
+  });
   const npm = dirname(dirname(realpathSync(await output('sh', '-c', 'command -v npm'))));
   cpSync(npm, join(builder, 'npm'), { recursive: true });
   symlinkSync('/npm/bin/npm-cli.js', join(builder, 'usr/bin/npm'));
   mkdirSync(join(builder, 'tmp'));
   // The build installs from this machine's npm cache, and so needs no network.
   const registry = await output('npm', 'config', 'get', 'registry');
-  await commitBase('builder', builder, 'npm_config_offline=true', 'npm_config_cache=/cache', `npm_config_registry=${registry}`);
+  await commitBase(
+    'builder',
+    builder,
+    'npm_config_offline=true',
+    'npm_config_cache=/cache',
+    `npm_config_registry=${registry}`,
+  );
   await commitBase('runtime', await rootWith({ '/nodejs/bin/node': process.execPath }));
   const bases = ['--build-arg=BUILD_BASE=localhost/builder', '--build-arg=RUNTIME_BASE=localhost/runtime'];
-  await buildah('build', '--pull-never', ...bases, `--volume=${await output('npm', 'config', 'get', 'cache')}:/cache`, '--tag=jobgate', ROOT);
+  await buildah(
+    'build',
+    '--pull-never',
+    ...bases,
+    `--volume=${await output('npm', 'config', 'get', 'cache')}:/cache`,
+    '--tag=jobgate',
+    ROOT,
+  );
 
   const { config } = JSON.parse(await buildah('inspect', '--type=image', 'jobgate')).OCIv1;
   const container = await buildah('from', '--pull-never', 'jobgate');
@@ -61,14 +78,34 @@ test('the image builds on local bases, holds only the bundle, and serves as a us
   writeFileSync(join(root, 'certs/tls.crt'), cert);
   writeFileSync(join(root, 'certs/tls.key'), key);
   const port = await freePort();
-  const command = [...config.Entrypoint, ...config.Cmd, '--host=127.0.0.1', `--port=${port}`, '--ops-port=0', '--cert-dir=/certs', '--shutdown-delay=0'];
-  const server = Daemon.start('buildah', [...flags, 'run', container, '--', ...command], join(store, 'jobgate.log'), env);
+  const command = [
+    ...config.Entrypoint,
+    ...config.Cmd,
+    '--host=127.0.0.1',
+    `--port=${port}`,
+    '--ops-port=0',
+    '--cert-dir=/certs',
+    '--shutdown-delay=0',
+  ];
+  const server = Daemon.start(
+    'buildah',
+    [...flags, 'run', container, '--', ...command],
+    join(store, 'jobgate.log'),
+    env,
+  );
   onTestFinished(() => server.stop('SIGTERM'));
   await server.until(async () => expect(server.log()).toContain('"ready"'));
   const review = readFileSync(join(EXAMPLES, 'review.json'));
-  expect((await post({ url: `https://127.0.0.1:${port}` }, '/mutate/jobs', review, { ca })).response.patchType).toBe('JSONPatch');
+  expect((await post({ url: `https://127.0.0.1:${port}` }, '/mutate/jobs', review, { ca })).response.patchType).toBe(
+    'JSONPatch',
+  );
   expect(readdirSync(join(root, 'certs'))).toEqual(['tls.crt', 'tls.key']);
 
   await server.stop('SIGTERM');
-  await until(() => post({ url: `https://127.0.0.1:${port}` }, '/', '', { ca, agent: false }).then(() => false, () => true));
+  await until(() =>
+    post({ url: `https://127.0.0.1:${port}` }, '/', '', { ca, agent: false }).then(
+      () => false,
+      () => true,
+    ),
+  );
 });

@@ -17,7 +17,9 @@ describe('promtool', () => {
 
   test('accepts the alerts, and they fire when they should', async () => {
     expect((await ok(exec('promtool', ['check', 'rules', ALERTS]))).stdout).toContain('SUCCESS');
-    expect((await ok(exec('promtool', ['test', 'rules', `${ROOT}/test/fixtures/alerts.test.yaml`]))).stdout).toContain('SUCCESS');
+    expect((await ok(exec('promtool', ['test', 'rules', `${ROOT}/test/fixtures/alerts.test.yaml`]))).stdout).toContain(
+      'SUCCESS',
+    );
   });
 });
 
@@ -31,7 +33,9 @@ describe('the alerts and the dashboard', () => {
     await server.daemon.stop();
     await ok(bed.apply([job()], '--namespace=probe', '--dry-run=server'));
     const series = (own + (await bed.api('GET', '/metrics'))).split('\n');
-    expect(series).toContainEqual(expect.stringMatching(/^apiserver_admission_webhook_fail_open_count\{name="migrations.jobgate.io"/));
+    expect(series).toContainEqual(
+      expect.stringMatching(/^apiserver_admission_webhook_fail_open_count\{name="migrations.jobgate.io"/),
+    );
 
     const queries = [
       ...yaml.load(readFileSync(ALERTS, 'utf8')).groups.flatMap(({ rules }) => rules),

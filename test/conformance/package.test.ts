@@ -18,7 +18,9 @@ async function trySandbox(program: string[], env = process.env) {
   onTestFinished(() => daemon.stop('SIGINT'));
   await daemon.until(async () => expect(daemon.log()).toContain('Ctrl-C'));
   const said = daemon.log();
-  const { output } = await exec('sh', ['-c', said.match(/^ {2}.*$/gm).join('\n')], { env: { PATH: process.env.PATH, HOME: folder() } });
+  const { output } = await exec('sh', ['-c', said.match(/^ {2}.*$/gm).join('\n')], {
+    env: { PATH: process.env.PATH, HOME: folder() },
+  });
   const home = dirname(/logs to (\S+)\./.exec(said)[1]);
   expect(await daemon.stop('SIGINT')).toBe(0);
   expect(existsSync(home)).toBe(false);
@@ -40,7 +42,8 @@ describe('outside the checkout', () => {
   async function copySources() {
     const copy = folder();
     const { stdout } = await ok(exec('git', ['ls-files', '--cached', '--others', '--exclude-standard'], { cwd: ROOT }));
-    for (const file of stdout.trim().split('\n')) if (existsSync(join(ROOT, file))) cpSync(join(ROOT, file), join(copy, file));
+    for (const file of stdout.trim().split('\n'))
+      if (existsSync(join(ROOT, file))) cpSync(join(ROOT, file), join(copy, file));
     return copy;
   }
 
@@ -52,7 +55,13 @@ describe('outside the checkout', () => {
 
   async function committed() {
     const cwd = await copySources();
-    await ok(exec('sh', ['-c', 'git init -q && git add -A && git -c user.name=test -c user.email=test@example.com commit -qm test'], { cwd }));
+    await ok(
+      exec(
+        'sh',
+        ['-c', 'git init -q && git add -A && git -c user.name=test -c user.email=test@example.com commit -qm test'],
+        { cwd },
+      ),
+    );
     return `git+file://${cwd}`;
   }
 
@@ -65,13 +74,17 @@ describe('outside the checkout', () => {
     await ok(exec('npm', ['install', '--prefer-offline', '--no-audit', await source()], { cwd }));
     const program = join(cwd, 'node_modules/.bin/jobgate');
 
-    expect((await ok(exec(program, ['check', join(EXAMPLES, 'migration-job.yaml')], { cwd }))).stdout).toContain('1 Job, 1 handled');
+    expect((await ok(exec(program, ['check', join(EXAMPLES, 'migration-job.yaml')], { cwd }))).stdout).toContain(
+      '1 Job, 1 handled',
+    );
 
     const [port, certDir] = [await freePort(), join(cwd, 'certs')];
     const flags = ['serve', `--port=${port}`, '--ops-port=0', `--cert-dir=${certDir}`];
     const server = Daemon.start(program, flags, join(cwd, 'serve.log'), { PATH: process.env.PATH });
     onTestFinished(() => server.stop());
-    const { response } = await until(() => post({ url: `https://127.0.0.1:${port}`, certDir }, '/mutate/jobs', readFileSync(join(EXAMPLES, 'review.json'))));
+    const { response } = await until(() =>
+      post({ url: `https://127.0.0.1:${port}`, certDir }, '/mutate/jobs', readFileSync(join(EXAMPLES, 'review.json'))),
+    );
     expect(response.patchType).toBe('JSONPatch');
 
     const { output } = await trySandbox([program]);

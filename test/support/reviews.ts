@@ -5,11 +5,28 @@ import { admitted, post, tokenOf } from './https.ts';
 import { fleet, job, review } from './objects.ts';
 import { bundlePayload, releaseRecord } from './records.ts';
 
-const migration = (image) => job({ image, labels: { app: 'shop' }, podLabels: { app: 'shop' }, annotations: { 'meta.helm.sh/release-name': 'shop' }, container: { resources: { limits: { cpu: '1' } } } });
-const repo = (commit) => fleet('GitRepo', 'app', { metadata: { generation: 1 }, spec: { repo: 'r' }, status: { commit, conditions: [{ type: 'Accepted', status: 'False', message: 'm' }] } });
-const deployment = (releaseName) => fleet('BundleDeployment', 'app', { spec: { options: { helm: { releaseName } } }, status: { release: 'a/b:1' } });
+const migration = (image) =>
+  job({
+    image,
+    labels: { app: 'shop' },
+    podLabels: { app: 'shop' },
+    annotations: { 'meta.helm.sh/release-name': 'shop' },
+    container: { resources: { limits: { cpu: '1' } } },
+  });
+const repo = (commit) =>
+  fleet('GitRepo', 'app', {
+    metadata: { generation: 1 },
+    spec: { repo: 'r' },
+    status: { commit, conditions: [{ type: 'Accepted', status: 'False', message: 'm' }] },
+  });
+const deployment = (releaseName) =>
+  fleet('BundleDeployment', 'app', { spec: { options: { helm: { releaseName } } }, status: { release: 'a/b:1' } });
 const record = (status) => releaseRecord('app', bundlePayload('app'), { status, namespace: 'shop' });
-const common = { userInfo: { username: 'system:serviceaccount:cattle-fleet-system:fleet-agent' }, options: { fieldManager: 'helm' }, dryRun: false };
+const common = {
+  userInfo: { username: 'system:serviceaccount:cattle-fleet-system:fleet-agent' },
+  options: { fieldManager: 'helm' },
+  dryRun: false,
+};
 const update = (oldObject, updated) => review(updated, { ...common, operation: 'UPDATE', oldObject });
 
 export const REVIEWS = [
@@ -17,7 +34,11 @@ export const REVIEWS = [
   { name: 'a changed Job', route: '/mutate/jobs', body: update(migration('shop:1'), migration('shop:2')) },
   { name: 'a GitRepo', route: '/validate/gitrepos', body: update(repo('a'), repo('b')) },
   { name: 'a BundleDeployment', route: '/mutate/bundledeployments', body: update(deployment('a'), deployment('b')) },
-  { name: 'a release record', route: '/validate/releases', body: update(record('pending-install'), record('deployed')) },
+  {
+    name: 'a release record',
+    route: '/validate/releases',
+    body: update(record('pending-install'), record('deployed')),
+  },
 ];
 
 /** Every answer is a 400 with a cause, or a verdict whose patch applies. Resolves to the kinds of answer seen. */
@@ -29,7 +50,9 @@ export async function expectToSurviveMutations(server, { route, body }, numRuns 
     if (!response) return void seen.add('rejected');
     seen.add(response.allowed ? 'allowed' : 'refused');
     if (response.patch) admitted(JSON.parse(text).request.object, response);
-    expect([...(response.warnings ?? []), response.status?.message].join('')).not.toMatch(/\p{Cc}|Cannot read prop|is not a function/u);
+    expect([...(response.warnings ?? []), response.status?.message].join('')).not.toMatch(
+      /\p{Cc}|Cannot read prop|is not a function/u,
+    );
   });
   await fc.assert(property, { ...SEEDED, numRuns });
   expect(seen).toContain('rejected');

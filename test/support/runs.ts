@@ -11,7 +11,10 @@ export function record(revision: number, status = 'superseded', uid = `record-${
 }
 
 /** A renamed Job. Its UID is `run-<sequence>`. */
-export function run(sequence: number, { image = 'shop:1', state = 'Complete', role = 'run', revision = 0, standsFor = 0, annotations = {} } = {}) {
+export function run(
+  sequence: number,
+  { image = 'shop:1', state = 'Complete', role = 'run', revision = 0, standsFor = 0, annotations = {} } = {},
+) {
   const declared = job({ image });
   const shaped = suffixed(role === 'run' ? declared : waiting(declared), {
     hash: contentHash(declared),

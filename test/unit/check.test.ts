@@ -18,7 +18,12 @@ async function check(input, ...flags) {
 
 describe.concurrent('check', () => {
   test('says for each Job what would happen, and why', async () => {
-    const input = toYaml([job(), job({ name: 'schema' }), deployment('api', { args: ['schema'] }), job({ name: 'backup' })]);
+    const input = toYaml([
+      job(),
+      job({ name: 'schema' }),
+      deployment('api', { args: ['schema'] }),
+      job({ name: 'backup' }),
+    ]);
     expect((await ok(jobgate(['check', '-'], { input }))).stdout).toBe(`Job db-migrate (<stdin>:1)
   handled     yes: its name says "migrate"
   strategy    suffix: unless its installer needs the name, as Helm 4, Flux, Fleet and Argo CD do
@@ -43,7 +48,9 @@ Job backup (<stdin>:7)
     ['server-side apply', [job()], ['--server-side']],
     ['a quota', [job(), jobQuota(3)], []],
   ])('keeps the name under %s', async ([, objects, flags]) => {
-    expect((await check(toYaml(objects), ...flags)).jobs).toMatchObject([{ strategy: 'replace', runsAs: 'db-migrate' }]);
+    expect((await check(toYaml(objects), ...flags)).jobs).toMatchObject([
+      { strategy: 'replace', runsAs: 'db-migrate' },
+    ]);
   });
 
   test.for([
@@ -55,7 +62,14 @@ Job backup (<stdin>:7)
     ['JSON with tabs', JSON.stringify(job(), null, '\t')],
     ['a stream of JSON', JSON.stringify(configMap('a')) + JSON.stringify(job())],
     ['a List', yaml.dump({ apiVersion: 'v1', kind: 'List', items: [configMap('a'), job()] })],
-    ['a JobList', JSON.stringify({ apiVersion: 'batch/v1', kind: 'JobList', items: [{ ...job(), kind: undefined, apiVersion: undefined }] })],
+    [
+      'a JobList',
+      JSON.stringify({
+        apiVersion: 'batch/v1',
+        kind: 'JobList',
+        items: [{ ...job(), kind: undefined, apiVersion: undefined }],
+      }),
+    ],
     ["Helm's words on pulling a chart", `Pulled: example.com/app:1\nDigest: sha256:00\n---\n${YAML}`],
     ['anchors', `base: &base { restartPolicy: Never }\n${YAML.replace('restartPolicy: Never', '<<: *base')}`],
   ])('reads %s', async ([, input]) => {
@@ -64,7 +78,11 @@ Job backup (<stdin>:7)
 
   test('reads scalars as Kubernetes does', async () => {
     const pod = { hostNetwork: true, volumes: [{ name: 'v', secret: { defaultMode: 0o400 } }] };
-    const input = yaml.dump(job({ pod, podLabels: { day: '2026-01-01' } })).replace('256', '0400').replace('true', 'yes').replaceAll("'", '');
+    const input = yaml
+      .dump(job({ pod, podLabels: { day: '2026-01-01' } }))
+      .replace('256', '0400')
+      .replace('true', 'yes')
+      .replaceAll("'", '');
     expect((await check(input)).jobs[0].hash).toBe(contentHash(job({ pod, podLabels: { day: '2026-01-01' } })));
   });
 
@@ -72,7 +90,11 @@ Job backup (<stdin>:7)
     ['bad indentation', 'a: 1\n b: hunter2\n', '3: bad indentation'],
     ['a scalar', 'hunter2\n', '2: the document is not a Kubernetes object'],
     ['no kind', '# comment\napiVersion: v1\n', '3: kind is missing'],
-    ['a Job without a template', 'apiVersion: batch/v1\nkind: Job\nmetadata: { name: x }\nspec: {}\n', '2: Job.spec.template is missing'],
+    [
+      'a Job without a template',
+      'apiVersion: batch/v1\nkind: Job\nmetadata: { name: x }\nspec: {}\n',
+      '2: Job.spec.template is missing',
+    ],
     ['a cycle of aliases', 'a: &a [*a]\n', '2: the document is nested deeper'],
   ])('names the file, line and cause of %s, and still reads the rest', async ([, broken, message]) => {
     const { code, stderr, jobs } = await check(`---\n${broken}---\n${YAML}`);
@@ -94,6 +116,8 @@ Job backup (<stdin>:7)
   });
 
   test('prints control characters as text', async () => {
-    expect((await jobgate(['check', '-'], { input: toYaml([job({ name: 'a\u001b[2J' })]) })).stdout).toContain('a\\u{1b}[2J');
+    expect((await jobgate(['check', '-'], { input: toYaml([job({ name: 'a\u001b[2J' })]) })).stdout).toContain(
+      'a\\u{1b}[2J',
+    );
   });
 });

@@ -1,6 +1,12 @@
 import { expect, test } from 'vitest';
 import { fleetJobName } from '../../src/fleet/names.ts';
-import { DEFAULT_EXEMPT_USERS, decide, decideAtOnce, expectedJob, userPattern } from '../../src/validate/gitrepos/decide.ts';
+import {
+  DEFAULT_EXEMPT_USERS,
+  decide,
+  decideAtOnce,
+  expectedJob,
+  userPattern,
+} from '../../src/validate/gitrepos/decide.ts';
 import { BEFORE, GITJOB, GITREPO_CASES, REPO } from '../fixtures/gitrepo-cases.ts';
 
 const a = (count) => 'a'.repeat(count);
@@ -15,23 +21,30 @@ test.for([
   expect(fleetJobName(gitRepo, REPO, '0123456789abcdef0123456789abcdef01234567')).toBe(expected);
 });
 
-test.for(GITREPO_CASES)('row $name', ({ before, write: status, user = GITJOB, repo = REPO, isDeleting, job, allowed }) => {
-  const deleted = (is) => (is ? '2026-01-01T00:00:00Z' : undefined);
-  const old = {
-    metadata: { name: 'app', uid: 'own', generation: 2, deletionTimestamp: deleted(isDeleting) },
-    spec: { repo, forceSyncGeneration: 5 },
-    status: { ...BEFORE, ...before },
-  };
-  const write = { old, updated: { ...old, status: { ...old.status, ...status } }, user };
-  const metadata = job && {
-    name: fleetJobName('app', job.repo ?? REPO, job.commit),
-    labels: job.labels,
-    annotations: { commit: job.commit },
-    ownerReferences: [{ uid: job.isOwned ? 'own' : 'other' }],
-    deletionTimestamp: deleted(job.isDeleting),
-  };
-  const facts = { named: metadata?.name === expectedJob(write) ? { metadata } : undefined, sameGeneration: job ? [{ metadata }] : [] };
-  const verdict = (isFleetTooOld) => decideAtOnce(write, userPattern(DEFAULT_EXEMPT_USERS)) ?? decide(write, { ...facts, isFleetTooOld });
-  expect(verdict(false).outcome).toBe(allowed ? 'allowed' : 'refused');
-  expect(verdict(true).outcome).toBe('allowed');
-});
+test.for(GITREPO_CASES)(
+  'row $name',
+  ({ before, write: status, user = GITJOB, repo = REPO, isDeleting, job, allowed }) => {
+    const deleted = (is) => (is ? '2026-01-01T00:00:00Z' : undefined);
+    const old = {
+      metadata: { name: 'app', uid: 'own', generation: 2, deletionTimestamp: deleted(isDeleting) },
+      spec: { repo, forceSyncGeneration: 5 },
+      status: { ...BEFORE, ...before },
+    };
+    const write = { old, updated: { ...old, status: { ...old.status, ...status } }, user };
+    const metadata = job && {
+      name: fleetJobName('app', job.repo ?? REPO, job.commit),
+      labels: job.labels,
+      annotations: { commit: job.commit },
+      ownerReferences: [{ uid: job.isOwned ? 'own' : 'other' }],
+      deletionTimestamp: deleted(job.isDeleting),
+    };
+    const facts = {
+      named: metadata?.name === expectedJob(write) ? { metadata } : undefined,
+      sameGeneration: job ? [{ metadata }] : [],
+    };
+    const verdict = (isFleetTooOld) =>
+      decideAtOnce(write, userPattern(DEFAULT_EXEMPT_USERS)) ?? decide(write, { ...facts, isFleetTooOld });
+    expect(verdict(false).outcome).toBe(allowed ? 'allowed' : 'refused');
+    expect(verdict(true).outcome).toBe('allowed');
+  },
+);

@@ -48,20 +48,44 @@ describe('the hash', () => {
       Array.isArray(value)
         ? value.map(reversed)
         : value && typeof value === 'object'
-          ? Object.fromEntries(Object.entries(value).reverse().map(([key, each]) => [key, reversed(each)]))
+          ? Object.fromEntries(
+              Object.entries(value)
+                .reverse()
+                .map(([key, each]) => [key, reversed(each)]),
+            )
           : value;
-    fc.assert(fc.property(jobs, (manifest) => contentHash(reversed(manifest)) === contentHash(manifest)), SEEDED);
+    fc.assert(
+      fc.property(jobs, (manifest) => contentHash(reversed(manifest)) === contentHash(manifest)),
+      SEEDED,
+    );
   });
 
   test("is stable under the API server's defaults", () => {
     const defaulted = (manifest) => {
       const { template } = manifest.spec;
-      const containers = template.spec.containers.map((each) => ({ resources: {}, terminationMessagePolicy: 'File', imagePullPolicy: 'IfNotPresent', ...each }));
-      const pod = { dnsPolicy: 'ClusterFirst', securityContext: {}, terminationGracePeriodSeconds: 30, ...template.spec, containers };
+      const containers = template.spec.containers.map((each) => ({
+        resources: {},
+        terminationMessagePolicy: 'File',
+        imagePullPolicy: 'IfNotPresent',
+        ...each,
+      }));
+      const pod = {
+        dnsPolicy: 'ClusterFirst',
+        securityContext: {},
+        terminationGracePeriodSeconds: 30,
+        ...template.spec,
+        containers,
+      };
       const metadata = { ...template.metadata, creationTimestamp: null };
-      return { ...manifest, spec: { completions: 1, completionMode: 'NonIndexed', ...manifest.spec, template: { metadata, spec: pod } } };
+      return {
+        ...manifest,
+        spec: { completions: 1, completionMode: 'NonIndexed', ...manifest.spec, template: { metadata, spec: pod } },
+      };
     };
-    fc.assert(fc.property(jobs, (manifest) => contentHash(defaulted(manifest)) === contentHash(manifest)), SEEDED);
+    fc.assert(
+      fc.property(jobs, (manifest) => contentHash(defaulted(manifest)) === contentHash(manifest)),
+      SEEDED,
+    );
   });
 });
 
@@ -80,25 +104,42 @@ describe('the name of a run', () => {
 
   test.for([
     ['is the declared name and the hash', 'db-migrate', {}, [], `db-migrate-${hash}`],
-    ['counts on if that is taken', 'db-migrate', {}, [`db-migrate-${hash}`, `db-migrate-${hash}-2`], `db-migrate-${hash}-3`],
+    [
+      'counts on if that is taken',
+      'db-migrate',
+      {},
+      [`db-migrate-${hash}`, `db-migrate-${hash}-2`],
+      `db-migrate-${hash}-3`,
+    ],
     ['is cut to 63 characters', 'a'.repeat(63), {}, [], `${'a'.repeat(52)}-${hash}`],
     ['never ends its stem in a dot', `${'a'.repeat(51)}.b`, {}, [], `${'a'.repeat(51)}-${hash}`],
-    ['leaves room for an index', 'a'.repeat(63), { completionMode: 'Indexed', completions: 11 }, [], `${'a'.repeat(49)}-${hash}`],
+    [
+      'leaves room for an index',
+      'a'.repeat(63),
+      { completionMode: 'Indexed', completions: 11 },
+      [],
+      `${'a'.repeat(49)}-${hash}`,
+    ],
   ])('%s', ([, declared, spec, taken, expected]) => {
     expect(runName(declared, hash, spec, taken)).toBe(expected);
   });
 
   test('is always valid, free, and known as one', () => {
-    const property = fc.property(jobNames, fc.boolean(), fc.integer({ min: 1, max: 99_999 }), (declared, isIndexed, completions) => {
-      const spec = { completions, completionMode: isIndexed ? 'Indexed' : undefined };
-      const first = runName(declared, hash, spec);
-      const second = runName(declared, hash, spec, [first], completions);
-      expect(second).not.toBe(first);
-      for (const name of [first, second]) {
-        expect(isJobName(isIndexed ? `${name}-${completions - 1}` : name)).toBe(true);
-        expect(isRunName(name, declared, hash)).toBe(true);
-      }
-    });
+    const property = fc.property(
+      jobNames,
+      fc.boolean(),
+      fc.integer({ min: 1, max: 99_999 }),
+      (declared, isIndexed, completions) => {
+        const spec = { completions, completionMode: isIndexed ? 'Indexed' : undefined };
+        const first = runName(declared, hash, spec);
+        const second = runName(declared, hash, spec, [first], completions);
+        expect(second).not.toBe(first);
+        for (const name of [first, second]) {
+          expect(isJobName(isIndexed ? `${name}-${completions - 1}` : name)).toBe(true);
+          expect(isRunName(name, declared, hash)).toBe(true);
+        }
+      },
+    );
     fc.assert(property, SEEDED);
   });
 });

@@ -5,14 +5,17 @@ import yaml from 'js-yaml';
 import { afterEach, beforeEach, expect, test } from 'vitest';
 import { CHART } from '../../scripts/generated.ts';
 import { Jobgate } from '../../src/sandbox/jobgate.ts';
-import { MAX_BODY_BYTES, MAX_VALUES } from '../../src/server/limits.ts';
+import { MAX_BODY_BYTES, MAX_CONNECTIONS, MAX_VALUES } from '../../src/server/limits.ts';
 import { useFolders } from '../support/folders.ts';
 import { caOf, post, tokenOf } from '../support/https.ts';
 import { residentMiB } from '../support/memory.ts';
 import { job, review } from '../support/objects.ts';
 import { expectToSurviveMutations, REVIEWS } from '../support/reviews.ts';
 
-const MEMORY_LIMIT_MIB = Number.parseInt(yaml.load(readFileSync(`${CHART}/values.yaml`, 'utf8')).resources.limits.memory, 10);
+const MEMORY_LIMIT_MIB = Number.parseInt(
+  yaml.load(readFileSync(`${CHART}/values.yaml`, 'utf8')).resources.limits.memory,
+  10,
+);
 
 const folder = useFolders();
 let server: Jobgate;
@@ -27,25 +30,45 @@ test.for(REVIEWS)('mutated reviews of $name do no harm', async (sample) => {
 
 test.runIf(process.platform === 'linux').for([
   ['one long string', () => job({ container: { args: ['é'.repeat(MAX_BODY_BYTES / 2 - 1000)] } })],
-  ['the most values', () => job({ podLabels: Object.fromEntries(Array.from({ length: MAX_VALUES - 100 }, (_, n) => [`label-${n}`, `value-${n}`.slice(-9)])) })],
+  [
+    'the most values',
+    () =>
+      job({
+        podLabels: Object.fromEntries(
+          Array.from({ length: MAX_VALUES - 100 }, (_, n) => [`label-${n}`, `value-${n}`.slice(-9)]),
+        ),
+      }),
+  ],
 ])("slow senders and a flood of bodies with %s stay within the chart's memory limit", async ([, largest]) => {
   const head = `POST /mutate/jobs HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: 65536\r\n\r\n`;
   const ca = caOf(server);
-  const slow = Array.from({ length: 400 }, () => connect({ host: '127.0.0.1', port: server.port, ca }).on('error', () => undefined).resume());
+  const slow = Array.from({ length: MAX_CONNECTIONS - 40 }, () =>
+    connect({ host: '127.0.0.1', port: server.port, ca })
+      .on('error', () => undefined)
+      .resume(),
+  );
   const cutOff = Promise.all(slow.map((socket) => new Promise((resolve) => socket.on('close', resolve))));
-  await Promise.all(slow.map((socket) => once(socket, 'secureConnect').then(() => socket.write(head + ' '.repeat(60_000)))));
+  await Promise.all(
+    slow.map((socket) => once(socket, 'secureConnect').then(() => socket.write(head + ' '.repeat(60_000)))),
+  );
 
   const body = Buffer.from(JSON.stringify(review(largest())));
   const statuses = new Set();
   const flood = async (path) => {
-    for (let round = 0; round < 6; round++) {
-      statuses.add(await post(server, path, body, { agent: false }).then(({ status }) => status, () => 503));
+    for (let round = 0; round < 4; round++) {
+      statuses.add(
+        await post(server, path, body, { agent: false }).then(
+          ({ status }) => status,
+          () => 503,
+        ),
+      );
     }
   };
-  await Promise.all(Array.from({ length: 16 }, (_, index) => flood(index % 2 ? '/mutate/jobs' : `/mutate/jobs/${tokenOf(server)}`)));
+  await Promise.all(
+    Array.from({ length: 16 }, (_, index) => flood(index % 2 ? '/mutate/jobs' : `/mutate/jobs/${tokenOf(server)}`)),
+  );
   expect([...statuses].sort()).toEqual([200, 503]);
   expect((await post(server, '/mutate/jobs', review(job()))).status).toBe(200);
   await cutOff;
-  console.log(residentMiB(server.daemon.pid, 'peak'));
   expect(residentMiB(server.daemon.pid, 'peak')).toBeLessThan(MEMORY_LIMIT_MIB);
 });

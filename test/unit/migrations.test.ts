@@ -17,7 +17,16 @@ const BY_HELM = { 'meta.helm.sh/release-name': 'shop', 'meta.helm.sh/release-nam
 const BY_APPLY = { 'kubectl.kubernetes.io/last-applied-configuration': '{}' };
 
 describe('recognition by name', () => {
-  test.for(['migrate', 'shop-automigrate', 'api-migrations-7', 'db.migrator', 'init-db', 'x-db-init', 'db-sync', 'schema-1-6'])('%s is a migration', (name) => {
+  test.for([
+    'migrate',
+    'shop-automigrate',
+    'api-migrations-7',
+    'db.migrator',
+    'init-db',
+    'x-db-init',
+    'db-sync',
+    'schema-1-6',
+  ])('%s is a migration', (name) => {
     expect(recognize(job({ name }), words, false).handled).toBe(true);
   });
 
@@ -60,26 +69,69 @@ describe('a new Job', () => {
     { name: 'after a run that succeeded', runs: [run(1)], by: BY_APPLY, is: 'receipt' },
     { name: 'during its own run', runs: [run(1, { state: 'Active' })], by: BY_APPLY, is: 'waiting receipt' },
     { name: 'from kubectl create', runs: [run(1)], by: {}, is: 'run' },
-    { name: 'after a superseded run', runs: [run(1, { annotations: { 'jobgate.io/superseded': 'true' } })], by: BY_APPLY, is: 'run' },
+    {
+      name: 'after a superseded run',
+      runs: [run(1, { annotations: { 'jobgate.io/superseded': 'true' } })],
+      by: BY_APPLY,
+      is: 'run',
+    },
     { name: 'after a race with other content', runs: [run(1), run(1, { image: 'shop:2' })], by: BY_APPLY, is: 'run' },
     { name: 'after a receipt', runs: [run(2, { role: 'receipt', standsFor: 1 }), run(1)], by: BY_APPLY, is: 'receipt' },
-    { name: 'after a receipt whose run is gone', runs: [run(2, { role: 'receipt', standsFor: 1 })], by: BY_APPLY, is: 'run' },
+    {
+      name: 'after a receipt whose run is gone',
+      runs: [run(2, { role: 'receipt', standsFor: 1 })],
+      by: BY_APPLY,
+      is: 'run',
+    },
     { name: 'after a placeholder', runs: [run(2, { role: 'placeholder' }), run(1)], by: BY_APPLY, is: 'run' },
     { name: 'in the next Helm revision', runs: [ran], history: upgrading, is: 'receipt' },
-    { name: 'after a revision that jobgate did not see', runs: [ran], history: [record(3, 'pending-upgrade'), record(2)], is: 'run' },
+    {
+      name: 'after a revision that jobgate did not see',
+      runs: [ran],
+      history: [record(3, 'pending-upgrade'), record(2)],
+      is: 'run',
+    },
     { name: 'in an install', runs: [ran], history: [record(2, 'pending-install'), record(1)], is: 'run' },
-    { name: 'in a release installed anew', runs: [ran], history: [upgrading[0], record(1, 'deployed', 'another')], is: 'run' },
+    {
+      name: 'in a release installed anew',
+      runs: [ran],
+      history: [upgrading[0], record(1, 'deployed', 'another')],
+      is: 'run',
+    },
     { name: 'with no Helm record', runs: [ran], history: [], is: 'run' },
-    { name: 'during its own run, without evidence', runs: [run(1, { state: 'Active' })], running: ['run-1'], is: 'waiting placeholder' },
+    {
+      name: 'during its own run, without evidence',
+      runs: [run(1, { state: 'Active' })],
+      running: ['run-1'],
+      is: 'waiting placeholder',
+    },
     { name: 'beside a running container', ...running, is: 'refused' },
-    { name: 'beside a running container, under Replace', ...running, by: { 'jobgate.io/concurrency': 'Replace' }, is: 'run', removes: 1 },
+    {
+      name: 'beside a running container, under Replace',
+      ...running,
+      by: { 'jobgate.io/concurrency': 'Replace' },
+      is: 'run',
+      removes: 1,
+    },
     { name: 'beside a stuck run', ...running, running: [], is: 'run', removes: 1 },
-    { name: 'in a rollback, beside a running container', ...running, history: [record(2, 'pending-rollback')], is: 'placeholder' },
+    {
+      name: 'in a rollback, beside a running container',
+      ...running,
+      history: [record(2, 'pending-rollback')],
+      is: 'placeholder',
+    },
     { name: 'when a lookup failed', runs: [ran], history: upgrading, failures: ['forbidden'], is: 'itself' },
   ])('$name becomes: $is', ({ name: _, by = BY_HELM, is, removes = 0, ...facts }) => {
     const manifest = job({ annotations: by });
     const requester = { isServerSideApply: false, isArgoCd: false };
-    const submission = { job: manifest, hash: contentHash(manifest), namespace: 'shop', requester, facts: { ...NO_FACTS, ...facts }, now: 0 };
+    const submission = {
+      job: manifest,
+      hash: contentHash(manifest),
+      namespace: 'shop',
+      requester,
+      facts: { ...NO_FACTS, ...facts },
+      now: 0,
+    };
     const { verdict, clearing } = decideCreate(submission, []);
     const { metadata, spec } = applyPatch(manifest, verdict.patch);
     const shape = `${spec.parallelism === 0 ? 'waiting ' : ''}${metadata.labels?.['jobgate.io/role'] ?? 'itself'}`;
@@ -90,7 +142,12 @@ describe('a new Job', () => {
 });
 
 describe('whether an update is a server-side apply', () => {
-  const entry = (operation, time, fields = { 'f:spec': { 'f:template': {} } }) => ({ manager: 'helm', operation, time, fieldsV1: fields });
+  const entry = (operation, time, fields = { 'f:spec': { 'f:template': {} } }) => ({
+    manager: 'helm',
+    operation,
+    time,
+    fieldsV1: fields,
+  });
 
   test.for([
     ['a first apply', [entry('Update', 't1')], [entry('Update', 't1'), entry('Apply', 't2')], true],
@@ -106,7 +163,8 @@ describe('whether an update is a server-side apply', () => {
 
 test('the patch always applies, and a second call changes nothing', async () => {
   const rule = migrationsRule({ words, watchingManagers: [] });
-  const admit = async (manifest) => applyPatch(manifest, (await rule.review(review(manifest).request, { mode: 'enforce' })).patch);
+  const admit = async (manifest) =>
+    applyPatch(manifest, (await rule.review(review(manifest).request, { mode: 'enforce' })).patch);
   const property = fc.asyncProperty(jobs, fc.boolean(), async (manifest, isApplied) => {
     if (isApplied) manifest.metadata.managedFields = [{ manager: 'helm', operation: 'Apply' }];
     const once = await admit(manifest);

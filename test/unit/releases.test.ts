@@ -32,8 +32,20 @@ describe('a BundleDeployment', () => {
     { name: 'that keeps its release', from: named('x'), to: named('x', { force: true }) },
     { name: 'that spells out its default', from: {}, to: { namespace: 'default', ...named('app') } },
     { name: 'with a new name', from: named('x'), to: named('y'), previous: 'default/x' },
-    { name: 'with a new namespace', from: { defaultNamespace: 'a' }, to: { defaultNamespace: 'a', namespace: 'b' }, previous: 'a/app' },
-    { name: 'still handing over', from: named('y'), noted: 'default/x', installed: 'default/x:3', to: named('y'), previous: 'default/x' },
+    {
+      name: 'with a new namespace',
+      from: { defaultNamespace: 'a' },
+      to: { defaultNamespace: 'a', namespace: 'b' },
+      previous: 'a/app',
+    },
+    {
+      name: 'still handing over',
+      from: named('y'),
+      noted: 'default/x',
+      installed: 'default/x:3',
+      to: named('y'),
+      previous: 'default/x',
+    },
     { name: 'renamed again meanwhile', from: named('y'), noted: 'default/x', to: named('z'), previous: 'default/x' },
     { name: 'going back meanwhile', from: named('y'), noted: 'default/x', to: named('x'), previous: 'default/y' },
     { name: 'that has handed over', from: named('y'), noted: 'default/x', installed: 'default/y:1', to: named('y') },
@@ -41,7 +53,9 @@ describe('a BundleDeployment', () => {
     { name: 'of the agent', id: 'fleet-agent-local', from: named('x'), to: named('y') },
   ])('$name', ({ id = 'app', from, to, noted, installed, previous }) => {
     const metadata = { annotations: noted && { 'jobgate.io/previous-release': noted } };
-    const [old, updated] = [from, to].map((options) => fleet('BundleDeployment', id, { metadata, spec: { options }, status: { release: installed } }));
+    const [old, updated] = [from, to].map((options) =>
+      fleet('BundleDeployment', id, { metadata, spec: { options }, status: { release: installed } }),
+    );
     const stored = applyPatch(updated, decideHandover(old, updated).patch);
     expect(stored.metadata.annotations?.['jobgate.io/previous-release']).toBe(previous);
     expect(stored.spec.options.helm?.takeOwnership).toBe(previous && true);
@@ -56,7 +70,13 @@ test.for([
   ["a user's", { writer: 'tenant' }, 'claim'],
   ["a lookalike's", { writer: 'system:serviceaccount:cattle-fleet-system-x:fleet-agent' }, 'claim'],
 ])('the note for %s', ([, change, kind]) => {
-  const sighting = { record: record(1, 'deployed'), previousStatus: 'pending-install', bundle: BUNDLE, writer: AGENT, ...change };
+  const sighting = {
+    record: record(1, 'deployed'),
+    previousStatus: 'pending-install',
+    bundle: BUNDLE,
+    writer: AGENT,
+    ...change,
+  };
   expect(decideNote(sighting, [BUNDLE.namespace]).kind).toBe(kind);
 });
 
@@ -72,7 +92,14 @@ test('a stored note opens', () => {
 
 function release(name, deployedAt, { status = 'deployed', objects = [], ...more } = {}) {
   const declared = declaredIn(toYaml(objects), 'shop');
-  return { ref: { namespace: 'shop', name }, newest: { status }, bundle: BUNDLE, deployedAt, objects: declared, ...more };
+  return {
+    ref: { namespace: 'shop', name },
+    newest: { status },
+    bundle: BUNDLE,
+    deployedAt,
+    objects: declared,
+    ...more,
+  };
 }
 
 test.for([
@@ -97,10 +124,30 @@ describe('an object of the old manifest', () => {
   test.for([
     { name: 'that the old release alone has', fate: 'delete' },
     { name: 'that the successor has', successor: [configMap('x')], fate: 'skip' },
-    { name: 'that the successor has in another namespace', successor: [configMap('x', { namespace: 'other' })], fate: 'delete' },
-    { name: 'that the successor has in another version', declared: thing('a.io/v1'), successor: [thing('a.io/v2')], fate: 'skip' },
-    { name: 'whose namesake is in another group', declared: thing('a.io/v1'), successor: [thing('b.io/v1')], fate: 'delete' },
-    { name: 'that is cluster-scoped and shared', declared: thing('a.io/v1'), successor: [thing('a.io/v1', { namespace: 'z' })], isNamespaced: false, fate: 'skip' },
+    {
+      name: 'that the successor has in another namespace',
+      successor: [configMap('x', { namespace: 'other' })],
+      fate: 'delete',
+    },
+    {
+      name: 'that the successor has in another version',
+      declared: thing('a.io/v1'),
+      successor: [thing('a.io/v2')],
+      fate: 'skip',
+    },
+    {
+      name: 'whose namesake is in another group',
+      declared: thing('a.io/v1'),
+      successor: [thing('b.io/v1')],
+      fate: 'delete',
+    },
+    {
+      name: 'that is cluster-scoped and shared',
+      declared: thing('a.io/v1'),
+      successor: [thing('a.io/v1', { namespace: 'z' })],
+      isNamespaced: false,
+      fate: 'skip',
+    },
     { name: 'that was adopted', live: { ...owned, 'meta.helm.sh/release-name': 'new' }, fate: 'skip' },
     { name: 'with no release namespace', live: { 'meta.helm.sh/release-name': 'old' }, fate: 'skip' },
     { name: 'with a live policy', live: { ...owned, ...policy }, fate: 'keep' },

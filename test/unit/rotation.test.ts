@@ -12,7 +12,12 @@ const trusts = (keys, pair) => keys.authorities.some((ca) => isSignedBy(pair.cer
 
 test('the Secret holds these keys, and a young certificate is left alone', async () => {
   const keys = await fresh();
-  expect(Object.entries(dataOf(keys)).flatMap(([key, value]) => (value ? key : []))).toEqual(['token', 'ca.crt', 'tls.crt', 'tls.key']);
+  expect(Object.entries(dataOf(keys)).flatMap(([key, value]) => (value ? key : []))).toEqual([
+    'token',
+    'ca.crt',
+    'tls.crt',
+    'tls.key',
+  ]);
   expect(await step(keys, { now: inDays(240) })).toEqual(keys);
 });
 

@@ -14,10 +14,10 @@ import { run } from '../../src/sandbox/run.ts';
 import { Listener } from '../../src/server/listener.ts';
 import { Metrics } from '../../src/server/metrics.ts';
 import { jobgate } from '../support/exec.ts';
+import { useFolders } from '../support/folders.ts';
 import { admitted, caOf, post, tokenOf } from '../support/https.ts';
 import { metric } from '../support/metrics.ts';
 import { fleet, job, review } from '../support/objects.ts';
-import { useFolders } from '../support/folders.ts';
 import { until } from '../support/until.ts';
 
 const folder = useFolders();
@@ -42,19 +42,36 @@ describe('without a cluster', () => {
 
   test('it renames, and logs the uid but no env value and no token', async () => {
     const manifest = job({ container: { env: [{ name: 'PASSWORD', value: 'hunter2' }] } });
-    const { response } = await post(server, `/mutate/jobs/${tokenOf(server)}?timeout=10s`, review(manifest, { uid: 'logged' }));
+    const { response } = await post(
+      server,
+      `/mutate/jobs/${tokenOf(server)}?timeout=10s`,
+      review(manifest, { uid: 'logged' }),
+    );
     expect(response).toMatchObject({ uid: 'logged', allowed: true, patchType: 'JSONPatch' });
     expect(response.warnings[0]).toContain(admitted(manifest, response).metadata.name);
     await post(server, `/mutate/nothing/${tokenOf(server)}`, {});
     await until(() => server.daemon.log().includes('no such route'));
-    expect(server.daemon.log().trim().split('\n').map((line) => JSON.parse(line))).toContainEqual(expect.objectContaining({ uid: 'logged', outcome: 'renamed' }));
+    expect(
+      server.daemon
+        .log()
+        .trim()
+        .split('\n')
+        .map((line) => JSON.parse(line)),
+    ).toContainEqual(expect.objectContaining({ uid: 'logged', outcome: 'renamed' }));
     expect(server.daemon.log()).not.toMatch(new RegExp(`hunter2|${tokenOf(server)}`));
   });
 
   test('it admits with a warning what it cannot check', async () => {
     const repo = (commit) => fleet('GitRepo', 'app\u001b[2J', { spec: { repo: 'r' }, status: { commit } });
-    const { response } = await post(server, '/validate/gitrepos', review(repo('b'), { operation: 'UPDATE', oldObject: repo('a') }));
-    expect(response).toMatchObject({ allowed: true, warnings: [expect.stringMatching(/app\\u\{1b\}\[2J.*without a cluster/)] });
+    const { response } = await post(
+      server,
+      '/validate/gitrepos',
+      review(repo('b'), { operation: 'UPDATE', oldObject: repo('a') }),
+    );
+    expect(response).toMatchObject({
+      allowed: true,
+      warnings: [expect.stringMatching(/app\\u\{1b\}\[2J.*without a cluster/)],
+    });
   });
 
   test('a rule that is off allows', async () => {
@@ -63,7 +80,9 @@ describe('without a cluster', () => {
 
   test('it takes an update of two large objects', async () => {
     const large = job({ annotations: { padding: 'x'.repeat(3_000_000) } });
-    expect((await post(server, '/mutate/jobs', review(large, { operation: 'UPDATE', oldObject: large }))).response.allowed).toBe(true);
+    expect(
+      (await post(server, '/mutate/jobs', review(large, { operation: 'UPDATE', oldObject: large }))).response.allowed,
+    ).toBe(true);
   });
 
   test.for([
@@ -88,11 +107,16 @@ test('a bug in a rule is HTTP 500, never a refusal', async () => {
   const listener = new Listener([{ rule, mode: 'enforce' }], { ...pair, token: 'token' }, undefined, surroundings);
   onTestFinished(() => listener.close());
   const url = await listener.listen('127.0.0.1', 0);
-  expect(await post({ url }, '/mutate/jobs', review(job()), { ca })).toEqual({ status: 500, code: 500, message: expect.stringMatching(/^internal error/) });
+  expect(await post({ url }, '/mutate/jobs', review(job()), { ca })).toEqual({
+    status: 500,
+    code: 500,
+    message: expect.stringMatching(/^internal error/),
+  });
 });
 
 describe('start-up stops with one line', () => {
-  const certificates = async (files) => `--cert-dir=${writeFiles(folder(), files(await issue(['localhost'], 1), await issue(['localhost'], 1)))}`;
+  const certificates = async (files) =>
+    `--cert-dir=${writeFiles(folder(), files(await issue(['localhost'], 1), await issue(['localhost'], 1)))}`;
 
   test.for([
     ['a bad mode', () => '--migrations=on', 'Allowed choices are enforce, warn, off'],
@@ -103,8 +127,16 @@ describe('start-up stops with one line', () => {
     ['a missing kubeconfig', () => '--kubeconfig=/nonexistent', 'cannot read kubeconfig'],
     ['a missing client CA', () => '--client-ca=/nonexistent', 'cannot use --client-ca'],
     ['a missing key', () => certificates(({ cert }) => ({ 'tls.crt': cert })), 'tls.key is missing'],
-    ['a certificate that is none', () => certificates(({ key }) => ({ 'tls.crt': 'x', 'tls.key': key })), 'not a PEM certificate'],
-    ["another certificate's key", () => certificates(({ cert }, { key }) => ({ 'tls.crt': cert, 'tls.key': key })), 'does not belong'],
+    [
+      'a certificate that is none',
+      () => certificates(({ key }) => ({ 'tls.crt': 'x', 'tls.key': key })),
+      'not a PEM certificate',
+    ],
+    [
+      "another certificate's key",
+      () => certificates(({ cert }, { key }) => ({ 'tls.crt': cert, 'tls.key': key })),
+      'does not belong',
+    ],
   ])('for %s', async ([, flag, cause]) => {
     const { code, stderr } = await jobgate(['serve', '--port=0', '--ops-port=0', await flag()], { cwd: folder() });
     expect(code).toBe(2);
@@ -134,12 +166,28 @@ test('a new certificate is served without a restart', async () => {
 test('a client certificate from --client-ca is trusted, and no other', async () => {
   const client = async () => {
     const [cert, key] = ['crt', 'key'].map((name) => join(folder(), name));
-    await run('openssl', ['req', '-x509', '-newkey', 'ed25519', '-nodes', '-subj', '/CN=apiserver', '-out', cert, '-keyout', key]);
+    await run('openssl', [
+      'req',
+      '-x509',
+      '-newkey',
+      'ed25519',
+      '-nodes',
+      '-subj',
+      '/CN=apiserver',
+      '-out',
+      cert,
+      '-keyout',
+      key,
+    ]);
     return { file: cert, cert: await run('cat', [cert]), key: await run('cat', [key]) };
   };
   const [known, stranger] = [await client(), await client()];
   const server = await serve([`--client-ca=${known.file}`]);
-  for (const [{ cert, key }, untrusted] of [[known, 0], [stranger, 1], [{}, 2]]) {
+  for (const [{ cert, key }, untrusted] of [
+    [known, 0],
+    [stranger, 1],
+    [{}, 2],
+  ]) {
     await post(server, '/mutate/jobs', review(job()), { cert, key, agent: false });
     expect(await metric(server, 'jobgate_untrusted_reviews_total')).toBe(untrusted);
   }
@@ -157,7 +205,10 @@ test('after SIGTERM it turns unready, keeps serving, and answers what has begun'
   expect((await post(server, '/mutate/jobs', body, { agent: false })).status).toBe(200);
   const isClosed = () => {
     const socket = connect({ host: '127.0.0.1', port: server.port, ca: caOf(server) });
-    return once(socket, 'secureConnect').then(() => void socket.destroy(), () => true);
+    return once(socket, 'secureConnect').then(
+      () => void socket.destroy(),
+      () => true,
+    );
   };
   await until(isClosed);
   const [answer] = await once(slow.end(body.slice(10)), 'response');

@@ -29,10 +29,15 @@ async function publish(tools, spoil = (bytes) => bytes) {
     files.set(url, spoil(bytes));
     files.set(checksumUrl, pathInArchive ? `${'0'.repeat(64)}  other.zip\n${digest}  ${basename(url)}\n` : digest);
   }
-  const server = createServer(({ url }, response) => response.writeHead(files.has(`https:/${url}`) ? 200 : 404).end(files.get(`https:/${url}`)));
+  const server = createServer(({ url }, response) =>
+    response.writeHead(files.has(`https:/${url}`) ? 200 : 404).end(files.get(`https:/${url}`)),
+  );
   await once(server.listen(0, '127.0.0.1'), 'listening');
   onTestFinished(() => server.close().closeAllConnections());
-  return { files, env: { XDG_CACHE_HOME: folder(), JOBGATE_DOWNLOAD_MIRROR: `http://127.0.0.1:${server.address().port}` } };
+  return {
+    files,
+    env: { XDG_CACHE_HOME: folder(), JOBGATE_DOWNLOAD_MIRROR: `http://127.0.0.1:${server.address().port}` },
+  };
 }
 
 test('tools are downloaded with progress, and come from the cache after that', async () => {
@@ -48,7 +53,9 @@ test('tools are downloaded with progress, and come from the cache after that', a
 
 test('a download that does not match its checksum is thrown away', async () => {
   const { env } = await publish(['kubectl'], () => 'tampered');
-  await expect(findTools(['kubectl'], () => undefined, env)).rejects.toThrow(/none of micromamba.*does not match its published checksum/);
+  await expect(findTools(['kubectl'], () => undefined, env)).rejects.toThrow(
+    /none of micromamba.*does not match its published checksum/,
+  );
   expect(readdirSync(join(env.XDG_CACHE_HOME, 'jobgate'))).toEqual([]);
 });
 
@@ -57,7 +64,9 @@ test('the folder named in the environment comes first', async () => {
   await findTools(['kubectl'], () => undefined, env);
   const given = folder();
   writeFileSync(join(given, 'kubectl'), '');
-  expect(await findTools(['kubectl'], () => undefined, { ...env, JOBGATE_TOOLS_DIR: given })).toEqual({ kubectl: join(given, 'kubectl') });
+  expect(await findTools(['kubectl'], () => undefined, { ...env, JOBGATE_TOOLS_DIR: given })).toEqual({
+    kubectl: join(given, 'kubectl'),
+  });
 });
 
 test('a Kubernetes version is chosen by its minor, and an unknown one is refused', () => {

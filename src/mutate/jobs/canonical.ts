@@ -11,31 +11,53 @@ const QUANTITY_MAPS = new Set(['limits', 'requests', 'overhead']);
  * what any API server makes of it. Empty when nothing is left. `key` is the field that holds the value.
  */
 export function canonicalJson(value: unknown, key: string): string {
+  if (typeof value === 'string') return quoted(value);
   if (value === null || value === undefined) return '';
-  if (Array.isArray(value)) {
-    return value.length === 0 ? '' : `[${value.map((item) => canonicalJson(item, key) || '{}').join(',')}]`;
-  }
-  return isJsonObject(value) ? canonicalObject(value, key) : JSON.stringify(value);
+  if (isJsonObject(value)) return canonicalObject(value, key);
+  if (!Array.isArray(value)) return JSON.stringify(value);
+  let items = '';
+  for (const item of value) items += (items ? ',' : '[') + (canonicalJson(item, key) || '{}');
+  return items && `${items}]`;
 }
 
 function canonicalObject(object: JsonObject, parent: string): string {
   const isFree = FREE_MAPS.has(parent);
+  const holdsQuantities = QUANTITY_MAPS.has(parent);
   const defaults = DEFAULTS.get(parent);
   let members = '';
-  for (const key of Object.keys(object).sort()) {
-    const value = object[key];
-    if (!isFree && (defaults?.get(key)?.includes(value) || isImplied(object, parent, key))) continue;
-    const isQuantity = !isFree && (QUANTITY_MAPS.has(parent) || key === 'sizeLimit' || key === 'divisor');
-    const isScalar = typeof value === 'string' || typeof value === 'number';
-    const text = canonicalJson(isQuantity && isScalar ? milliUnits(String(value)) : value, key);
-    if (text) members += `${members && ','}${JSON.stringify(key)}:${text}`;
+  for (const key of sortedKeys(object)) {
+    let value = object[key];
+    if (!isFree && typeof value !== 'object' && value !== undefined) {
+      if (defaults?.get(key)?.includes(value) || isImplied(object, parent, key, value)) continue;
+      const isQuantity = holdsQuantities || key === 'sizeLimit' || key === 'divisor';
+      if (isQuantity && typeof value !== 'boolean') value = milliUnits(String(value));
+    }
+    const text = canonicalJson(value, key);
+    if (text) members += `${members ? ',' : '{'}${quoted(key)}:${text}`;
   }
-  return members && `{${members}}`;
+  return members && `${members}}`;
+}
+
+/** The same as JSON.stringify, which costs several times as much on short, plain text. */
+function quoted(text: string): string {
+  return /^[ !#-[\]-~]*$/.test(text) ? `"${text}"` : JSON.stringify(text);
+}
+
+/** Most objects have two or three keys, where sort() spends more on setting up than on sorting. */
+function sortedKeys(object: JsonObject): string[] {
+  const keys = Object.keys(object);
+  if (keys.length > 16) return keys.sort();
+  for (let sorted = 1; sorted < keys.length; sorted++) {
+    const key = keys[sorted] ?? '';
+    let at = sorted;
+    for (; at > 0 && (keys[at - 1] ?? '') > key; at--) keys[at] = keys[at - 1] ?? '';
+    keys[at] = key;
+  }
+  return keys;
 }
 
 /** Defaults that no table can hold. */
-function isImplied(object: JsonObject, parent: string, key: string): boolean {
-  const value = object[key];
+function isImplied(object: JsonObject, parent: string, key: string, value: unknown): boolean {
   // An empty class turns dynamic provisioning off, where an absent one takes the default class.
   if (value === '') return key !== 'storageClassName';
   if (key === 'imagePullPolicy') return value === defaultPullPolicy(object.image);

@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { pick, withoutKeys } from '../../admission/edit.ts';
 import { patchBetween } from '../../admission/verdict.ts';
 import type { Job } from '../../cluster/kinds.ts';
@@ -18,7 +18,7 @@ export const IMMUTABLE_FIELDS = [
 
 /** A stored format, pinned by test vectors: a change here would run every user's migrations again. */
 export function contentHash(job: Job): string {
-  return createHash('sha256').update(canonicalContent(job)).digest('hex').slice(0, 10);
+  return hash('sha256', canonicalContent(job), 'hex').slice(0, 10);
 }
 
 export function canonicalContent(job: Job): string {
