@@ -5,7 +5,6 @@ const withControlPlane = {
   // Generous: they end a hang, and measure nothing.
   testTimeout: 240_000,
   hookTimeout: 240_000,
-  expect: { poll: { timeout: 60_000, interval: 100 } },
 };
 
 export default defineConfig({
@@ -21,7 +20,6 @@ export default defineConfig({
           include: ['test/unit/**/*.test.ts'],
           testTimeout: 120_000,
           hookTimeout: 120_000,
-          expect: withControlPlane.expect,
         },
       },
       { test: { name: 'conformance', include: ['test/conformance/**/*.test.ts'], ...withControlPlane } },

@@ -9,7 +9,7 @@ import { createJob, furnish, medians, writeStatus } from './writes.ts';
 
 export async function latency(tools) {
   const bed = await new Bed().start(tools);
-  await bed.sandbox.defineFleet();
+  await bed.sandbox.defineTypes();
   const jobgate = await bed.register();
   await divertBaseline(bed, jobgate);
   const spaces = [await furnish(await bed.space()), await furnish(await bed.space({ name: 'baseline' }))];

@@ -24,7 +24,7 @@ async function inParallel(from: number, to: number, create) {
 /** The same measurements in a cluster that grows tenfold, spread over namespaces, one of which takes the writes. */
 export async function scale(tools) {
   const bed = await new Bed().start(tools);
-  await bed.sandbox.defineFleet();
+  await bed.sandbox.defineTypes();
   const spaces = await Promise.all(Array.from({ length: NAMESPACES }, () => bed.space()));
   const create = (index, apiVersion, plural, body) =>
     bed.api('POST', spaces[index % NAMESPACES].path(apiVersion, plural), body);

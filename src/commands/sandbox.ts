@@ -19,7 +19,7 @@ export async function sandbox(): Promise<void> {
     return serveAlone();
   }
   await Promise.all([
-    cluster.defineFleet(),
+    cluster.defineTypes(),
     cluster.kubectl('label', 'namespace', 'default', 'jobgate.io/migrations=enabled'),
   ]);
   const jobgate = await Jobgate.registered(cluster, ['--releases=enforce']);

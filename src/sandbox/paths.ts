@@ -11,3 +11,4 @@ function packageRoot(folder: string): string {
 export const ROOT = packageRoot(dirname(fileURLToPath(import.meta.url)));
 export const CLI = join(ROOT, 'dist', 'cli.js');
 export const EXAMPLES = join(ROOT, 'manifests', 'examples');
+export const FLEET_STAND_INS = join(EXAMPLES, 'fleet-crds.yaml');

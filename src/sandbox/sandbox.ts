@@ -4,7 +4,7 @@ import type { Cluster } from '../cluster/client.ts';
 import { removeFolder, scratchFolder } from './cleanup.ts';
 import { ControlPlane } from './control-plane.ts';
 import { runKubelet } from './kubelet.ts';
-import { EXAMPLES } from './paths.ts';
+import { FLEET_STAND_INS } from './paths.ts';
 import { run } from './run.ts';
 import type { ControlPlaneTools } from './tools.ts';
 
@@ -61,7 +61,7 @@ export class Sandbox {
     return run(join(this.bin, 'kubectl'), args, this.env);
   }
 
-  async defineFleet(definitions: string = join(EXAMPLES, 'fleet-crds.yaml')): Promise<void> {
+  async defineTypes(definitions: string = FLEET_STAND_INS): Promise<void> {
     await this.kubectl('apply', '--server-side', '-f', definitions);
     await this.kubectl('wait', '--for=condition=Established', '-f', definitions);
   }

@@ -2,6 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { fleetJobName } from '../../src/fleet/names.ts';
 import { REPO } from '../fixtures/gitrepo-cases.ts';
 import { Bundle, prepareAgent, releasesIn } from '../support/agent.ts';
+import { eventually } from '../support/eventually.ts';
 import { exec, fails, jobgate, ok } from '../support/exec.ts';
 import { HOME, Installation } from '../support/installation.ts';
 import { configMap, fleet, grant, job, object } from '../support/objects.ts';
@@ -192,7 +193,7 @@ test('an installation is reported while nothing answers it, and a running one ex
   ]);
 
   await installation.addReplica();
-  await expect.poll(own).toEqual([]);
+  await eventually(own).toEqual([]);
   await until(async () => (await installation.metric('jobgate_audit_findings', { check: 'duplicate-releases' })) > 0);
   expect(await installation.metric('jobgate_audit_skipped')).toBe(0);
   expect(await releasesIn(space)).toEqual(['new', 'old']);

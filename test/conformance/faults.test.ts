@@ -6,6 +6,7 @@ import { CONFIG_MAPS } from '../../src/cluster/kinds.ts';
 import { MAX_CONNECTIONS } from '../../src/cluster/transport.ts';
 import { NEW, REPO } from '../fixtures/gitrepo-cases.ts';
 import { Bundle, prepareAgent, releasesIn } from '../support/agent.ts';
+import { eventually } from '../support/eventually.ts';
 import { ok } from '../support/exec.ts';
 import { post, tokenOf } from '../support/https.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.ts';
@@ -100,7 +101,7 @@ describe('when the API server', () => {
     await bed.sandbox.controlPlane.startApiServer();
     await until(async () => !(await post(server, '/validate/gitrepos', statusReview)).response.allowed);
     await ok(HELM_3.uninstall(space, []));
-    await expect.poll(() => space.jobs()).toEqual([]);
+    await eventually(() => space.jobs()).toEqual([]);
   });
 });
 

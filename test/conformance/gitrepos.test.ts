@@ -45,11 +45,11 @@ async function gitRepo({ before = {}, repo = REPO, namespace = {} } = {}) {
 test('the guard stays off for a Fleet that is too old, and turns on once Fleet is upgraded', async () => {
   const older = join(bed.sandbox.folder, 'older.yaml');
   writeFileSync(older, readFileSync(join(EXAMPLES, 'fleet-crds.yaml'), 'utf8').replace('webhookCommit', 'other'));
-  await bed.sandbox.defineFleet(older);
+  await bed.sandbox.defineTypes(older);
   const { write } = await gitRepo();
   expect((await ok(write({ commit: NEW }))).stderr).toBe('');
 
-  await bed.sandbox.defineFleet();
+  await bed.sandbox.defineTypes();
   expect(await fails(write({ commit: 'c'.repeat(40) }))).toContain('does not exist');
 });
 

@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { AGENT, AGENT_NAMESPACE, Bundle, EVERYTHING, prepareAgent, releasesIn } from '../support/agent.ts';
+import { eventually } from '../support/eventually.ts';
 import { fails, ok } from '../support/exec.ts';
 import { Installation } from '../support/installation.ts';
 import { configMap, deployment, grant, job, object, toYaml } from '../support/objects.ts';
@@ -78,7 +79,7 @@ describe.concurrent.for(['helm3', 'helm4'])('with %s as the agent', (tool) => {
       ...(await space.names('apps/v1', 'deployments')),
       ...(await releasesIn(space)),
     ];
-    await expect.poll(() => contents(ver1), { timeout: 10_000 }).toEqual([]);
+    await eventually(() => contents(ver1), 10_000).toEqual([]);
     expect(await contents(ver2)).toEqual(['settings', 'api', 'release2']);
   });
 
@@ -320,7 +321,7 @@ test.concurrent('going back to the first release retires the second', async () =
   await ok(rename([configMap('new')]));
   await reported(space, 'ReleaseNotRetired');
   await ok(bundle.deploy({ space, release: 'old', objects: [configMap('old')] }));
-  await expect.poll(() => releasesIn(space)).toEqual(['old']);
+  await eventually(() => releasesIn(space)).toEqual(['old']);
   expect(await configMaps(space)).toEqual(['old']);
 });
 

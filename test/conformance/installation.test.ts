@@ -5,6 +5,7 @@ import { describe, expect, test } from 'vitest';
 import { certificatesIn } from '../../src/certs/identity.ts';
 import { issue } from '../../src/certs/issue.ts';
 import { ROOT } from '../../src/sandbox/paths.ts';
+import { eventually } from '../support/eventually.ts';
 import { ok } from '../support/exec.ts';
 import { HOME, Installation } from '../support/installation.ts';
 import { HELM_3 } from '../support/installers.ts';
@@ -95,7 +96,7 @@ describe('installed by Helm 4', () => {
     const [first, second] = await Promise.all(installation.replicas.map(served));
     expect(first).toBe(second);
     expect(certificatesIn((await stored())['ca.crt'])).toHaveLength(1);
-    await expect.poll(() => installation.metric('jobgate_leader')).toBe(1);
+    await eventually(() => installation.metric('jobgate_leader')).toEqual(1);
     expect(installation.log()).not.toContain((await stored()).token);
   });
 
@@ -118,7 +119,7 @@ describe('installed by Helm 4', () => {
       await installation.upgrade({ ...VALUES, logLevel: 'debug', gitrepos: { mode: 'warn' } });
       await installation.restart();
     });
-    await expect.poll(() => installation.metric('jobgate_leader')).toBe(1);
+    await eventually(() => installation.metric('jobgate_leader')).toEqual(1);
   });
 
   test('a reverted configuration and an emptied Secret are mended', async () => {
@@ -128,8 +129,8 @@ describe('installed by Helm 4', () => {
     const { path: _, ...service } = webhooks[0].clientConfig.service;
     await bed.api('PATCH', path, { webhooks: [{ ...webhooks[0], clientConfig: { service } }] });
     await bed.api('PATCH', SECRET, { data: null });
-    await expect.poll(async () => (await bed.api('GET', path)).webhooks).toEqual(webhooks);
-    await expect.poll(stored).toEqual(before);
+    await eventually(async () => (await bed.api('GET', path)).webhooks).toEqual(webhooks);
+    await eventually(stored).toEqual(before);
     await bed.untilCalled();
   });
 
@@ -203,9 +204,9 @@ describe('installed by Helm 3', () => {
     };
     await installation.install({ ...VALUES, certificate: { overlap: '2s', source: 'secret', secretName: 'own' } }, 0);
     const replica = await installation.spawnReplica();
-    await expect
-      .poll(async () => (await fetch(`${replica.opsUrl}/readyz`)).text())
-      .toContain(`${HOME}/own does not exist`);
+    await eventually(async () => (await fetch(`${replica.opsUrl}/readyz`)).text()).toContain(
+      `${HOME}/own does not exist`,
+    );
 
     const first = await provide();
     await replica.ready();

@@ -1,6 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { ROOT } from '../../src/sandbox/paths.ts';
 import { HASH_VECTORS } from '../fixtures/hash-vectors.ts';
+import { eventually } from '../support/eventually.ts';
 import { fails, jobgate, ok } from '../support/exec.ts';
 import { Installation } from '../support/installation.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4, HELM_4_CLIENT, helm } from '../support/installers.ts';
@@ -10,7 +11,7 @@ import { until } from '../support/until.ts';
 
 const bed = useBed(async (bed) => {
   await new Installation(bed).install();
-  await bed.sandbox.defineFleet(`${ROOT}/test/fixtures/helmrelease-crd.yaml`);
+  await bed.sandbox.defineTypes(`${ROOT}/test/fixtures/helmrelease-crd.yaml`);
 });
 
 const SUFFIXED = expect.stringMatching(/^db-migrate-[0-9a-f]{10}$/);
@@ -256,7 +257,7 @@ describe.concurrent('clean-up', () => {
       (await space.jobs())
         .map(({ metadata, spec }) => `${metadata.labels['jobgate.io/role']} ${spec.template.spec.containers[0].image}`)
         .sort();
-    await expect.poll(kept).toEqual(['receipt shop:5', 'run shop:3', 'run shop:4', 'run shop:5']);
+    await eventually(kept).toEqual(['receipt shop:5', 'run shop:3', 'run shop:4', 'run shop:5']);
   });
 
   test('removes the runs of a Job that the release no longer declares, but not one in progress or one to keep', async () => {
@@ -266,9 +267,9 @@ describe.concurrent('clean-up', () => {
     await space.running();
     await ok(HELM_3.deploy(space, [deployment('api')]));
     const declared = async () => (await space.jobs()).map(({ metadata }) => metadata.labels['jobgate.io/name']);
-    await expect.poll(declared).toEqual(['kept-migrate', 'slow-migrate']);
+    await eventually(declared).toEqual(['kept-migrate', 'slow-migrate']);
     await space.finish('succeed');
-    await expect.poll(declared).toEqual(['kept-migrate']);
+    await eventually(declared).toEqual(['kept-migrate']);
   });
 
   test('an uninstall removes a run in progress, even with --keep-history', async () => {
@@ -276,7 +277,7 @@ describe.concurrent('clean-up', () => {
     await ok(HELM_3.deploy(space, [job({ outcome: 'run' })]));
     await space.running();
     await ok(bed.run('helm3', ['uninstall', 'shop', '--keep-history', `--namespace=${space.name}`]));
-    await expect.poll(() => space.jobs(), { timeout: 10_000 }).toEqual([]);
+    await eventually(() => space.jobs(), 10_000).toEqual([]);
   });
 });
 

@@ -9,7 +9,7 @@ export const AGENT = `system:serviceaccount:${AGENT_NAMESPACE}:fleet-agent`;
 export const EVERYTHING = [{ apiGroups: ['*'], resources: ['*'], verbs: ['*'] }];
 
 export async function prepareAgent(bed: Bed) {
-  await bed.sandbox.defineFleet();
+  await bed.sandbox.defineTypes();
   await bed.space({ name: AGENT_NAMESPACE, enabled: false });
   await ok(bed.apply(grant(AGENT, EVERYTHING, 'ClusterRole')));
 }
