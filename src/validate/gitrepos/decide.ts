@@ -87,7 +87,10 @@ function servesEditedRepo(job: KubeObject, { old, updated }: StatusWrite, trigge
 function refusal(write: StatusWrite, triggers: Trigger[], hasStaleJob: boolean): string {
   const show = (value: string | number): string =>
     JSON.stringify(typeof value === 'string' ? truncate(value, 64) : value);
-  const consumed = triggers.map(({ kind, field, from, to }) => `the ${kind} (${field} ${show(from)} to ${show(to)})`);
+  const consumed = triggers.map(
+    ({ kind, field, from, to }) =>
+      `a ${kind === 'commit' ? 'new commit' : kind} (${field} ${show(from)} to ${show(to)})`,
+  );
   const error = fleetError(write.updated)?.message;
   return (
     `GitRepo ${formatRef(refOf(write.old))} would mark ${consumed.join(' and ')} as handled, but Job ` +
