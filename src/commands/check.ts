@@ -20,6 +20,7 @@ export async function check(paths: string[], options: CheckOptions): Promise<voi
   );
   const errors = [...loaded.problems, ...problems];
   if (options.output === 'json') printJson({ jobs, errors });
+  else if (loaded.manifests.length + errors.length === 0) printLines(['The input is empty.']);
   else if (jobs.length > 0 || errors.length === 0) printLines([...jobs.flatMap(describe), summarize(jobs)]);
   for (const error of errors) console.error(printable(`error: ${place(error)}: ${error.cause}`));
   if (errors.length > 0) process.exitCode = 2;

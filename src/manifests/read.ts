@@ -34,11 +34,17 @@ export function readManifests(text: string): { manifests: Manifest[]; problems: 
       const isSyntax = error instanceof yaml.YAMLException;
       problems.push({
         line: isSyntax && error.mark ? chunk.line + error.mark.line : line,
-        cause: isSyntax ? error.reason : causeOf(error),
+        cause: isSyntax ? error.reason + hintFor(chunk.text) : causeOf(error),
       });
     }
   }
   return { manifests, problems };
+}
+
+/** What pasting from a web page leaves behind, and the parser can only call a syntax error. */
+function hintFor(text: string): string {
+  if (/^```/m.test(text)) return ' (the document holds a Markdown code fence)';
+  return text.includes('\u00a0') ? ' (the document holds a no-break space)' : '';
 }
 
 function parse({ text, isJson }: Chunk): unknown[] {

@@ -95,6 +95,12 @@ Job backup (<stdin>:7)
       'apiVersion: batch/v1\nkind: Job\nmetadata: { name: x }\nspec: {}\n',
       '2: Job.spec.template is missing',
     ],
+    ['a misspelt kind', 'apiVersion: batch/v1\nkind: job\n', '2: Job.kind must be "Job"'],
+    [
+      'a no-break space',
+      'a:\u00a0b\nc: d\n',
+      '3: end of the stream or a document separator is expected (the document holds a no-break space)',
+    ],
     ['a cycle of aliases', 'a: &a [*a]\n', '2: the document is nested deeper'],
   ])('names the file, line and cause of %s, and still reads the rest', async ([, broken, message]) => {
     const { code, stderr, jobs } = await check(`---\n${broken}---\n${YAML}`);

@@ -32,6 +32,8 @@ type Neighbour = KubeObject & JsonObject & { kind: string };
 
 const RELEVANT_KINDS = new Set([...Object.keys(WORKLOADS), 'Role', 'ResourceQuota', 'Namespace']);
 
+const jobTypeSchema = v.object({ apiVersion: v.literal('batch/v1'), kind: v.literal('Job') });
+
 export function forecast(
   manifests: FileManifest[],
   words: RegExp,
@@ -43,8 +45,9 @@ export function forecast(
   const jobs: Forecast[] = [];
   const problems: FileProblem[] = [];
   for (const { file, line, object } of manifests) {
-    if (object.kind !== 'Job' || !object.apiVersion.startsWith('batch/')) continue;
+    if (!looksLikeJob(object)) continue;
     try {
+      checked(jobTypeSchema, object, 'Job');
       const job = checked(JOBS.schema, withoutNulls(object), 'Job');
       const name = nameOf(job) || job.metadata.generateName;
       if (!name) throw new MalformedError('Job.metadata.name is missing');
@@ -57,6 +60,11 @@ export function forecast(
     }
   }
   return { jobs, problems };
+}
+
+/** A misspelt Job must not pass for no Job at all. One of a custom API group is somebody else's kind. */
+function looksLikeJob({ apiVersion, kind }: FileManifest['object']): boolean {
+  return /^\W*job\W*$/i.test(kind.normalize('NFKC')) && !/\..*\//.test(apiVersion);
 }
 
 /** A template that renders `label:` with no value leaves a null, which the API server stores as an empty string. */
