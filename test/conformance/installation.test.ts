@@ -162,6 +162,25 @@ describe('installed by Helm 4', () => {
     expect(await space.jobNames()).toEqual(['db-migrate']);
   });
 
+  test('an upgrade can turn rules on and off', async () => {
+    await installation.upgrade({ ...VALUES, gitrepos: { mode: 'off' }, releases: { mode: 'warn' } });
+    const entries = async () => (await bed.api('GET', `${CONFIGURATIONS[1]}/jobgate`)).webhooks;
+    await eventually(entries).toMatchObject([
+      { name: 'releases.jobgate.io', clientConfig: { caBundle: expect.any(String) } },
+    ]);
+    await installation.upgrade({ ...VALUES, gitrepos: { mode: 'off' } });
+    expect(await entries()).toBeUndefined();
+  });
+
+  test('the off switch holds until an upgrade undoes it', async () => {
+    await ok(bed.kubectl('delete', 'mutatingwebhookconfiguration,validatingwebhookconfiguration', 'jobgate'));
+    await ok(bed.kubectl('scale', 'deployment', 'jobgate', `--namespace=${HOME}`, '--replicas=0'));
+    await bed.untilCalled(false);
+    await installation.upgrade(VALUES);
+    await bed.untilCalled();
+    expect((await bed.api('GET', `/apis/apps/v1/namespaces/${HOME}/deployments/jobgate`)).spec.replicas).toBe(2);
+  });
+
   test('an uninstall leaves no webhook configuration', () => uninstall(installation));
 });
 

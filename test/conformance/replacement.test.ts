@@ -176,6 +176,14 @@ describe.concurrent.for([HELM_3, HELM_4])('under $name', (installer) => {
   });
 });
 
+test.concurrent('a PUT that carries the UID of the Job it replaces reports a conflict, but the new content runs', async () => {
+  const { space } = await installed(APPLY_SERVER_SIDE);
+  const [live] = await space.jobs();
+  live.spec.template.spec.containers[0].image = 'shop:2';
+  await expect(bed.api('PUT', space.path('batch/v1', 'jobs/db-migrate'), live)).rejects.toMatchObject({ status: 409 });
+  expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+});
+
 describe('with the watch cache off', () => {
   const uncached = useBed((bed) => bed.register(), ['--watch-cache=false']);
 
