@@ -123,7 +123,8 @@ export class Listener {
   }
 
   #isTrusted({ params, socket }: FastifyRequest<Route>): boolean {
-    if (socket instanceof TLSSocket && socket.authorized) return true;
+    // Node calls a resumed TLS 1.3 session authorized even if it never had a certificate.
+    if (socket instanceof TLSSocket && socket.authorized && socket.getPeerCertificate()?.raw) return true;
     const token = Buffer.from(params.token ?? '');
     return token.length === this.#token.length && timingSafeEqual(token, this.#token);
   }

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
-import { request } from 'node:https';
+import { Agent, request } from 'node:https';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { connect } from 'node:tls';
@@ -185,10 +185,11 @@ test('a client certificate from --client-ca is trusted, and no other', async () 
   const server = await serve([`--client-ca=${known.file}`]);
   for (const [{ cert, key }, untrusted] of [
     [known, 0],
-    [stranger, 1],
-    [{}, 2],
+    [stranger, 2],
+    [{}, 4],
   ]) {
-    await post(server, '/mutate/jobs', review(job()), { cert, key, agent: false });
+    const agent = new Agent({ cert, key });
+    for (const _ of ['a new session', 'a resumed one']) await post(server, '/mutate/jobs', review(job()), { agent });
     expect(await metric(server, 'jobgate_untrusted_reviews_total')).toBe(untrusted);
   }
 });
