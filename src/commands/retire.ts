@@ -5,7 +5,7 @@ import { formatRef, type NamespacedRef, parseRef } from '../cluster/metadata.ts'
 import { Inventory } from '../fleet/inventory.ts';
 import { type Release, readRelease } from '../reconcile/releases/release.ts';
 import { describe, planRetirement, retire } from '../reconcile/releases/retire.ts';
-import { foreignWriterOf } from '../validate/releases/notes.ts';
+import { findForeignWrite } from '../validate/releases/notes.ts';
 import type { ClusterOptions } from './flags.ts';
 import { plural, printLines } from './output.ts';
 
@@ -29,8 +29,9 @@ export async function retireCommand(argument: string, options: RetireOptions): P
   const successorRef = named ?? (await new Inventory().siblings(cluster, old.bundle, ref))[0]?.record.release;
   if (!successorRef) return decline(`it is the only release of bundle ${formatRef(old.bundle)}`);
   const successor = await read(cluster, successorRef);
-  const stranger = await foreignWriterOf(cluster, options.jobgateNamespace, successor.newest).catch(ignoreStatus(403));
-  if (stranger) return decline(`${stranger}, not Fleet's agent, deployed its successor ${formatRef(successorRef)}`);
+  const records = [old.newest, successor.newest];
+  const foreign = await findForeignWrite(cluster, options.jobgateNamespace, records).catch(ignoreStatus(403));
+  if (foreign) return decline(foreign);
   const steps = await planRetirement(cluster, { old, successor });
   if (!Array.isArray(steps)) return decline(steps.because);
 

@@ -5,6 +5,8 @@ import { selectorFor } from '../cluster/selectors.ts';
 
 export const RECORD_METADATA = metadataOf(SECRETS);
 export const RECORD_LABELS = { owner: 'helm' };
+/** The states in which an install, upgrade or rollback leaves a release's newest record. */
+export const SETTLED_STATUSES = ['deployed', 'failed'];
 export const RESOURCE_POLICY_ANNOTATION = 'helm.sh/resource-policy';
 
 /** One revision of a Helm release, as the labels of its Secret tell it. */

@@ -249,6 +249,20 @@ describe.concurrent('nothing is deleted', () => {
     await expectUntouched(subject);
   });
 
+  test.for([
+    ['as failed', (record) => record, 'failed'],
+    ['unlabelled at first', ({ metadata, ...rest }) => ({ ...rest, metadata: { name: metadata.name } }), 'deployed'],
+  ])('if someone adds a record, %s, that gives a plain release to the bundle', async ([, disguise, status]) => {
+    const subject = await deployed(old, { annotations: { 'bundle-id': '' } });
+    const forged = releaseRecord('old', bundlePayload(subject.bundle.id, toYaml(old)), { revision: 2, status });
+    // A second claim on the same release must not displace the first.
+    const decoy = releaseRecord('old', bundlePayload(subject.bundle.id), { revision: 0, status });
+    for (const record of [disguise(forged), forged, decoy]) await ok(subject.space.apply([record]));
+    await ok(subject.rename(fresh));
+    expect(await reported(subject.space, 'ReleaseNotRetired')).toContain("not Fleet's agent");
+    await expectUntouched(subject);
+  });
+
   test('if the old release has delete hooks and shares nothing', async () => {
     const subject = await deployed([...old, job({ annotations: { 'helm.sh/hook': 'pre-delete' } })]);
     await ok(subject.rename(fresh));

@@ -101,11 +101,16 @@ releases:
   objectSelector:
     matchLabels:
       owner: helm
-      status: deployed
+    matchExpressions:
+      - key: status
+        operator: In
+        values:
+          - deployed
+          - failed
   matchConditions:
     - name: a-release-record
       expression: object.?type.orValue('') == 'helm.sh/release.v1'
-    - name: is-deployed
-      expression: object.metadata.?labels.?status.orValue('') == 'deployed'
+    - name: is-settled
+      expression: object.metadata.?labels.?status.orValue('') in ["deployed","failed"]
     - name: is-news
-      expression: oldObject == null || oldObject.metadata.?labels.?status.orValue('') != 'deployed' || object.?data.orValue({}) != oldObject.?data.orValue({})
+      expression: oldObject == null || object.?data.orValue({}) != oldObject.?data.orValue({}) || ['owner', 'name', 'version', 'status'].exists(key, object.metadata.?labels[?key].orValue('') != oldObject.metadata.?labels[?key].orValue(''))

@@ -1,5 +1,5 @@
 import { annotationOf, formatRef, type KubeObject } from '../../cluster/metadata.ts';
-import { isPending, RESOURCE_POLICY_ANNOTATION } from '../../helm/records.ts';
+import { isPending, RESOURCE_POLICY_ANNOTATION, SETTLED_STATUSES } from '../../helm/records.ts';
 import type { Declared, Release } from './release.ts';
 
 /** Deleting one of these destroys data, or other objects, that no manifest can bring back. */
@@ -30,7 +30,10 @@ export function objectionTo({ old, successor }: Succession): Objection | undefin
   }
   const { status } = successor.newest;
   if (status !== 'deployed') return { because: `its successor ${newName} is ${status}`, mayPass: isPending(status) };
-  if (isPending(old.newest.status)) return { because: `${oldName} is ${old.newest.status}`, mayPass: true };
+  // The observer sees who writes a record only in these states.
+  if (!SETTLED_STATUSES.includes(old.newest.status)) {
+    return { because: `${oldName} is ${old.newest.status}`, mayPass: isPending(old.newest.status) };
+  }
   // The bundle may have gone back to the old release while jobgate was not looking.
   if (!(old.deployedAt < successor.deployedAt)) return lasting(`${oldName} was deployed after ${newName}`);
   return undefined;

@@ -8,7 +8,7 @@ import { MalformedError } from '../../cluster/wire.ts';
 import type { Inventory } from '../../fleet/inventory.ts';
 import { isPending, type ReleaseRecord, readHistory } from '../../helm/records.ts';
 import { isAgent } from '../../validate/releases/decide.ts';
-import { foreignWriterOf, NOTE_LABEL, type Note, noteIn } from '../../validate/releases/notes.ts';
+import { findForeignWrite, NOTE_LABEL, type Note, noteIn } from '../../validate/releases/notes.ts';
 import type { Reporter } from '../reporter.ts';
 import type { Objection } from './decide.ts';
 import { readRelease } from './release.ts';
@@ -102,10 +102,8 @@ export class RetirementWorker {
     const successor = await readRelease(reader, note.release);
     if (!old) return undefined;
     if (successor?.newest.uid !== noted.uid) return { because: 'its successor has moved on', mayPass: true };
-    for (const { newest } of [old, successor]) {
-      const writer = await foreignWriterOf(reader, this.#settings.namespace, newest);
-      if (writer) return { because: `${writer}, not Fleet's agent, wrote ${nameOf(newest.secret)}`, mayPass: false };
-    }
+    const foreign = await findForeignWrite(reader, this.#settings.namespace, [old.newest, successor.newest]);
+    if (foreign) return { because: foreign, mayPass: false };
     const actor = reader.with({ user: note.writer });
     const steps = await planRetirement(actor, { old, successor });
     if (!Array.isArray(steps)) return steps;

@@ -4,7 +4,7 @@ import type { Note } from './notes.ts';
 
 export const DEFAULT_AGENT_NAMESPACES = ['cattle-fleet-system', 'cattle-fleet-local-system'];
 
-/** A write of a deployed record. */
+/** A write of a deployed or failed record. */
 export interface Sighting {
   record: ReleaseRecord;
   previousStatus?: string;
@@ -23,5 +23,6 @@ export function decideNote(sighting: Sighting, agentNamespaces: string[]): Note 
   if (!agentNamespaces.includes(bundle.namespace)) return 'it belongs to another agent';
   const note = { bundle, release: record.release, recordUid: record.uid, writer };
   if (!isAgent(writer, bundle)) return { kind: 'claim', ...note };
-  return isPending(previousStatus) ? { kind: 'handover', ...note } : 'it does not end a deployment';
+  const endsDeployment = record.status === 'deployed' && isPending(previousStatus);
+  return endsDeployment ? { kind: 'handover', ...note } : 'it does not end a successful deployment';
 }

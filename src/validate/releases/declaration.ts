@@ -1,6 +1,6 @@
 import type { Declaration } from '../../admission/rule.ts';
 import { RECORD_TYPE } from '../../helm/payload.ts';
-import { RECORD_LABELS } from '../../helm/records.ts';
+import { RECORD_LABELS, SETTLED_STATUSES } from '../../helm/records.ts';
 
 export const RELEASE_OBSERVER: Declaration = {
   name: 'releases',
@@ -9,15 +9,19 @@ export const RELEASE_OBSERVER: Declaration = {
   group: '',
   version: 'v1',
   resource: 'secrets',
-  // Helm only updates a record into `deployed`. One that is created so comes from a restore, or from a forger.
+  // Helm only updates a record into these states. One that is created so comes from a restore, or from a forger.
   operations: ['CREATE', 'UPDATE'],
-  objectSelector: { matchLabels: { ...RECORD_LABELS, status: 'deployed' } },
+  objectSelector: {
+    matchLabels: RECORD_LABELS,
+    matchExpressions: [{ key: 'status', operator: 'In', values: SETTLED_STATUSES }],
+  },
   matchConditions: {
     'a-release-record': `object.?type.orValue('') == '${RECORD_TYPE}'`,
-    'is-deployed': "object.metadata.?labels.?status.orValue('') == 'deployed'",
+    'is-settled': `object.metadata.?labels.?status.orValue('') in ${JSON.stringify(SETTLED_STATUSES)}`,
     'is-news':
-      "oldObject == null || oldObject.metadata.?labels.?status.orValue('') != 'deployed' || " +
-      'object.?data.orValue({}) != oldObject.?data.orValue({})',
+      'oldObject == null || object.?data.orValue({}) != oldObject.?data.orValue({}) || ' +
+      "['owner', 'name', 'version', 'status'].exists(key, " +
+      "object.metadata.?labels[?key].orValue('') != oldObject.metadata.?labels[?key].orValue(''))",
   },
   timeoutSeconds: 5,
 };

@@ -3,16 +3,16 @@ import { createHash } from 'node:crypto';
 import type { Cluster } from '../../cluster/client.ts';
 import { hasStatus } from '../../cluster/errors.ts';
 import { CONFIG_MAPS, type ObjectOf } from '../../cluster/kinds.ts';
-import { formatRef, labelOf, type NamespacedRef, parseRef } from '../../cluster/metadata.ts';
+import { formatRef, labelOf, type NamespacedRef, parseRef, refOf } from '../../cluster/metadata.ts';
 import type { ReleaseRecord } from '../../helm/records.ts';
 
 export const NOTE_LABEL = 'jobgate.io/note';
 const MAX_ATTEMPTS = 3;
 
 /**
- * Who wrote a deployed record that names a bundle.
+ * Who wrote a record that names a bundle.
  * - `handover`: Fleet's agent did, so any other release of the bundle is due to retire. One per bundle.
- * - `claim`: someone else did, so the record proves nothing. One per release.
+ * - `claim`: someone else did, so the record proves nothing. One per record, so no later write displaces it.
  */
 export interface Note {
   kind: 'handover' | 'claim';
@@ -22,14 +22,14 @@ export interface Note {
   writer: string;
 }
 
-function noteName(kind: Note['kind'], subject: NamespacedRef): string {
-  return `${kind}-${createHash('sha256').update(formatRef(subject)).digest('hex').slice(0, 20)}`;
+function noteName(kind: Note['kind'], subject: string): string {
+  return `${kind}-${createHash('sha256').update(subject).digest('hex').slice(0, 20)}`;
 }
 
 /** Replaces the earlier note on the same subject, so the release most recently deployed is the successor. */
 export async function storeNote(cluster: Cluster, namespace: string, note: Note): Promise<void> {
   const { kind, bundle, release, recordUid, writer } = note;
-  const ref = { namespace, name: noteName(kind, kind === 'handover' ? bundle : release) };
+  const ref = { namespace, name: noteName(kind, kind === 'handover' ? formatRef(bundle) : recordUid) };
   const stored = {
     metadata: { ...ref, labels: { [NOTE_LABEL]: kind } },
     data: { bundle: formatRef(bundle), release: formatRef(release), recordUid, writer },
@@ -53,13 +53,16 @@ export function noteIn(configMap: ObjectOf<typeof CONFIG_MAPS>): Note | undefine
   return { kind, bundle, release, recordUid, writer };
 }
 
-/** The user who wrote this record, if that was not Fleet's agent. */
-export async function foreignWriterOf(
+/** Names the first of these records that someone other than Fleet's agent wrote. */
+export async function findForeignWrite(
   cluster: Cluster,
   namespace: string,
-  record: ReleaseRecord,
+  records: ReleaseRecord[],
 ): Promise<string | undefined> {
-  const stored = await cluster.get(CONFIG_MAPS, { namespace, name: noteName('claim', record.release) });
-  const note = stored && noteIn(stored);
-  return note?.recordUid === record.uid ? note.writer : undefined;
+  for (const { uid, secret } of records) {
+    const stored = await cluster.get(CONFIG_MAPS, { namespace, name: noteName('claim', uid) });
+    const note = stored && noteIn(stored);
+    if (note) return `${note.writer}, not Fleet's agent, wrote ${formatRef(refOf(secret))}`;
+  }
+  return undefined;
 }

@@ -10,7 +10,7 @@ import { checked } from '../../cluster/wire.ts';
 import { bundleOf } from '../../fleet/bundle.ts';
 import type { Inventory } from '../../fleet/inventory.ts';
 import { RECORD_TYPE, readPayload } from '../../helm/payload.ts';
-import { recordOf } from '../../helm/records.ts';
+import { recordOf, SETTLED_STATUSES } from '../../helm/records.ts';
 import { decideNote } from './decide.ts';
 import { RELEASE_OBSERVER } from './declaration.ts';
 import { type Note, storeNote } from './notes.ts';
@@ -30,7 +30,7 @@ async function review(request: AdmissionRequest, context: Context, settings: Obs
   const secret = checked(SECRETS.schema, request.object, 'request.object');
   const old = request.oldObject ? checked(SECRETS.schema, request.oldObject, 'request.oldObject') : undefined;
   const record = secret.type === RECORD_TYPE ? recordOf(secret) : undefined;
-  if (record?.status !== 'deployed') return allow('it is not a deployed release');
+  if (!record || !SETTLED_STATUSES.includes(record.status)) return allow('it is not a deployed or failed release');
   const { cluster, mode, isTrusted, log } = context;
   if (request.dryRun) return allow('it is a dry run');
   const release = formatRef(record.release);
