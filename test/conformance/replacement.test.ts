@@ -2,7 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { fails, ok } from '../support/exec.ts';
 import { Installation } from '../support/installation.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.ts';
-import { grant, job, jobQuota } from '../support/objects.ts';
+import { grant, job, jobQuota, object } from '../support/objects.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 import { addWebhook, covering } from '../support/webhook.ts';
@@ -24,7 +24,8 @@ const bed = useBed(async (bed) => {
   await addWebhook(bed, 'mutating', 'once', covering('once', 'batch', 'jobs', ['CREATE']), injectSidecar);
   await addWebhook(bed, 'validating', 'policy', covering('policy', 'batch', 'jobs', ['CREATE']), ({ object }) => {
     const [{ env }] = object.spec.template.spec.containers;
-    return env ? { allowed: false, status: { code: 403, message: `no plain passwords, such as ${env[0].value}` } } : {};
+    const code = env?.[0].name === 'BREAK' ? 500 : 403;
+    return env ? { allowed: false, status: { code, message: `no plain passwords, such as ${env[0].value}` } } : {};
   });
   installation = await new Installation(bed).install();
 });
@@ -62,6 +63,15 @@ describe.concurrent.for([APPLY, APPLY_SERVER_SIDE])('under $name, the old Job is
     expect(await uids()).toEqual(before);
     const event = await until(async () => (await space.events('MigrationRefused'))[0]);
     expect(event.message + installation.log()).not.toContain('hunter2');
+  });
+
+  test('when another webhook fails on its successor, whose words stay out of the log too', async () => {
+    const { space, uids, before } = await installed(installer, {}, { ...keepName, labels: { policy: 'on' } });
+    const leaky = job({ container: { env: [{ name: 'BREAK', value: 'hunter3' }] } });
+    expect(await fails(installer.deploy(space, [leaky]))).toMatch(/was not replaced: .*hunter3/);
+    expect(await uids()).toEqual(before);
+    await until(() => installation.log().match(new RegExp(`"${space.name}".*answered HTTP 500`)));
+    expect(installation.log()).not.toContain('hunter3');
   });
 
   test('when a finalizer would hold it', async () => {
@@ -182,6 +192,39 @@ test.concurrent('a PUT that carries the UID of the Job it replaces reports a con
   live.spec.template.spec.containers[0].image = 'shop:2';
   await expect(bed.api('PUT', space.path('batch/v1', 'jobs/db-migrate'), live)).rejects.toMatchObject({ status: 409 });
   expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+});
+
+test.concurrent.for([
+  ['kubectl annotate', (space) => space.kubectl('annotate', 'job', 'db-migrate', 'jobgate.io/rerun=now')],
+  [
+    'a partial server-side apply',
+    (space) => {
+      const metadata = { annotations: { 'jobgate.io/rerun': 'now' } };
+      return space.apply([object('batch/v1', 'Job', 'db-migrate', { metadata })], '--server-side');
+    },
+  ],
+])("a rerun by %s runs, and Helm's next upgrade meets no conflict", async ([, rerun]) => {
+  const { space } = await installed(HELM_4);
+  await ok(rerun(space));
+  expect(await space.ran()).toEqual(['shop:1', 'shop:1']);
+  for (const image of ['shop:1', 'shop:2']) {
+    await ok(HELM_4.deploy(space, [job({ image })]));
+    await space.ran();
+  }
+  expect(await space.started()).toEqual(['shop:1', 'shop:1', 'shop:2']);
+});
+
+test.concurrent('a successor that is exported, edited and created again does not pass for its old content', async () => {
+  const { space } = await installed(APPLY, { image: 'shop:0' }, { annotations: REPLACE });
+  await ok(space.apply([job()]));
+  await space.ran();
+  const [{ metadata }] = await space.jobs();
+  await ok(space.kubectl('delete', 'job', 'db-migrate'));
+  const copy = job({ image: 'shop:2', labels: metadata.labels, annotations: metadata.annotations });
+  await bed.api('POST', space.path('batch/v1', 'jobs'), copy);
+  await space.ran();
+  await ok(space.apply([job()]));
+  expect(await space.ran()).toEqual(['shop:0', 'shop:1', 'shop:2', 'shop:1']);
 });
 
 describe('with the watch cache off', () => {

@@ -89,6 +89,11 @@ describe.concurrent('a Job keeps its name and is replaced in place', () => {
       options: { annotations: { 'argocd.argoproj.io/tracking-id': 'shop:batch/Job:x/y' } },
     },
     { why: 'Fleet sends it', installer: HELM_3, options: { labels: { 'objectset.rio.cattle.io/hash': 'abc' } } },
+    {
+      why: 'an ApplySet would prune it',
+      installer: APPLY,
+      options: { labels: { 'applyset.kubernetes.io/part-of': 'shop' } },
+    },
     { why: 'Flux detects drift', installer: HELM_3, options: flux, release: { driftDetection: { mode: 'enabled' } } },
     { why: 'a quota counts Jobs', installer: HELM_3, quota: jobQuota(5) },
   ])('when $why', async ({ installer, others = [], options = {}, annotations, flags = [], quota, release }) => {
@@ -211,6 +216,27 @@ describe.concurrent('renamed Jobs', () => {
     expect(await space.started()).toEqual(['shop:1', 'shop:1', 'shop:2', 'shop:2']);
   });
 
+  test('kubectl apply --prune leaves the run that its receipt waits for', async () => {
+    const space = await bed.space();
+    const manifest = job({ outcome: 'run', labels: { app: 'shop' } });
+    for (const _ of ['run', 'receipt']) {
+      await ok(space.apply([manifest], '--prune', '--selector=app=shop', '--prune-allowlist=batch/v1/Job'));
+      await space.running();
+    }
+    expect(await space.jobs()).toHaveLength(2);
+    await space.finish('succeed');
+    expect(await space.ran()).toEqual(['shop:1']);
+  });
+
+  test.for([{ suspend: true }, { parallelism: 0 }])(
+    'a Job installed with %j runs once that is lifted',
+    async (spec) => {
+      const space = await bed.space();
+      for (const manifest of [job({ spec }), job()]) await ok(HELM_3.deploy(space, [manifest]));
+      expect(await space.ran()).toEqual(['shop:1']);
+    },
+  );
+
   test('a repeated upgrade retries a failed run', async () => {
     const space = await bed.space();
     for (const outcome of ['fail', 'succeed']) {
@@ -270,6 +296,18 @@ describe.concurrent('clean-up', () => {
     await eventually(declared).toEqual(['kept-migrate', 'slow-migrate']);
     await space.finish('succeed');
     await eventually(declared).toEqual(['kept-migrate']);
+  });
+
+  test("deleting a stuck upgrade's record leaves its migration running", async () => {
+    const space = await bed.space();
+    const slow = job({ outcome: 'run' });
+    for (const objects of [[], [slow]]) await ok(HELM_3.deploy(space, [deployment('api'), ...objects]));
+    const pod = await space.running();
+    await ok(space.kubectl('delete', 'secret', 'sh.helm.release.v1.shop.v2'));
+    await ok(HELM_3.deploy(space, [deployment('api'), slow]));
+    expect((await space.running()).metadata.uid).toBe(pod.metadata.uid);
+    await space.finish('succeed');
+    expect(await space.ran()).toEqual(['shop:1']);
   });
 
   test('an uninstall removes a run in progress, even with --keep-history', async () => {

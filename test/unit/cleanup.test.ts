@@ -26,6 +26,18 @@ test.for([
     history: [record(1, 'pending-install', 'new')],
     chores: ['remove run-1'],
   },
+  {
+    name: 'so is an earlier revision that is younger than the run',
+    runs: [run(1, { revision: 2, state: 'Active' })],
+    history: [{ ...record(1, 'deployed', 'new'), secret: newer }],
+    chores: ['remove run-1'],
+  },
+  {
+    name: "deleting a stuck upgrade's record is not",
+    runs: [run(1, { revision: 2, state: 'Active' })],
+    history: [record(1, 'deployed')],
+    chores: [],
+  },
   { name: 'a restore is not', runs: [stamped], history: [record(1, 'deployed', 'restored')], chores: [] },
   {
     name: 'a revision without the Job removes it',

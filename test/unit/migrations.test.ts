@@ -120,6 +120,23 @@ describe('a new Job', () => {
       history: [record(2, 'pending-rollback')],
       is: 'placeholder',
     },
+    {
+      name: "beside a running container, under Replace, without Helm's records",
+      ...running,
+      history: [],
+      knowsHistory: false,
+      by: { ...BY_HELM, 'jobgate.io/concurrency': 'Replace' },
+      is: 'refused',
+    },
+    { name: 'beside a running container, without its Namespace', ...running, knowsRuns: false, is: 'run' },
+    {
+      name: 'during its own run, under Replace, when a lookup failed',
+      runs: [run(1, { state: 'Active' })],
+      running: ['run-1'],
+      failures: ['throttled'],
+      by: { ...BY_HELM, 'jobgate.io/concurrency': 'Replace' },
+      is: 'waiting placeholder',
+    },
     { name: 'when a lookup failed', runs: [ran], history: upgrading, failures: ['forbidden'], is: 'itself' },
   ])('$name becomes: $is', ({ name: _, by = BY_HELM, is, removes = 0, ...facts }) => {
     const manifest = job({ annotations: by });

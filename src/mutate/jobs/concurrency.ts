@@ -12,31 +12,37 @@ export type Encounter =
   | { action: 'hold' | 'refuse'; running: Run };
 
 export function meetEarlierRuns(job: Job, facts: Facts): Encounter {
-  const unfinished = facts.knowsRuns ? facts.runs.filter(isInProgress) : [];
-  const running = unfinished.find((run) => facts.running.includes(run.uid) && !isLeftOver(run, facts));
+  if (!facts.knowsRuns) return { action: 'proceed', remove: [] };
+  const unfinished = facts.runs.filter(isInProgress);
+  const running = runningRun(facts);
   // A run with no running container gives way: the fix must not queue behind the fault.
   if (!running) return { action: 'proceed', remove: unfinished };
   // --atomic rolls back exactly when a slow migration times out. A refusal would leave the release failed.
   if (facts.history[0]?.status === 'pending-rollback') return { action: 'hold', running };
-  if (policyOf(job, facts.namespace).concurrency === 'Replace') return { action: 'proceed', remove: unfinished };
-  return { action: 'refuse', running };
+  const mayEndIt = facts.knowsHistory && policyOf(job, facts.namespace).concurrency === 'Replace';
+  return mayEndIt ? { action: 'proceed', remove: unfinished } : { action: 'refuse', running };
+}
+
+/** The newest run that has a running container and is still wanted. */
+export function runningRun(facts: Facts): Run | undefined {
+  return facts.runs.find((run) => facts.running.includes(run.uid) && !isLeftOver(run, facts));
 }
 
 /** The release was uninstalled and installed again before clean-up got to its run. */
 function isLeftOver(run: Run, { history }: Facts): boolean {
   const [current] = history;
   if (!run.stamp || !current || isKept(run)) return false;
-  return formatRef(run.stamp.release) === formatRef(current.release) && isUninstalled(run.stamp, history);
+  return formatRef(run.stamp.release) === formatRef(current.release) && isUninstalled(run, history);
 }
 
-export function stillRunning(job: Job, running: Run, now: number): string {
+export function stillRunning(job: Job, running: Run, facts: Facts, now: number): string {
   const started = Date.parse(running.job.status?.startTime ?? running.job.metadata.creationTimestamp ?? '');
   const seconds = Math.max(0, Math.round((now - started) / 1000)) || 0;
   const age = seconds < 120 ? `${seconds}s` : `${Math.round(seconds / 60)}m`;
-  return (
-    `Job ${nameOf(job)} cannot start while its earlier run ${running.name} is still running (for ${age}). Wait for it, ` +
-    `delete it, or annotate the Job or its Namespace with ${CONCURRENCY_ANNOTATION}=Replace`
-  );
+  const advice = facts.knowsHistory
+    ? `Wait for it, delete it, or annotate the Job or its Namespace with ${CONCURRENCY_ANNOTATION}=Replace`
+    : "Wait for it or delete it: Helm's records could not be read, and a rollback must not end it";
+  return `Job ${nameOf(job)} cannot start while its earlier run ${running.name} is still running (for ${age}). ${advice}`;
 }
 
 export function rolledBackAround(job: Job, running: Run): string {

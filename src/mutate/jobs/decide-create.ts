@@ -2,7 +2,7 @@ import { patchBetween, refuse, type Verdict, withWarnings } from '../../admissio
 import type { Job } from '../../cluster/kinds.ts';
 import { nameOf } from '../../cluster/metadata.ts';
 import { isPending, owningRelease } from '../../helm/records.ts';
-import { meetEarlierRuns, rolledBackAround, stillRunning } from './concurrency.ts';
+import { meetEarlierRuns, rolledBackAround, runningRun, stillRunning } from './concurrency.ts';
 import { findEvidence, isApplied } from './evidence.ts';
 import type { Facts } from './facts.ts';
 import { NAME_LABEL, STRATEGY_ANNOTATION } from './keys.ts';
@@ -32,21 +32,30 @@ export function decideCreate(submission: Submission, watchingManagers: string[])
   const evidence = findEvidence(job, hash, facts);
   if (evidence.run && !keepsName) return { verdict: standIn(submission, 'receipt', evidence.run) };
 
+  const joined = joinSameContent(submission, watchingManagers);
+  if (joined) return { verdict: joined };
+
   const encounter = meetEarlierRuns(job, facts);
   const why = evidence.run ? '' : evidence.missing;
   if (encounter.action === 'proceed') return start(submission, keepsName, why, encounter.remove);
-
-  // Without jobgate this write would succeed and wait for the running Job, so it does here, but proves nothing.
-  const isDeclared = owningRelease(job) !== undefined || isApplied(job);
-  if (!keepsName && isDeclared && encounter.running.hash === hash) {
-    return { verdict: standIn(submission, 'placeholder', encounter.running) };
-  }
   if (encounter.action === 'hold') return { verdict: hold(submission, encounter.running) };
 
-  const refusal = stillRunning(job, encounter.running, submission.now);
+  const refusal = stillRunning(job, encounter.running, facts, submission.now);
   // The run may well have ended by the time of the real write.
   if (submission.isDryRun) return { verdict: withWarnings(start(submission, keepsName, why, []).verdict, [refusal]) };
   return { verdict: refuse(refusal) };
+}
+
+/** Without jobgate this write would succeed and wait for the running Job, so it does here, but proves nothing. */
+function joinSameContent(submission: Submission, watchingManagers: string[]): Verdict | undefined {
+  const { job, hash, requester, facts } = submission;
+  const running = runningRun(facts);
+  if (running?.hash !== hash || !(owningRelease(job) || isApplied(job))) return undefined;
+  // That run was renamed, so a lookup that fails now is no reason to need the name.
+  if (reasonToKeepName(job, requester, { ...facts, failures: [] }, watchingManagers)) return undefined;
+  const verdict = standIn(submission, 'placeholder', running);
+  const [failure] = facts.failures;
+  return failure ? withWarnings({ ...verdict, outcome: 'unchecked' }, [`a lookup failed: ${failure}`]) : verdict;
 }
 
 function start(submission: Submission, keepsName: string | undefined, why: string, remove: Run[]): Plan {

@@ -9,7 +9,7 @@ import { changedPaths, contentHash } from './hash.ts';
 import { CHANGES_ANNOTATION, HASH_LABEL, REPLACES_ANNOTATION, RERUN_ANNOTATION } from './keys.ts';
 import { isMutableChange } from './mutability.ts';
 import type { Plan } from './plan.ts';
-import type { Requester } from './requester.ts';
+import { appliesWholeJob, type Requester } from './requester.ts';
 import { runOf } from './runs.ts';
 import { labelled, successorOf, withContentOf, withGeneratedFields } from './shapes.ts';
 
@@ -69,7 +69,7 @@ export function decideReplacement(submission: Submission, old: Job): Plan {
     );
     return { verdict: { outcome: 'held', reason, patch: patchBetween(job, held), warnings: [reason] } };
   }
-  const refusals = encounter.action === 'refuse' ? [stillRunning(job, encounter.running, submission.now)] : [];
+  const refusals = encounter.action === 'refuse' ? [stillRunning(job, encounter.running, facts, submission.now)] : [];
   if (refusals[0] && !isDryRun) return { verdict: refuse(refusals[0]) };
 
   // This answer is never stored: it passes validation, and its new label forces a write that finds the old Job
@@ -83,7 +83,7 @@ export function decideReplacement(submission: Submission, old: Job): Plan {
     clearing: {
       remove: [...others, runOf(old)],
       successor: successorOf(job, old, hash),
-      replacement: { old, isCreatedByRetry: requester.isServerSideApply },
+      replacement: { old, isCreatedByRetry: appliesWholeJob(requester, job) },
     },
   };
 }

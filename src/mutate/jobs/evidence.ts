@@ -2,6 +2,7 @@ import type { Job } from '../../cluster/kinds.ts';
 import { annotationOf } from '../../cluster/metadata.ts';
 import { owningRelease, type ReleaseRecord } from '../../helm/records.ts';
 import type { Facts } from './facts.ts';
+import { LAST_APPLIED_ANNOTATION } from './keys.ts';
 import type { Run } from './runs.ts';
 
 /** Either the run that makes another one needless, or why the migration has to run. */
@@ -19,7 +20,8 @@ export function findEvidence(job: Job, hash: string, { runs, history }: Facts): 
     return { missing: 'nothing shows that this content ran last' };
   }
   if (run.state === 'failed') return { missing: 'a retry of the failed run' };
-  if (run.job.spec.suspend && !job.spec.suspend) return { missing: 'the earlier run is suspended' };
+  if (run.state === 'unfinished' && isPaused(run.job) && !isPaused(job))
+    return { missing: 'the earlier run is paused' };
 
   const missing = owningRelease(job)
     ? gapInHistory(latest, history)
@@ -27,6 +29,10 @@ export function findEvidence(job: Job, hash: string, { runs, history }: Facts): 
       ? undefined
       : 'a create always runs';
   return missing ? { missing } : { run };
+}
+
+function isPaused({ spec }: Job): boolean {
+  return spec.suspend === true || spec.parallelism === 0;
 }
 
 function gapInHistory({ stamp }: Run, [current, previous]: ReleaseRecord[]): string | undefined {
@@ -39,5 +45,5 @@ function gapInHistory({ stamp }: Run, [current, previous]: ReleaseRecord[]): str
 
 /** `kubectl apply` declares a state, where `kubectl create` asks for an action. */
 export function isApplied(job: Job): boolean {
-  return annotationOf(job, 'kubectl.kubernetes.io/last-applied-configuration') !== undefined;
+  return annotationOf(job, LAST_APPLIED_ANNOTATION) !== undefined;
 }

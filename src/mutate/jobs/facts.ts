@@ -20,6 +20,8 @@ export interface Facts {
   failures: string[];
   /** The runs, their pods and the Namespace's policy are known, so an earlier run may be judged. */
   knowsRuns: boolean;
+  /** Helm's records were read, or the Job has none, so a rollback can be told from an upgrade. */
+  knowsHistory: boolean;
 }
 
 /** With no cluster there is nothing to collide with, so a Job is renamed. */
@@ -30,4 +32,5 @@ export const NO_FACTS: Facts = {
   detectsDrift: false,
   failures: [],
   knowsRuns: true,
+  knowsHistory: true,
 };

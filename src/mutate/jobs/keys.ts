@@ -22,3 +22,6 @@ export const CHANGES_ANNOTATION = 'jobgate.io/changes';
 export const JOB_NAME_LABELS = ['job-name', 'batch.kubernetes.io/job-name'];
 export const CONTROLLER_UID_LABEL = 'batch.kubernetes.io/controller-uid';
 export const GENERATED_LABELS = [...JOB_NAME_LABELS, 'controller-uid', CONTROLLER_UID_LABEL];
+
+/** Set by a client-side `kubectl apply`. */
+export const LAST_APPLIED_ANNOTATION = 'kubectl.kubernetes.io/last-applied-configuration';

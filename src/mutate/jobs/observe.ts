@@ -50,6 +50,7 @@ export async function observe(cluster: Cluster, { job, ref, existing, mayRename 
     quota: quota && nameOf(quota),
     failures,
     knowsRuns: earlier !== undefined && namespace !== undefined,
+    knowsHistory: release !== undefined || !owningRelease(job),
   };
 }
 

@@ -15,7 +15,7 @@ export interface Clearing {
   /** Set when the successor takes the name of a live Job. */
   replacement?: {
     old: Job;
-    /** Under server-side apply, the API server retries the request and creates the Job itself. */
+    /** The API server retries a server-side apply, and creates the Job itself if the manifest is a whole one. */
     isCreatedByRetry: boolean;
   };
 }

@@ -37,6 +37,12 @@ function isServerSideApply(manager: string | undefined, job: Job, old: Job | und
   return !hasUpdated && size(applied) >= size(appliedBefore);
 }
 
+/** Whether an apply's own manifest is a whole Job, and not a few fields of another manager's. */
+export function appliesWholeJob({ isServerSideApply, fieldManager = '' }: Requester, job: Job): boolean {
+  const owned = JSON.stringify(entryOf(job, fieldManager, 'Apply')?.fieldsV1 ?? {});
+  return isServerSideApply && ['"f:containers"', '"f:image"', '"f:restartPolicy"'].every((key) => owned.includes(key));
+}
+
 function entryOf(job: Job, manager: string, operation: string): ManagedFieldsEntry | undefined {
   return job.metadata.managedFields?.find(
     (entry) => entry.manager === manager && entry.operation === operation && !entry.subresource,

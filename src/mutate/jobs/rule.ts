@@ -1,6 +1,6 @@
 import type { AdmissionRequest } from '../../admission/request.ts';
 import type { Context, Rule } from '../../admission/rule.ts';
-import { allow, type Outcome, unchecked, type Verdict, withWarnings } from '../../admission/verdict.ts';
+import { allow, type Outcome, patchBetween, unchecked, type Verdict, withWarnings } from '../../admission/verdict.ts';
 import { FIELD_MANAGER } from '../../cluster/client.ts';
 import type { Notice } from '../../cluster/events.ts';
 import { JOBS, type Job } from '../../cluster/kinds.ts';
@@ -16,8 +16,9 @@ import { NAME_LABEL, REPLACES_ANNOTATION } from './keys.ts';
 import { observe } from './observe.ts';
 import { policyOf } from './policy.ts';
 import { recognize } from './recognize.ts';
-import { type Requester, requesterOf } from './requester.ts';
+import { requesterOf } from './requester.ts';
 import { isSuffixed, runOf } from './runs.ts';
+import { labelled } from './shapes.ts';
 
 export interface MigrationSettings {
   words: RegExp;
@@ -40,7 +41,11 @@ async function review(request: AdmissionRequest, context: Context, settings: Mig
   const job = checked(JOBS.schema, request.object, 'request.object');
   const old = request.operation === 'UPDATE' ? checked(JOBS.schema, request.oldObject, 'request.oldObject') : undefined;
   const requester = requesterOf(request, job, old);
-  if (isOwnWork(job, old, requester)) return allow('jobgate has already handled it');
+  if (old ? requester.fieldManager === FIELD_MANAGER : isSuffixed(job)) return allow('jobgate has already handled it');
+  // The mark can be forged, or copied with an exported Job, so it buys only the name and never the hash.
+  if (!old && isSuccessor(job)) {
+    return { ...allow('it succeeds a replaced Job'), patch: patchBetween(job, labelled(job, contentHash(job))) };
+  }
   const { handled, reason } = recognize(job, settings.words, requester.isArgoCd);
   if (!handled) return allow(reason);
 
@@ -61,11 +66,8 @@ async function review(request: AdmissionRequest, context: Context, settings: Mig
   return withWarnings(event ? { ...verdict, event } : verdict, policyOf(job, facts.namespace).warnings);
 }
 
-/** These marks can be forged, but a forger gains only what `jobgate.io/migration: "false"` gives anyone. */
-function isOwnWork(job: Job, old: Job | undefined, { fieldManager }: Requester): boolean {
-  if (old) return fieldManager === FIELD_MANAGER;
-  const isSuccessor = annotationOf(job, REPLACES_ANNOTATION) !== undefined && labelOf(job, NAME_LABEL) === nameOf(job);
-  return isSuccessor || isSuffixed(job);
+function isSuccessor(job: Job): boolean {
+  return annotationOf(job, REPLACES_ANNOTATION) !== undefined && labelOf(job, NAME_LABEL) === nameOf(job);
 }
 
 function eventFor(verdict: Verdict, namespace: string, name: string): Notice | undefined {

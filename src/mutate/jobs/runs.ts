@@ -99,9 +99,15 @@ export function isKept(run: Run): boolean {
 }
 
 /** Whether the release that stamped a run is gone, given the records that bear its name now, newest first. */
-export function isUninstalled(stamp: Stamp, history: ReleaseRecord[]): boolean {
+export function isUninstalled({ stamp, job }: Run, history: ReleaseRecord[]): boolean {
   const [newest] = history;
-  if (!newest || newest.status === 'uninstalled' || newest.revision < stamp.revision) return true;
+  if (!stamp) return false;
+  if (!newest || newest.status === 'uninstalled') return true;
+  if (newest.revision < stamp.revision) {
+    // People delete the record of a stuck upgrade, and its migration may still be running.
+    const created = ({ metadata }: KubeObject): string => metadata.creationTimestamp ?? '';
+    return newest.status === 'pending-install' || history.every(({ secret }) => created(secret) > created(job));
+  }
   // A restore from backup changes UIDs too, so only a fresh install counts as a new life.
   const sameRevision = history.find(({ revision }) => revision === stamp.revision);
   return newest.status === 'pending-install' && sameRevision !== undefined && sameRevision.uid !== stamp.recordUid;

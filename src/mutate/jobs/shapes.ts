@@ -55,6 +55,8 @@ export function suffixed(job: Job, { hash, role, earlier, record, standsFor }: L
       [keys.RECORD_ANNOTATION]: record?.uid,
       [keys.RUN_ANNOTATION]: standsFor?.uid,
       [keys.SUPERSEDED_ANNOTATION]: undefined,
+      // With it, `kubectl apply --prune` would delete the run that its receipt stands for.
+      [keys.LAST_APPLIED_ANNOTATION]: undefined,
     },
   );
   result.metadata.name = runName(nameOf(job), hash, job.spec, taken, sequence);

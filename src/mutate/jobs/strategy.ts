@@ -33,6 +33,7 @@ export function reasonToKeepName(
 function watchingInstaller(job: Job, requester: Requester, facts: Facts, managers: string[]): string | undefined {
   if (requester.isArgoCd || annotationOf(job, 'argocd.argoproj.io/tracking-id') !== undefined) return 'Argo CD';
   if (labelOf(job, 'objectset.rio.cattle.io/hash') !== undefined) return 'Fleet';
+  if (labelOf(job, 'applyset.kubernetes.io/part-of') !== undefined) return 'its ApplySet';
   if (facts.detectsDrift) return "Flux's drift detection";
   return managers.find((manager) => manager === requester.fieldManager);
 }

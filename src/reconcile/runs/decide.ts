@@ -57,7 +57,7 @@ function reasonToRemove(run: Run, lineage: Lineage, retention: Retention, eviden
   const history = stamp && lineage.histories.get(formatRef(stamp.release));
   if (stamp && history && !isKept(run)) {
     const release = formatRef(stamp.release);
-    if (isUninstalled(stamp, history)) return `release ${release} was uninstalled`;
+    if (isUninstalled(run, history)) return `release ${release} was uninstalled`;
     if (!isInProgress(run) && isDropped(lineage, history)) return `release ${release} no longer declares it`;
   }
   if (run.state === 'unfinished' || evidence.includes(run) || run === lineage.runs[0]) return undefined;
