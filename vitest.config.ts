@@ -11,7 +11,7 @@ export default defineConfig({
   test: {
     // Each conformance file runs a control plane of its own.
     maxWorkers: 2,
-    maxConcurrency: 8,
+    maxConcurrency: 5,
     reporters: ['default', './test/support/tally.ts'],
     projects: [
       {

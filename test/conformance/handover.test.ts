@@ -40,7 +40,7 @@ async function expectUntouched({ space, bundle }, objects = ['new', 'old']) {
   expect(await releasesIn(space)).toContain('old');
 }
 
-describe.concurrent.for(['helm3', 'helm4'])('with %s as the agent', (tool) => {
+describe.concurrent.each(['helm3', 'helm4'])('with %s as the agent', (tool) => {
   const [before, after] = [
     [configMap('shared'), configMap('old')],
     [configMap('shared'), configMap('new')],

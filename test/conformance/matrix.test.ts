@@ -8,7 +8,7 @@ import { until } from '../support/until.ts';
 
 const bed = useBed((bed) => new Installation(bed).install());
 
-describe.concurrent.for(INSTALLERS)('$name', (installer) => {
+describe.concurrent.each(INSTALLERS)('$name', (installer) => {
   test('without jobgate, a changed image fails', async () => {
     const space = await bed.space({ enabled: false });
     await ok(installer.deploy(space, [job()]));

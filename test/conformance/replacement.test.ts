@@ -38,7 +38,7 @@ async function installed(installer, options = {}, namespace = {}) {
   return { space, uids, before: await uids() };
 }
 
-describe.concurrent.for([APPLY, APPLY_SERVER_SIDE])('under $name, the old Job is left alone', (installer) => {
+describe.concurrent.each([APPLY, APPLY_SERVER_SIDE])('under $name, the old Job is left alone', (installer) => {
   const keepName = { annotations: REPLACE };
 
   test('when its successor is invalid', async () => {
@@ -109,7 +109,7 @@ describe.concurrent.for([APPLY, APPLY_SERVER_SIDE])('under $name, the old Job is
   });
 });
 
-describe.concurrent.for([HELM_3, HELM_4])('under $name', (installer) => {
+describe.concurrent.each([HELM_3, HELM_4])('under $name', (installer) => {
   test.for(['before', 'later', 'once'])(
     'a second webhook (%s) that edits the template causes no extra run',
     async (name) => {

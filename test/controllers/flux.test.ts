@@ -86,7 +86,7 @@ async function helmRelease({ serverSide, drift }, namespace = {}) {
 
 const MODES = [true, false].flatMap((serverSide) => [true, false].map((drift) => ({ serverSide, drift })));
 
-describe.concurrent.for(MODES)('with server-side apply $serverSide and drift detection $drift', (mode) => {
+describe.concurrent.each(MODES)('with server-side apply $serverSide and drift detection $drift', (mode) => {
   const READY = { status: 'True' };
 
   test('without jobgate, a changed image fails', async () => {
