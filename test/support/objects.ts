@@ -76,6 +76,7 @@ export function review(subject: object, request = {}) {
   };
 }
 
+/** Starts with a separator, or kubectl 1.30 would take the whole for JSON. */
 export function toYaml(objects: object[]): string {
-  return objects.map((each) => JSON.stringify(each)).join('\n---\n');
+  return objects.map((each) => `---\n${JSON.stringify(each)}\n`).join('');
 }
