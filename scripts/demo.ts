@@ -26,7 +26,7 @@ async function migration(bed: Bed, isGuarded: boolean) {
   for (const installer of [HELM_3, HELM_4]) {
     const space = await bed.space();
     await ok(installer.deploy(space, [job()]));
-    for (const change of isGuarded ? ['a new image', 'nothing'] : ['a new image']) {
+    for (const change of isGuarded ? ['a new image', 'nothing new'] : ['a new image']) {
       await space.ran();
       await step(
         `${installer.name}: upgrade with ${change}`,
@@ -41,14 +41,7 @@ async function migration(bed: Bed, isGuarded: boolean) {
 async function missedCommit(bed: Bed, isGuarded: boolean) {
   const space = await bed.space();
   await ok(space.apply([fleet('GitRepo', 'app', { spec: { repo: 'https://git.example.com/org/app.git' } })]));
-  const write = space.kubectl(
-    'patch',
-    'gitrepo',
-    'app',
-    '--subresource=status',
-    '--type=merge',
-    '--patch={"status":{"commit":"c0ffee"}}',
-  );
+  const write = space.writeStatus({ commit: 'c0ffee' });
   await step('mark commit c0ffee as handled, though no Job deploys it', write, !isGuarded);
   console.log(
     `         ${isGuarded ? 'Fleet will retry until the Job exists' : 'Fleet will never deploy that commit'}`,

@@ -1,28 +1,18 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { MODES, type Mode } from '../admission/rule.ts';
 import { DEFAULT_WATCHING_MANAGERS } from '../mutate/jobs/strategy.ts';
+import type { EndpointSettings } from '../server/endpoint.ts';
 import { DEFAULT_EXEMPT_USERS } from '../validate/gitrepos/decide.ts';
 import { DEFAULT_AGENT_NAMESPACES } from '../validate/releases/decide.ts';
 import { integerParser, listFlag, OWN_NAMESPACE, parseDuration, parseName, wordsFlag } from './flags.ts';
 
 /** Durations are in milliseconds. */
-export interface ServeOptions {
-  host: string;
-  port: number;
+export interface ServeOptions extends EndpointSettings {
   opsPort: number;
   kubeconfig?: string;
-  namespace: string;
   migrations: Mode;
   gitrepos: Mode;
   releases: Mode;
-  certDir: string;
-  clientCa?: string;
-  registerUrl?: URL;
-  certSecret?: string;
-  tlsSecret?: string;
-  service: string;
-  webhookConfiguration: string;
-  certOverlap: number;
   migrationWords: string[];
   watchingManagers: string[];
   keepRuns: number;

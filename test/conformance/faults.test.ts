@@ -51,19 +51,7 @@ describe('when the API server', () => {
     await ok(space.apply([repo('')].map(({ spec }) => fleet('GitRepo', 'app', { spec }))));
     const before = await metric(server, 'jobgate_failed_open_total');
     proxy.fault = (call, answer, forward) => (isLookup(call) ? fault(call, answer) : forward());
-    const results = await Promise.all([
-      ok(space.apply([job()])),
-      ok(
-        space.kubectl(
-          'patch',
-          'gitrepo',
-          'app',
-          '--subresource=status',
-          '--type=merge',
-          '--patch={"status":{"commit":"c1"}}',
-        ),
-      ),
-    ]);
+    const results = await Promise.all([ok(space.apply([job()])), ok(space.writeStatus({ commit: 'c1' }))]);
     // The API server passes a warning on only if the answer came within its deadline.
     for (const { stderr } of results) expect(stderr).toMatch(new RegExp(`Warning: jobgate: .*(${cause})`));
     expect(await space.ran()).toEqual(['shop:1']);

@@ -28,17 +28,7 @@ async function gitRepo({ before = {}, repo = REPO, namespace = {} } = {}) {
   const { metadata } = await bed.api('POST', path.replace('/app', ''), fleet('GitRepo', 'app', { spec: { repo } }));
   await bed.api('PATCH', path, { spec: { forceSyncGeneration: 5 } });
   await bed.api('PATCH', `${path}/status`, { status: { ...BEFORE, ...before } }, { 'impersonate-user': RESTORER });
-  const write = (status, user = GITJOB, ...flags) =>
-    space.kubectl(
-      'patch',
-      'gitrepo',
-      'app',
-      '--subresource=status',
-      '--type=merge',
-      `--patch=${JSON.stringify({ status })}`,
-      `--as=${user}`,
-      ...flags,
-    );
+  const write = (status, user = GITJOB, ...flags) => space.writeStatus(status, `--as=${user}`, ...flags);
   return { space, path, uid: metadata.uid, write, status: async () => (await bed.api('GET', path)).status };
 }
 

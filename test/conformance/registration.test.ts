@@ -44,14 +44,7 @@ describe('in warn mode', () => {
   test('a GitRepo status is let through', async () => {
     const space = await bed.space();
     await ok(space.apply([fleet('GitRepo', 'app', { spec: { repo: 'https://git.example.com/app' } })]));
-    const write = space.kubectl(
-      'patch',
-      'gitrepo',
-      'app',
-      '--subresource=status',
-      '--type=merge',
-      '--patch={"status":{"commit":"c1"}}',
-    );
+    const write = space.writeStatus({ commit: 'c1' });
     expect((await ok(write)).stderr).toMatch(/warn mode.*does not exist/);
   });
 

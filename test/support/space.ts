@@ -40,6 +40,12 @@ export class Space {
     return this.bed.apply(objects, `--namespace=${this.name}`, ...flags);
   }
 
+  /** Writes the status of the GitRepo `app`, as Fleet would. */
+  writeStatus(status: object, ...flags: string[]) {
+    const patch = `--patch=${JSON.stringify({ status })}`;
+    return this.kubectl('patch', 'gitrepo', 'app', '--subresource=status', '--type=merge', patch, ...flags);
+  }
+
   jobs() {
     return this.list('batch/v1', 'jobs');
   }
