@@ -13,6 +13,8 @@ await build({
   format: 'esm',
   platform: 'node',
   target: 'node20',
+  // node-fetch wants only a fallback for Node's own URL, and that package makes Node 22 and later print a warning.
+  alias: { 'whatwg-url': 'node:url' },
   legalComments: 'linked',
   logLevel: 'warning',
   // Bundled CommonJS dependencies call require(), which an ES module lacks.

@@ -46,7 +46,7 @@ test('the image builds on local bases, holds only the bundle, and serves as a us
   const npm = dirname(dirname(realpathSync(await output('sh', '-c', 'command -v npm'))));
   cpSync(npm, join(builder, 'npm'), { recursive: true });
   symlinkSync('/npm/bin/npm-cli.js', join(builder, 'usr/bin/npm'));
-  mkdirSync(join(builder, 'tmp'));
+  mkdirSync(join(builder, 'tmp'), { recursive: true });
   // The build installs from this machine's npm cache, and so needs no network.
   const registry = await output('npm', 'config', 'get', 'registry');
   await commitBase(

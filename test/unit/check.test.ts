@@ -24,20 +24,20 @@ describe.concurrent('check', () => {
       deployment('api', { args: ['schema'] }),
       job({ name: 'backup' }),
     ]);
-    expect((await ok(jobgate(['check', '-'], { input }))).stdout).toBe(`Job db-migrate (<stdin>:1)
+    expect((await ok(jobgate(['check', '-'], { input }))).stdout).toBe(`Job db-migrate (<stdin>:2)
   handled     yes: its name says "migrate"
   strategy    suffix: unless its installer needs the name, as Helm 4, Flux, Fleet and Argo CD do
   hash        ${HASH}
   runs as     db-migrate-${HASH}
 
-Job schema (<stdin>:3)
+Job schema (<stdin>:4)
   handled     yes: its name says "schema"
   strategy    replace: Deployment/api waits for it by name
   hash        ${contentHash(job({ name: 'schema' }))}
   runs as     schema
   awaited by  Deployment/api
 
-Job backup (<stdin>:7)
+Job backup (<stdin>:8)
   handled     no: nothing marks it as a migration; label it jobgate.io/migration=true if it is one
 
 3 Jobs, 2 handled.
