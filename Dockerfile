@@ -17,5 +17,6 @@ ENV JOBGATE_HOST=0.0.0.0 JOBGATE_CERT_DIR=/tmp/certs
 # Numeric, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532
 EXPOSE 8443 8080
-ENTRYPOINT ["/nodejs/bin/node", "/app/dist/cli.js"]
+# Node 24 would let its young generation outgrow the chart's memory limit, and takes this only at start.
+ENTRYPOINT ["/nodejs/bin/node", "--max-semi-space-size=8", "/app/dist/cli.js"]
 CMD ["serve"]

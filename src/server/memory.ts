@@ -10,7 +10,6 @@ let uncollected = 0;
 
 export function keepHeapSmall(): void {
   setFlagsFromString('--heap-growing-percent=50');
-  setFlagsFromString('--semi-space-growth-factor=1');
   setFlagsFromString('--expose-gc');
   collect = runInNewContext('gc');
 }

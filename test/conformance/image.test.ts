@@ -1,8 +1,9 @@
 import { cpSync, mkdirSync, readdirSync, readFileSync, realpathSync, symlinkSync, writeFileSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { issue } from '../../src/certs/issue.ts';
 import { Daemon } from '../../src/sandbox/daemon.ts';
+import { IMAGE_NODE_FLAG } from '../../src/sandbox/jobgate.ts';
 import { EXAMPLES, ROOT } from '../../src/sandbox/paths.ts';
 import { freePort } from '../../src/sandbox/ports.ts';
 import { exec, ok } from '../support/exec.ts';
@@ -20,7 +21,10 @@ const output = async (program, ...args) => (await ok(exec(program, args))).stdou
 async function rootWith(programs: Record<string, string>) {
   const root = folder();
   for (const [path, source] of Object.entries(programs)) {
-    const libraries = (await output('ldd', source)).match(/\/\S+/g).map((library) => [library, library]);
+    // Also in /usr/lib, for a program that finds its libraries relative to where it was installed.
+    const libraries = (await output('ldd', source))
+      .match(/\/\S+/g)
+      .flatMap((library) => [library, `/usr/lib/${basename(library)}`].map((to) => [to, library]));
     for (const [to, from] of [[path, source], ...libraries]) cpSync(realpathSync(from), join(root, to));
   }
   return root;
@@ -70,6 +74,7 @@ test('the image builds on local bases, holds only the bundle, and serves as a us
   const { config } = JSON.parse(await buildah('inspect', '--type=image', 'jobgate')).OCIv1;
   const container = await buildah('from', '--pull-never', 'jobgate');
   const root = await buildah('mount', container);
+  expect(config.Entrypoint).toContain(IMAGE_NODE_FLAG);
   expect(config.User).toBe('65532:65532');
   expect(readdirSync(join(root, 'app'))).toEqual(['dist', 'package.json']);
 

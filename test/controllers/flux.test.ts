@@ -4,6 +4,7 @@ import { dirname } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { ROOT } from '../../src/sandbox/paths.ts';
 import { accountFor, fromEnvironment, startController, UNGUARDED } from '../support/controller.ts';
+import { eventually } from '../support/eventually.ts';
 import { exec, ok } from '../support/exec.ts';
 import { startFileServer } from '../support/files.ts';
 import { Installation } from '../support/installation.ts';
@@ -125,7 +126,8 @@ describe.concurrent.each(MODES)('with server-side apply $serverSide and drift de
     await set({ image: 'shop:1' });
     const remediation = { remediation: { remediateLastFailure: true } };
     expect(await set({ image: 'shop:2', outcome: 'fail' }, remediation)).toMatchObject({ reason: 'RollbackSucceeded' });
-    expect((await read()).status.history[0]).toMatchObject({ version: 3, status: 'deployed' });
+    // Flux writes its conditions before the rest of the status.
+    await eventually(async () => (await read()).status.history[0]).toMatchObject({ version: 3, status: 'deployed' });
     expect(await set({ image: 'shop:3' })).toMatchObject(READY);
     expect(await target.ran()).toEqual(['shop:1', 'shop:2', 'shop:1', 'shop:3']);
   });
