@@ -32,7 +32,6 @@ export const conditionsSchema = v.nullish(
 );
 
 export type Condition = NonNullable<v.InferInput<typeof conditionsSchema>>[number];
-export type Metadata = v.InferInput<typeof metadataSchema>;
 export type KubeObject = v.InferInput<typeof objectSchema>;
 export type ManagedFieldsEntry = v.InferInput<typeof managedFieldsEntry>;
 

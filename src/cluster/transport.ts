@@ -1,7 +1,7 @@
 import http, { type ClientRequest, type IncomingMessage } from 'node:http';
 import https, { type RequestOptions } from 'node:https';
 import type { Credentials } from './credentials.ts';
-import { ApiError } from './errors.ts';
+import { ApiError, codeOf } from './errors.ts';
 
 /** Calls on the wire at once. Watches have connections of their own. */
 export const MAX_CONNECTIONS = 32;
@@ -146,5 +146,5 @@ function readBody(response: IncomingMessage): Promise<string> {
 }
 
 function isReset(error: unknown): boolean {
-  return error instanceof Error && 'code' in error && (error.code === 'ECONNRESET' || error.code === 'EPIPE');
+  return ['ECONNRESET', 'EPIPE'].includes(codeOf(error));
 }

@@ -1,4 +1,5 @@
 import { printable } from '../admission/text.ts';
+import { formatRef } from '../cluster/metadata.ts';
 import { type FileProblem, loadManifests } from '../manifests/files.ts';
 import { type Forecast, forecast } from '../mutate/jobs/forecast.ts';
 import { wordPattern } from '../mutate/jobs/recognize.ts';
@@ -41,8 +42,11 @@ function describe(job: Forecast): string[] {
         ...job.warnings.map((warning) => ['warning', warning]),
       ]
     : [['handled', `no: ${job.reason}`]];
-  const name = job.namespace ? `${job.namespace}/${job.name}` : job.name;
-  return [`Job ${name} (${place(job)})`, ...rows.map(([label = '', text]) => `  ${label.padEnd(12)}${text}`), ''];
+  return [
+    `Job ${formatRef(job)} (${place(job)})`,
+    ...rows.map(([label = '', text]) => `  ${label.padEnd(12)}${text}`),
+    '',
+  ];
 }
 
 function summarize(jobs: Forecast[]): string {

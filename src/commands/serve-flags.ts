@@ -79,6 +79,7 @@ function parseUrl(text: string): URL {
 }
 
 function parseOverlap(text: string): number {
-  if (parseDuration(text) < 1000) throw new InvalidArgumentError('It must be 1s or more.');
-  return parseDuration(text);
+  const milliseconds = parseDuration(text);
+  if (milliseconds < 1000) throw new InvalidArgumentError('It must be 1s or more.');
+  return milliseconds;
 }

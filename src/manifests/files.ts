@@ -1,7 +1,7 @@
 import { readdir, readFile, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
-import { causeOf } from '../cluster/errors.ts';
+import { causeOf, codeOf } from '../cluster/errors.ts';
 import { type Manifest, readManifests } from './read.ts';
 import { decodeText, EncodingError } from './text.ts';
 
@@ -28,11 +28,10 @@ export async function loadManifests(paths: string[]): Promise<{ manifests: FileM
       for (const manifest of found.manifests) manifests.push({ file, ...manifest });
       for (const problem of found.problems) problems.push({ file, ...problem });
     } catch (error) {
-      const code = error instanceof Error && 'code' in error ? String(error.code) : '';
       problems.push({
         file,
         line: error instanceof EncodingError ? error.line : undefined,
-        cause: CAUSES[code] ?? causeOf(error),
+        cause: CAUSES[codeOf(error)] ?? causeOf(error),
       });
     }
   }

@@ -1,6 +1,7 @@
 import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:net';
+import { codeOf } from '../cluster/errors.ts';
 
 /** Below the range that the kernel hands to outgoing connections, any of which could take a port we had just found. */
 const RANGE = [10_000, 32_000] as const;
@@ -17,7 +18,7 @@ export async function freePort(): Promise<number> {
       await once(server.close(), 'close');
       return port;
     } catch (error) {
-      if (!(error instanceof Error && 'code' in error && error.code === 'EADDRINUSE')) throw error;
+      if (codeOf(error) !== 'EADDRINUSE') throw error;
     }
   }
 }

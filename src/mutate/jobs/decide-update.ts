@@ -26,10 +26,13 @@ export function decideOrdinaryUpdate(job: Job, old: Job, hash: string, requester
   if (isStale && !isRetry) return allow('it is based on an outdated version, which the API server refuses');
 
   if (live.role === 'placeholder' && requester.isServerSideApply) return undefined;
+  if (hash === contentHash(old)) return keepContent(job, old, isRetry);
+  if (isMutableChange(old, job)) return acceptedUpdate(job, old);
   // The label holds the content as declared; another webhook may have edited the live template since.
-  const isUnchanged = hash === contentHash(old) || (hash === live.hash && !isMutableChange(old, job));
-  if (isUnchanged) return keepContent(job, old, isRetry);
-  if (!isMutableChange(old, job)) return undefined;
+  return hash === live.hash ? keepContent(job, old, isRetry) : undefined;
+}
+
+export function acceptedUpdate(job: Job, old: Job): Verdict {
   return { ...allow('the API server accepts this change'), patch: patchBetween(job, withGeneratedFields(job, old)) };
 }
 

@@ -1,10 +1,11 @@
-import { allow, patchBetween, refuse, type Verdict } from '../../admission/verdict.ts';
+import { refuse, type Verdict } from '../../admission/verdict.ts';
 import { isAllowed, type User } from '../../cluster/access.ts';
 import type { Cluster } from '../../cluster/client.ts';
 import { hasStatus } from '../../cluster/errors.ts';
 import { JOBS, type Job } from '../../cluster/kinds.ts';
 import { annotationOf, nameOf } from '../../cluster/metadata.ts';
 import type { Submission } from './decide-create.ts';
+import { acceptedUpdate } from './decide-update.ts';
 import { RERUN_ANNOTATION } from './keys.ts';
 import type { Clearing } from './plan.ts';
 import { runOf } from './runs.ts';
@@ -26,10 +27,7 @@ export async function preflight(
     Promise.all(actions.map((action) => isAllowed(cluster, user, action))),
     objectionTo(cluster, creatable(successor, namespace, first.job)),
   ]);
-  if (isNeedless && replacement) {
-    const patch = patchBetween(job, withGeneratedFields(job, replacement.old));
-    return { ...allow('the API server accepts this change'), patch };
-  }
+  if (isNeedless && replacement) return acceptedUpdate(job, replacement.old);
   const denied = actions.find((_, index) => !permissions[index]);
   const earlier = remove.map(({ name }) => name).join(', ');
   const left = `Job ${nameOf(job)} has new content, but ${earlier} was left in place`;

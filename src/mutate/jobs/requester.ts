@@ -3,6 +3,8 @@ import type { AdmissionRequest } from '../../admission/request.ts';
 import type { Job } from '../../cluster/kinds.ts';
 import type { ManagedFieldsEntry } from '../../cluster/metadata.ts';
 
+export const ARGO_CD_MANAGER = 'argocd-controller';
+
 /** Who is writing a Job, and how. */
 export interface Requester {
   fieldManager?: string;
@@ -17,7 +19,7 @@ export function requesterOf(request: Pick<AdmissionRequest, 'options' | 'userInf
     fieldManager,
     isServerSideApply: isServerSideApply(fieldManager, job, old),
     isArgoCd:
-      fieldManager === 'argocd-controller' || /^system:serviceaccount:.*argocd-application-controller$/.test(username),
+      fieldManager === ARGO_CD_MANAGER || /^system:serviceaccount:.*argocd-application-controller$/.test(username),
   };
 }
 

@@ -46,8 +46,8 @@ export function suffixed(job: Job, { hash, role, earlier, record, standsFor }: L
   const taken = earlier.map(({ name }) => name);
   const result = withMetadata(
     // The API server generates these again, and refuses any that hold the declared name.
-    withTemplateLabels(job, removing(keys.JOB_NAME_LABELS)),
-    { [keys.NAME_LABEL]: nameOf(job), [keys.HASH_LABEL]: hash, [keys.ROLE_LABEL]: role },
+    labelled(withTemplateLabels(job, removing(keys.JOB_NAME_LABELS)), hash, role),
+    {},
     {
       [keys.SEQUENCE_ANNOTATION]: String(sequence),
       [keys.RELEASE_ANNOTATION]: record && formatRef(record.release),
@@ -76,7 +76,7 @@ export function withGeneratedFields(job: Job, old: Job): Job {
   return withMetadata(restored, pick(old.metadata.labels, [keys.NAME_LABEL, keys.HASH_LABEL, keys.ROLE_LABEL]));
 }
 
-/** A Job that jobgate can create itself. The annotation lets it pass jobgate's own webhook untouched. */
+/** A Job that jobgate can create itself. The annotation keeps jobgate's own webhook from renaming it. */
 export function creatable(job: Job, namespace: string, replaces: Job): Job {
   const generated = removing(keys.GENERATED_LABELS);
   const { name, labels, annotations, ownerReferences, finalizers } = withMetadata(job, generated, {

@@ -3,10 +3,10 @@ import { annotationOf, labelOf, nameOf } from '../../cluster/metadata.ts';
 import type { Facts } from './facts.ts';
 import { STRATEGY_ANNOTATION } from './keys.ts';
 import { policyOf } from './policy.ts';
-import type { Requester } from './requester.ts';
+import { ARGO_CD_MANAGER, type Requester } from './requester.ts';
 
 /** Installers that look for a Job by its declared name after they create it. */
-export const DEFAULT_WATCHING_MANAGERS = ['argocd-controller', 'kustomize-controller'];
+export const DEFAULT_WATCHING_MANAGERS = [ARGO_CD_MANAGER, 'kustomize-controller'];
 
 /** Why a new Job must keep its declared name (`replace`), or nothing if it can be renamed (`suffix`). */
 export function reasonToKeepName(

@@ -6,7 +6,7 @@ import { selectorFor, selects } from '../../cluster/selectors.ts';
 import { MIGRATIONS } from '../../mutate/jobs/declaration.ts';
 import { ENABLED_LABEL, HASH_LABEL } from '../../mutate/jobs/keys.ts';
 import { recognize } from '../../mutate/jobs/recognize.ts';
-import { requesterOf } from '../../mutate/jobs/requester.ts';
+import { ARGO_CD_MANAGER } from '../../mutate/jobs/requester.ts';
 import { isSuffixed } from '../../mutate/jobs/runs.ts';
 import { type Check, command, type Finding, type Scope } from './check.ts';
 import { lastWrite, readCoverage } from './installation.ts';
@@ -22,8 +22,7 @@ async function* run({ cluster, namespace, words }: Scope): AsyncGenerator<Findin
 
   for await (const job of cluster.each(JOBS, { namespace })) {
     const home = namespaces.get(refOf(job).namespace);
-    const managers = (job.metadata.managedFields ?? []).map(({ manager }) => manager);
-    const isFromArgoCd = managers.some((fieldManager) => requesterOf({ options: { fieldManager } }, job).isArgoCd);
+    const isFromArgoCd = (job.metadata.managedFields ?? []).some(({ manager }) => manager === ARGO_CD_MANAGER);
     if (!home || isSuffixed(job) || !recognize(job, words, isFromArgoCd).handled) continue;
     const subject = `Job ${formatRef(refOf(job))}`;
 

@@ -22,9 +22,9 @@ async function* findDuplicates({ cluster, namespace, inventory }: Scope): AsyncG
   }
   for (const [bundle, releases] of bundles) {
     const [newest, ...older] = releases.sort((a, b) => b.deployedAt - a.deployedAt).map(({ record }) => record);
+    if (!newest) continue;
+    const successor = `${formatRef(newest.release)} (${newest.status})`;
     for (const { release } of older) {
-      if (!newest) continue;
-      const successor = `${formatRef(newest.release)} (${newest.status})`;
       yield {
         subject: `Release ${formatRef(release)}`,
         problem: `bundle ${bundle} also has the newer release ${successor}`,

@@ -58,7 +58,7 @@ async function lookAndDecide(cluster: Cluster, namespace: string, write: StatusW
 }
 
 /** The field arrived in the same release as the order of writes that the guard relies on. */
-export async function hasWebhookCommit(cluster: Cluster): Promise<boolean> {
+async function hasWebhookCommit(cluster: Cluster): Promise<boolean> {
   const definition = await cluster.get(DEFINITIONS, { name: `${GITREPOS.plural}.${FLEET_GROUP}` });
   const schema = definition?.spec.versions.find(({ name }) => name === FLEET_VERSION)?.schema;
   const path = ['openAPIV3Schema', 'properties', 'status', 'properties', 'webhookCommit'];
