@@ -1,6 +1,6 @@
 // A tour of the three failures on the sandbox, each without jobgate and then with it.
 import assert from 'node:assert';
-import { truncate } from '../src/admission/text.ts';
+import { truncate } from '../src/basics/text.ts';
 import { CONTROL_PLANE_TOOLS, findTools } from '../src/sandbox/tools.ts';
 import { Bundle, prepareAgent, releasesIn } from '../test/support/agent.ts';
 import { Bed } from '../test/support/bed.ts';

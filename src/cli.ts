@@ -1,8 +1,8 @@
 #!/usr/bin/env node
 import { Command, CommanderError } from 'commander';
 import manifest from '../package.json' with { type: 'json' };
-import { printable } from './admission/text.ts';
-import { causeOf } from './cluster/errors.ts';
+import { causeOf } from './basics/errors.ts';
+import { printable } from './basics/text.ts';
 import { clusterFlags, OWN_NAMESPACE, outputFlag, parseName, wordsFlag } from './commands/flags.ts';
 import { addServeFlags } from './commands/serve-flags.ts';
 

@@ -1,6 +1,6 @@
 import * as v from 'valibot';
+import { checked, jsonObject, optionalBoolean, optionalString } from '../basics/wire.ts';
 import { userSchema } from '../cluster/access.ts';
-import { checked, jsonObject, optionalBoolean, optionalString } from '../cluster/wire.ts';
 
 const reviewSchema = v.object({
   apiVersion: v.literal('admission.k8s.io/v1'),

@@ -1,4 +1,4 @@
-import jsonPatch, { type Operation } from 'fast-json-patch';
+import type { Operation } from 'fast-json-patch';
 import type { Cluster } from '../cluster/client.ts';
 import type { Notice } from '../cluster/events.ts';
 
@@ -45,11 +45,6 @@ export function unchecked(reason: string): Verdict {
 
 export function withWarnings(verdict: Verdict, warnings: string[]): Verdict {
   return warnings.length === 0 ? verdict : { ...verdict, warnings: [...(verdict.warnings ?? []), ...warnings] };
-}
-
-/** A patch derived from the two objects always applies. Parts they share by identity are not walked. */
-export function patchBetween(before: object, after: object): Operation[] {
-  return jsonPatch.compare(before, after);
 }
 
 /** What `warn` mode answers in place of a verdict that would change or refuse the write. */

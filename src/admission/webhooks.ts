@@ -12,7 +12,7 @@ export interface WebhookEntry {
   [field: string]: unknown;
 }
 
-export function webhookName({ name }: Declaration): string {
+export function webhookName({ name }: Pick<Declaration, 'name'>): string {
   return `${name}.jobgate.io`;
 }
 

@@ -2,8 +2,8 @@ import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
-import { causeOf } from '../cluster/errors.ts';
-import { pause } from '../cluster/pause.ts';
+import { causeOf } from '../basics/errors.ts';
+import { pause } from '../basics/pause.ts';
 import { flawOf, type Identity, isToken, newToken } from './identity.ts';
 import { issue } from './issue.ts';
 

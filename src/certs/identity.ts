@@ -1,6 +1,6 @@
 import { createPrivateKey, randomBytes, X509Certificate } from 'node:crypto';
 import { isIP } from 'node:net';
-import { causeOf } from '../cluster/errors.ts';
+import { causeOf } from '../basics/errors.ts';
 
 /** PEM text. */
 export interface KeyPair {

@@ -1,11 +1,12 @@
 import type { Logger } from 'pino';
 import type { Declaration } from '../admission/rule.ts';
+import { causeOf } from '../basics/errors.ts';
+import { WorkQueue } from '../basics/queue.ts';
 import type { Cluster } from '../cluster/client.ts';
-import { causeOf, hasStatus } from '../cluster/errors.ts';
+import { hasStatus, isConflict } from '../cluster/errors.ts';
 import { follow } from '../cluster/follow.ts';
 import { metadataOf, SECRETS, type Secret, WEBHOOK_CONFIGURATIONS } from '../cluster/kinds.ts';
 import { annotationOf } from '../cluster/metadata.ts';
-import { WorkQueue } from '../cluster/queue.ts';
 import { certificatesIn, flawOf, type Identity, isSignedBy } from './identity.ts';
 import { type Issued, issue } from './issue.ts';
 import { mendConfiguration, readConfigurations } from './publish.ts';
@@ -62,7 +63,10 @@ export class CertificateKeeper {
       }
       return Math.min(overlapMs / 2, MAX_RECHECK_MS);
     };
-    const queue = new WorkQueue({ name: 'certificates', handle: sync, maxBackoffMs: 5000 }, this.#log);
+    const queue = new WorkQueue(
+      { name: 'certificates', handle: sync, maxBackoffMs: 5000, isRoutine: isConflict },
+      this.#log,
+    );
     const watched = [
       ...[secret, externalSecret].flatMap((name) => (name ? { kind: SECRETS, namespace, name } : [])),
       ...Object.values(WEBHOOK_CONFIGURATIONS).map((kind) => ({ kind, namespace: undefined, name: configuration })),

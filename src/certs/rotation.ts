@@ -1,4 +1,4 @@
-import type { StringMap } from '../cluster/wire.ts';
+import type { StringMap } from '../basics/wire.ts';
 import { certificatesIn, flawOf, isSignedBy, isToken, type KeyPair, newToken, validityOf } from './identity.ts';
 import type { Issued } from './issue.ts';
 

@@ -1,7 +1,7 @@
 import * as v from 'valibot';
+import { jsonObject, optionalString, optionalStrings } from '../basics/wire.ts';
 import type { Cluster } from './client.ts';
 import { kind } from './kinds.ts';
-import { jsonObject, optionalString, optionalStrings } from './wire.ts';
 
 export const userSchema = v.object({
   username: optionalString,

@@ -1,10 +1,10 @@
 import * as v from 'valibot';
+import { checked, jsonObject, MalformedError, optionalString, parseJson } from '../basics/wire.ts';
 import type { Credentials } from './credentials.ts';
 import { ApiError, ignoreStatus } from './errors.ts';
 import type { Kind } from './kinds.ts';
 import { type KubeObject, type Ref, refOf } from './metadata.ts';
 import { type Call, Transport } from './transport.ts';
-import { checked, jsonObject, MalformedError, optionalString, parseJson } from './wire.ts';
 
 /** Marks jobgate's own updates, which may come from the same user as anyone else's. */
 export const FIELD_MANAGER = 'jobgate';

@@ -3,7 +3,7 @@ import { homedir } from 'node:os';
 import { delimiter, join } from 'node:path';
 // The package's index would bring every generated API class into the bundle.
 import { KubeConfig } from '@kubernetes/client-node/dist/config.js';
-import { causeOf } from './errors.ts';
+import { causeOf } from '../basics/errors.ts';
 
 export type Credentials = KubeConfig;
 

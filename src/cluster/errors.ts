@@ -1,4 +1,4 @@
-import { isJsonObject } from './wire.ts';
+import { isJsonObject } from '../basics/wire.ts';
 
 /** The API server answered, and said no. */
 export class ApiError extends Error {
@@ -31,12 +31,7 @@ export function ignoreStatus(...statuses: number[]): (error: unknown) => undefin
   };
 }
 
-/** The code of a system error, such as `ENOENT`. Empty for any other. */
-export function codeOf(error: unknown): string {
-  return error instanceof Error && 'code' in error ? String(error.code) : '';
-}
-
-export function causeOf(error: unknown): string {
-  if (error instanceof AggregateError && !error.message) return causeOf(error.errors[0]);
-  return error instanceof Error ? error.message : String(error);
+/** A conflict only means that the object has moved on. */
+export function isConflict(error: unknown): boolean {
+  return hasStatus(error, 409);
 }

@@ -1,8 +1,9 @@
 import { createHash } from 'node:crypto';
 import type { Logger } from 'pino';
 import * as v from 'valibot';
+import { causeOf } from '../basics/errors.ts';
 import type { Cluster } from './client.ts';
-import { causeOf, hasStatus } from './errors.ts';
+import { hasStatus } from './errors.ts';
 import { kind } from './kinds.ts';
 import type { NamespacedRef } from './metadata.ts';
 

@@ -1,9 +1,10 @@
 import type { Logger } from 'pino';
+import { causeOf } from '../basics/errors.ts';
+import { backoffMs, pause } from '../basics/pause.ts';
 import type { Cluster, Query } from './client.ts';
-import { causeOf, hasStatus } from './errors.ts';
+import { hasStatus } from './errors.ts';
 import type { Kind } from './kinds.ts';
 import type { KubeObject } from './metadata.ts';
-import { backoffMs, pause } from './pause.ts';
 
 const SILENCE_MS = 75_000;
 const MAX_BACKOFF_MS = 15_000;

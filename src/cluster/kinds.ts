@@ -1,7 +1,14 @@
 import * as v from 'valibot';
+import {
+  jsonObject,
+  optionalBoolean,
+  optionalNumber,
+  optionalString,
+  optionalStrings,
+  stringMap,
+} from '../basics/wire.ts';
 import { conditionsSchema, type KubeObject, metadataSchema, objectSchema } from './metadata.ts';
 import { labelSelectorSchema } from './selectors.ts';
-import { jsonObject, optionalBoolean, optionalNumber, optionalString, optionalStrings, stringMap } from './wire.ts';
 
 /** A resource of the API, and the part of its shape that jobgate relies on. */
 export interface Kind<T extends KubeObject = KubeObject> {

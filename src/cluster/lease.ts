@@ -1,10 +1,11 @@
 import type { Logger } from 'pino';
 import * as v from 'valibot';
+import { causeOf } from '../basics/errors.ts';
+import { pause } from '../basics/pause.ts';
+import { optionalNumber, optionalString } from '../basics/wire.ts';
 import type { Cluster } from './client.ts';
-import { causeOf, hasStatus } from './errors.ts';
+import { hasStatus } from './errors.ts';
 import { kind } from './kinds.ts';
-import { pause } from './pause.ts';
-import { optionalNumber, optionalString } from './wire.ts';
 
 export const LEASES = kind('coordination.k8s.io/v1', 'leases', {
   spec: v.nullish(

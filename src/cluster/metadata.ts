@@ -1,5 +1,12 @@
 import * as v from 'valibot';
-import { jsonObject, optionalBoolean, optionalNumber, optionalString, optionalStrings, stringMap } from './wire.ts';
+import {
+  jsonObject,
+  optionalBoolean,
+  optionalNumber,
+  optionalString,
+  optionalStrings,
+  stringMap,
+} from '../basics/wire.ts';
 
 const managedFieldsEntry = v.object({
   manager: optionalString,

@@ -1,5 +1,5 @@
 import * as v from 'valibot';
-import { MalformedError, optionalStrings, type StringMap, stringMap } from './wire.ts';
+import { MalformedError, optionalStrings, type StringMap, stringMap } from '../basics/wire.ts';
 
 export const labelSelectorSchema = v.object({
   matchLabels: v.nullish(stringMap),

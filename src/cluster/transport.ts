@@ -1,7 +1,8 @@
 import http, { type ClientRequest, type IncomingMessage } from 'node:http';
 import https, { type RequestOptions } from 'node:https';
+import { codeOf } from '../basics/errors.ts';
 import type { Credentials } from './credentials.ts';
-import { ApiError, codeOf } from './errors.ts';
+import { ApiError } from './errors.ts';
 
 /** Calls on the wire at once. Watches have connections of their own. */
 export const MAX_CONNECTIONS = 32;

@@ -1,10 +1,10 @@
+import { audit, type Report } from '../audit/audit.ts';
+import { causeOf } from '../basics/errors.ts';
 import { Cluster } from '../cluster/client.ts';
 import { userCredentials } from '../cluster/credentials.ts';
-import { causeOf } from '../cluster/errors.ts';
 import { NAMESPACES } from '../cluster/kinds.ts';
 import { Inventory } from '../fleet/inventory.ts';
-import { wordPattern } from '../mutate/jobs/recognize.ts';
-import { audit, type Report } from '../reconcile/audit/audit.ts';
+import { wordPattern } from '../migrations/recognition.ts';
 import type { ClusterOptions, OutputFormat } from './flags.ts';
 import { plural, printJson, printLines } from './output.ts';
 

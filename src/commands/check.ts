@@ -1,8 +1,8 @@
-import { printable } from '../admission/text.ts';
+import { printable } from '../basics/text.ts';
 import { formatRef } from '../cluster/metadata.ts';
 import { type FileProblem, loadManifests } from '../manifests/files.ts';
-import { type Forecast, forecast } from '../mutate/jobs/forecast.ts';
-import { wordPattern } from '../mutate/jobs/recognize.ts';
+import { type Forecast, forecast } from '../migrations/forecast.ts';
+import { wordPattern } from '../migrations/recognition.ts';
 import type { OutputFormat } from './flags.ts';
 import { plural, printJson, printLines } from './output.ts';
 

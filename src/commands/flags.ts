@@ -1,6 +1,6 @@
 // Flags that several commands share, and the parsers of flag values.
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { DEFAULT_WORDS } from '../mutate/jobs/recognize.ts';
+import { DEFAULT_WORDS } from '../migrations/recognition.ts';
 
 export const OWN_NAMESPACE = 'jobgate-system';
 

@@ -1,4 +1,4 @@
-import { printable } from '../admission/text.ts';
+import { printable } from '../basics/text.ts';
 
 /** Prints lines that may hold text from a file or a cluster. */
 export function printLines(lines: string[]): void {

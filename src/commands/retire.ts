@@ -3,9 +3,9 @@ import { userCredentials } from '../cluster/credentials.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
 import { formatRef, type NamespacedRef, parseRef } from '../cluster/metadata.ts';
 import { Inventory } from '../fleet/inventory.ts';
-import { type Release, readRelease } from '../reconcile/releases/release.ts';
-import { describe, planRetirement, retire } from '../reconcile/releases/retire.ts';
-import { findForeignWrite } from '../validate/releases/notes.ts';
+import { findForeignWrite } from '../releases/notes.ts';
+import { type Release, readRelease } from '../releases/release.ts';
+import { describe, planRetirement, retire } from '../releases/retire.ts';
 import type { ClusterOptions } from './flags.ts';
 import { plural, printLines } from './output.ts';
 

@@ -1,6 +1,6 @@
 import { isAbsolute, join, relative } from 'node:path';
-import { shellWord } from '../admission/text.ts';
-import { causeOf } from '../cluster/errors.ts';
+import { causeOf } from '../basics/errors.ts';
+import { shellWord } from '../basics/text.ts';
 import { scratchFolder } from '../sandbox/cleanup.ts';
 import { Jobgate } from '../sandbox/jobgate.ts';
 import { EXAMPLES } from '../sandbox/paths.ts';

@@ -1,6 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { MODES, type Mode } from '../admission/rule.ts';
-import { DEFAULT_WATCHING_MANAGERS } from '../mutate/jobs/strategy.ts';
+import { DEFAULT_WATCHING_MANAGERS } from '../migrations/strategy.ts';
 import type { EndpointSettings } from '../server/endpoint.ts';
 import { DEFAULT_EXEMPT_USERS } from '../validate/gitrepos/decide.ts';
 import { DEFAULT_AGENT_NAMESPACES } from '../validate/releases/decide.ts';

@@ -1,15 +1,15 @@
 import { once } from 'node:events';
 import { hostname } from 'node:os';
 import type { Logger } from 'pino';
+import { causeOf } from '../basics/errors.ts';
+import { pause } from '../basics/pause.ts';
 import { Cluster } from '../cluster/client.ts';
 import { serverCredentials } from '../cluster/credentials.ts';
-import { causeOf } from '../cluster/errors.ts';
 import { EventRecorder } from '../cluster/events.ts';
 import { campaign } from '../cluster/lease.ts';
-import { pause } from '../cluster/pause.ts';
 import { Inventory } from '../fleet/inventory.ts';
+import { wordPattern } from '../migrations/recognition.ts';
 import { handoverRule } from '../mutate/bundledeployments/rule.ts';
-import { wordPattern } from '../mutate/jobs/recognize.ts';
 import { migrationsRule } from '../mutate/jobs/rule.ts';
 import { runBackground } from '../reconcile/background.ts';
 import { ACTIONS, type Reporter } from '../reconcile/reporter.ts';

@@ -1,8 +1,8 @@
+import { MalformedError } from '../basics/wire.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { SECRETS } from '../cluster/kinds.ts';
 import { formatRef, type NamespacedRef, refOf } from '../cluster/metadata.ts';
 import { selectorFor } from '../cluster/selectors.ts';
-import { MalformedError } from '../cluster/wire.ts';
 import { readPayload } from '../helm/payload.ts';
 import { RECORD_LABELS, RECORD_METADATA, type ReleaseRecord, recordOf } from '../helm/records.ts';
 import { bundleOf } from './bundle.ts';

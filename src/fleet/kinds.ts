@@ -1,7 +1,7 @@
 import * as v from 'valibot';
+import { optionalBoolean, optionalNumber, optionalString } from '../basics/wire.ts';
 import { kind, type ObjectOf } from '../cluster/kinds.ts';
 import { conditionsSchema } from '../cluster/metadata.ts';
-import { optionalBoolean, optionalNumber, optionalString } from '../cluster/wire.ts';
 
 export const FLEET_GROUP = 'fleet.cattle.io';
 export const FLEET_VERSION = 'v1alpha1';

@@ -2,8 +2,8 @@
 import { promisify } from 'node:util';
 import { gunzip } from 'node:zlib';
 import * as v from 'valibot';
+import { checked, MalformedError, optionalString, optionalStrings, parseJson, stringMap } from '../basics/wire.ts';
 import type { Secret } from '../cluster/kinds.ts';
-import { checked, MalformedError, optionalString, optionalStrings, parseJson, stringMap } from '../cluster/wire.ts';
 
 export const RECORD_TYPE = 'helm.sh/release.v1';
 /** A Secret holds 1 MiB. Real releases unpack to about ten times their size, and a crafted one to a thousand. */

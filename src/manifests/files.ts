@@ -1,7 +1,7 @@
 import { readdir, readFile, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
-import { causeOf, codeOf } from '../cluster/errors.ts';
+import { causeOf, codeOf } from '../basics/errors.ts';
 import { type Manifest, readManifests } from './read.ts';
 import { decodeText, EncodingError } from './text.ts';
 

@@ -1,7 +1,7 @@
 import yaml from 'js-yaml';
 import * as v from 'valibot';
-import { causeOf } from '../cluster/errors.ts';
-import { checked, isJsonObject, type JsonObject, MalformedError } from '../cluster/wire.ts';
+import { causeOf } from '../basics/errors.ts';
+import { checked, isJsonObject, type JsonObject, MalformedError } from '../basics/wire.ts';
 import { type Chunk, chunksOf } from './text.ts';
 import { KUBERNETES_YAML } from './yaml-schema.ts';
 

@@ -1,4 +1,4 @@
-import { MalformedError } from '../cluster/wire.ts';
+import { MalformedError } from '../basics/wire.ts';
 
 /** A piece of a file that holds one value. */
 export interface Chunk {

@@ -1,10 +1,10 @@
 import { once } from 'node:events';
 import type { Mode } from '../admission/rule.ts';
+import { audit, CHECKS } from '../audit/audit.ts';
+import { causeOf } from '../basics/errors.ts';
+import { pause } from '../basics/pause.ts';
 import type { Cluster } from '../cluster/client.ts';
-import { causeOf } from '../cluster/errors.ts';
-import { pause } from '../cluster/pause.ts';
-import { wordPattern } from '../mutate/jobs/recognize.ts';
-import { audit, CHECKS } from './audit/audit.ts';
+import { wordPattern } from '../migrations/recognition.ts';
 import { type RetirementSettings, RetirementWorker } from './releases/worker.ts';
 import type { Reporter } from './reporter.ts';
 import { Janitor } from './runs/janitor.ts';

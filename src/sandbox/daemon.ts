@@ -2,7 +2,7 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { closeSync, openSync, readFileSync } from 'node:fs';
 import { basename } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
-import { causeOf } from '../cluster/errors.ts';
+import { causeOf } from '../basics/errors.ts';
 import { atExit } from './cleanup.ts';
 
 const START_TIMEOUT_MS = 90_000;

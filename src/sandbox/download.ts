@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { open } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { causeOf } from '../cluster/errors.ts';
+import { causeOf } from '../basics/errors.ts';
 import type { Release } from './releases.ts';
 import { run } from './run.ts';
 

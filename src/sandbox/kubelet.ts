@@ -1,12 +1,12 @@
 import { pino } from 'pino';
+import { WorkQueue } from '../basics/queue.ts';
+import type { JsonObject } from '../basics/wire.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
 import { EVENTS } from '../cluster/events.ts';
 import { follow } from '../cluster/follow.ts';
 import { PODS, type Pod } from '../cluster/kinds.ts';
 import { annotationOf, formatRef, labelOf, parseRef, refOf } from '../cluster/metadata.ts';
-import { WorkQueue } from '../cluster/queue.ts';
-import type { JsonObject } from '../cluster/wire.ts';
 
 /** On a pod or its template: `succeed`, `fail`, `run`, `init` (stays in an init container) or `stuck` (never starts). */
 export const OUTCOME_ANNOTATION = 'sandbox.jobgate.io/outcome';

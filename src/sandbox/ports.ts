@@ -1,7 +1,7 @@
 import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:net';
-import { codeOf } from '../cluster/errors.ts';
+import { codeOf } from '../basics/errors.ts';
 
 /** Below the range that the kernel hands to outgoing connections, any of which could take a port we had just found. */
 const RANGE = [10_000, 32_000] as const;

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { chmod, copyFile, mkdir, rename } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { delimiter, join, resolve } from 'node:path';
-import { causeOf } from '../cluster/errors.ts';
+import { causeOf } from '../basics/errors.ts';
 import { removeFolder, scratchFolder } from './cleanup.ts';
 import { download } from './download.ts';
 import { type Release, releaseOf, type Tool } from './releases.ts';

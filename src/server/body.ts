@@ -1,4 +1,4 @@
-import { MalformedError, parseJson } from '../cluster/wire.ts';
+import { MalformedError, parseJson } from '../basics/wire.ts';
 import { LARGE_BODY_BUDGET_BYTES, MAX_DEPTH, MAX_VALUES } from './limits.ts';
 import { noteGarbage } from './memory.ts';
 

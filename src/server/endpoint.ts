@@ -1,10 +1,10 @@
 import { readFileSync } from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
+import { causeOf } from '../basics/errors.ts';
 import { changesIn, openDirectory } from '../certs/directory.ts';
 import { certificatesIn, type Identity, validityOf } from '../certs/identity.ts';
 import { CertificateKeeper } from '../certs/keeper.ts';
 import type { Cluster } from '../cluster/client.ts';
-import { causeOf } from '../cluster/errors.ts';
 import { Listener } from './listener.ts';
 import type { Health } from './ops.ts';
 import { type Registration, register, unregister } from './registration.ts';

@@ -1,5 +1,5 @@
-import { printable, truncate } from '../admission/text.ts';
 import type { Verdict } from '../admission/verdict.ts';
+import { printable, truncate } from '../basics/text.ts';
 
 const MAX_WARNING_LENGTH = 1024;
 const MAX_MESSAGE_LENGTH = 4096;

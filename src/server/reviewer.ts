@@ -1,10 +1,10 @@
 import type { Logger } from 'pino';
 import type { AdmissionRequest } from '../admission/request.ts';
 import { covers, type Mode, type Rule } from '../admission/rule.ts';
-import { truncate } from '../admission/text.ts';
 import { allow, asWarning, type Verdict } from '../admission/verdict.ts';
+import { causeOf } from '../basics/errors.ts';
+import { truncate } from '../basics/text.ts';
 import type { Cluster } from '../cluster/client.ts';
-import { causeOf } from '../cluster/errors.ts';
 import type { EventRecorder } from '../cluster/events.ts';
 import type { Metrics } from './metrics.ts';
 

@@ -1,7 +1,7 @@
 // Facts for the pure decisions about migration Jobs.
-import { contentHash } from '../../src/mutate/jobs/hash.ts';
-import { runOf } from '../../src/mutate/jobs/runs.ts';
-import { suffixed, waiting } from '../../src/mutate/jobs/shapes.ts';
+import { contentHash } from '../../src/migrations/content/hash.ts';
+import { runOf } from '../../src/migrations/run.ts';
+import { suffixed, waiting } from '../../src/migrations/shapes.ts';
 import { job } from './objects.ts';
 
 export const RELEASE = { namespace: 'shop', name: 'shop' };

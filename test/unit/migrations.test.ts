@@ -1,11 +1,11 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
+import { contentHash } from '../../src/migrations/content/hash.ts';
+import { workloadWaitsFor } from '../../src/migrations/dependents.ts';
+import { NO_FACTS } from '../../src/migrations/facts.ts';
+import { DEFAULT_WORDS, recognize, wordPattern } from '../../src/migrations/recognition.ts';
+import { requesterOf } from '../../src/migrations/requester.ts';
 import { decideCreate } from '../../src/mutate/jobs/decide-create.ts';
-import { workloadWaitsFor } from '../../src/mutate/jobs/dependents.ts';
-import { NO_FACTS } from '../../src/mutate/jobs/facts.ts';
-import { contentHash } from '../../src/mutate/jobs/hash.ts';
-import { DEFAULT_WORDS, recognize, wordPattern } from '../../src/mutate/jobs/recognize.ts';
-import { requesterOf } from '../../src/mutate/jobs/requester.ts';
 import { migrationsRule } from '../../src/mutate/jobs/rule.ts';
 import { jobs, SEEDED } from '../support/arbitraries.ts';
 import { applyPatch } from '../support/https.ts';

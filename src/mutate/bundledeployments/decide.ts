@@ -1,5 +1,5 @@
-import { withMetadata } from '../../admission/edit.ts';
-import { allow, patchBetween, type Verdict, withWarnings } from '../../admission/verdict.ts';
+import { allow, type Verdict, withWarnings } from '../../admission/verdict.ts';
+import { patchBetween, withMetadata } from '../../cluster/edit.ts';
 import { annotationOf, formatRef, nameOf } from '../../cluster/metadata.ts';
 import { AGENT_BUNDLE_PREFIX, type BundleDeployment } from '../../fleet/kinds.ts';
 import { requestedRelease } from '../../fleet/names.ts';

@@ -1,8 +1,8 @@
 import type { AdmissionRequest } from '../../admission/request.ts';
 import type { Rule } from '../../admission/rule.ts';
 import type { Verdict } from '../../admission/verdict.ts';
+import { checked } from '../../basics/wire.ts';
 import { refOf } from '../../cluster/metadata.ts';
-import { checked } from '../../cluster/wire.ts';
 import { BUNDLE_DEPLOYMENTS, FLEET_API_VERSION } from '../../fleet/kinds.ts';
 import { decideHandover } from './decide.ts';
 import { HANDOVER } from './declaration.ts';

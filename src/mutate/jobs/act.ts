@@ -1,14 +1,15 @@
 import type { Context } from '../../admission/rule.ts';
 import { type Verdict, withWarnings } from '../../admission/verdict.ts';
+import { causeOf } from '../../basics/errors.ts';
 import type { User } from '../../cluster/access.ts';
 import type { Cluster } from '../../cluster/client.ts';
-import { ApiError, causeOf, hasStatus, ignoreStatus } from '../../cluster/errors.ts';
+import { ApiError, hasStatus, ignoreStatus } from '../../cluster/errors.ts';
 import { JOBS, type Job } from '../../cluster/kinds.ts';
 import { nameOf, refOf } from '../../cluster/metadata.ts';
+import { creatable } from '../../migrations/shapes.ts';
 import type { Submission } from './decide-create.ts';
 import type { Clearing, Plan } from './plan.ts';
 import { preflight } from './preflight.ts';
-import { creatable } from './shapes.ts';
 
 /** A replacement is not begun with less time than this, lest the API server give up on us halfway. */
 const MIN_TIME_TO_REPLACE_MS = 500;

@@ -1,16 +1,17 @@
-import { patchBetween, refuse, type Verdict, withWarnings } from '../../admission/verdict.ts';
+import { refuse, type Verdict, withWarnings } from '../../admission/verdict.ts';
+import { patchBetween } from '../../cluster/edit.ts';
 import type { Job } from '../../cluster/kinds.ts';
 import { nameOf } from '../../cluster/metadata.ts';
 import { isPending, owningRelease } from '../../helm/records.ts';
-import { meetEarlierRuns, rolledBackAround, runningRun, stillRunning } from './concurrency.ts';
-import { findEvidence, isApplied } from './evidence.ts';
-import type { Facts } from './facts.ts';
-import { NAME_LABEL, STRATEGY_ANNOTATION } from './keys.ts';
+import { meetEarlierRuns, rolledBackAround, runningRun, stillRunning } from '../../migrations/concurrency.ts';
+import { findEvidence, isApplied } from '../../migrations/evidence.ts';
+import type { Facts } from '../../migrations/facts.ts';
+import { NAME_LABEL, STRATEGY_ANNOTATION } from '../../migrations/keys.ts';
+import type { Requester } from '../../migrations/requester.ts';
+import type { Role, Run } from '../../migrations/run.ts';
+import { completed, labelled, suffixed, waiting } from '../../migrations/shapes.ts';
+import { reasonToKeepName } from '../../migrations/strategy.ts';
 import type { Plan } from './plan.ts';
-import type { Requester } from './requester.ts';
-import type { Role, Run } from './runs.ts';
-import { completed, labelled, suffixed, waiting } from './shapes.ts';
-import { reasonToKeepName } from './strategy.ts';
 
 /** A write of a migration Job, with all that is known about it. */
 export interface Submission {

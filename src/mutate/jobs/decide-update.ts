@@ -1,17 +1,17 @@
-import { pick, withMetadata } from '../../admission/edit.ts';
-import { truncate } from '../../admission/text.ts';
-import { allow, patchBetween, refuse, unchecked, type Verdict } from '../../admission/verdict.ts';
+import { allow, refuse, unchecked, type Verdict } from '../../admission/verdict.ts';
+import { truncate } from '../../basics/text.ts';
+import { patchBetween, pick, withMetadata } from '../../cluster/edit.ts';
 import type { Job } from '../../cluster/kinds.ts';
 import { annotationOf, labelOf, nameOf } from '../../cluster/metadata.ts';
-import { meetEarlierRuns, rolledBackAround, stillRunning } from './concurrency.ts';
+import { meetEarlierRuns, rolledBackAround, stillRunning } from '../../migrations/concurrency.ts';
+import { changedPaths, contentHash } from '../../migrations/content/hash.ts';
+import { isMutableChange } from '../../migrations/content/mutability.ts';
+import { CHANGES_ANNOTATION, HASH_LABEL, REPLACES_ANNOTATION, RERUN_ANNOTATION } from '../../migrations/keys.ts';
+import { appliesWholeJob, type Requester } from '../../migrations/requester.ts';
+import { runOf } from '../../migrations/run.ts';
+import { labelled, successorOf, withContentOf, withGeneratedFields } from '../../migrations/shapes.ts';
 import type { Submission } from './decide-create.ts';
-import { changedPaths, contentHash } from './hash.ts';
-import { CHANGES_ANNOTATION, HASH_LABEL, REPLACES_ANNOTATION, RERUN_ANNOTATION } from './keys.ts';
-import { isMutableChange } from './mutability.ts';
 import type { Plan } from './plan.ts';
-import { appliesWholeJob, type Requester } from './requester.ts';
-import { runOf } from './runs.ts';
-import { labelled, successorOf, withContentOf, withGeneratedFields } from './shapes.ts';
 
 /** Settles, without any lookup, every update that needs no new Job. */
 export function decideOrdinaryUpdate(job: Job, old: Job, hash: string, requester: Requester): Verdict | undefined {

@@ -1,6 +1,6 @@
 import type { Verdict } from '../../admission/verdict.ts';
 import type { Job } from '../../cluster/kinds.ts';
-import type { Run } from './runs.ts';
+import type { Run } from '../../migrations/run.ts';
 
 /** A verdict, and the writes without which it must not be given. */
 export interface Plan {

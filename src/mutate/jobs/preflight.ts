@@ -4,12 +4,12 @@ import type { Cluster } from '../../cluster/client.ts';
 import { hasStatus } from '../../cluster/errors.ts';
 import { JOBS, type Job } from '../../cluster/kinds.ts';
 import { annotationOf, nameOf } from '../../cluster/metadata.ts';
+import { RERUN_ANNOTATION } from '../../migrations/keys.ts';
+import { runOf } from '../../migrations/run.ts';
+import { creatable, withGeneratedFields } from '../../migrations/shapes.ts';
 import type { Submission } from './decide-create.ts';
 import { acceptedUpdate } from './decide-update.ts';
-import { RERUN_ANNOTATION } from './keys.ts';
 import type { Clearing } from './plan.ts';
-import { runOf } from './runs.ts';
-import { creatable, withGeneratedFields } from './shapes.ts';
 
 /** Everything that must hold before a Job is deleted. Returns the verdict to give if something does not. */
 export async function preflight(

@@ -1,24 +1,25 @@
 import type { AdmissionRequest } from '../../admission/request.ts';
 import type { Context, Rule } from '../../admission/rule.ts';
-import { allow, type Outcome, patchBetween, unchecked, type Verdict, withWarnings } from '../../admission/verdict.ts';
+import { allow, type Outcome, unchecked, type Verdict, withWarnings } from '../../admission/verdict.ts';
+import { checked } from '../../basics/wire.ts';
 import { FIELD_MANAGER } from '../../cluster/client.ts';
+import { patchBetween } from '../../cluster/edit.ts';
 import type { Notice } from '../../cluster/events.ts';
 import { JOBS, type Job } from '../../cluster/kinds.ts';
 import { annotationOf, labelOf, nameOf } from '../../cluster/metadata.ts';
-import { checked } from '../../cluster/wire.ts';
+import { contentHash } from '../../migrations/content/hash.ts';
+import { NO_FACTS } from '../../migrations/facts.ts';
+import { NAME_LABEL, REPLACES_ANNOTATION } from '../../migrations/keys.ts';
+import { observe } from '../../migrations/observe.ts';
+import { policyOf } from '../../migrations/policy.ts';
+import { recognize } from '../../migrations/recognition.ts';
+import { requesterOf } from '../../migrations/requester.ts';
+import { isSuffixed, runOf } from '../../migrations/run.ts';
+import { labelled } from '../../migrations/shapes.ts';
 import { act } from './act.ts';
 import { decideCreate } from './decide-create.ts';
 import { decideOrdinaryUpdate, decideReplacement } from './decide-update.ts';
 import { MIGRATIONS } from './declaration.ts';
-import { NO_FACTS } from './facts.ts';
-import { contentHash } from './hash.ts';
-import { NAME_LABEL, REPLACES_ANNOTATION } from './keys.ts';
-import { observe } from './observe.ts';
-import { policyOf } from './policy.ts';
-import { recognize } from './recognize.ts';
-import { requesterOf } from './requester.ts';
-import { isSuffixed, runOf } from './runs.ts';
-import { labelled } from './shapes.ts';
 
 export interface MigrationSettings {
   words: RegExp;

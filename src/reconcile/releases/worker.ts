@@ -1,18 +1,18 @@
+import { causeOf } from '../../basics/errors.ts';
+import { WorkQueue } from '../../basics/queue.ts';
+import { MalformedError } from '../../basics/wire.ts';
 import type { Cluster } from '../../cluster/client.ts';
-import { causeOf, hasStatus } from '../../cluster/errors.ts';
+import { hasStatus, isConflict } from '../../cluster/errors.ts';
 import { follow } from '../../cluster/follow.ts';
 import { CONFIG_MAPS, metadataOf } from '../../cluster/kinds.ts';
 import { formatRef, type KubeObject, type NamespacedRef, nameOf, refOf } from '../../cluster/metadata.ts';
-import { WorkQueue } from '../../cluster/queue.ts';
-import { MalformedError } from '../../cluster/wire.ts';
 import type { Inventory } from '../../fleet/inventory.ts';
 import { isPending, type ReleaseRecord, readHistory } from '../../helm/records.ts';
-import { isAgent } from '../../validate/releases/decide.ts';
-import { findForeignWrite, NOTE_LABEL, type Note, noteIn } from '../../validate/releases/notes.ts';
+import type { Objection } from '../../releases/decide.ts';
+import { findForeignWrite, isAgent, NOTE_LABEL, type Note, noteIn } from '../../releases/notes.ts';
+import { readRelease } from '../../releases/release.ts';
+import { describe, planRetirement, retire, type Step } from '../../releases/retire.ts';
 import type { Reporter } from '../reporter.ts';
-import type { Objection } from './decide.ts';
-import { readRelease } from './release.ts';
-import { describe, planRetirement, retire, type Step } from './retire.ts';
 
 /** A note is written during admission, a moment before the record that it describes. */
 const COMMIT_MS = 200;
@@ -43,7 +43,7 @@ export class RetirementWorker {
     const { log, count } = this.#reporter;
     const handle = (name: string): Promise<number | undefined> => this.#handle(name);
     const queue = new WorkQueue(
-      { name: 'releases', handle, maxBackoffMs: MAX_WAIT_MS, onFailure: () => count('failure') },
+      { name: 'releases', handle, maxBackoffMs: MAX_WAIT_MS, isRoutine: isConflict, onFailure: () => count('failure') },
       log,
     );
     const notes = {

@@ -1,6 +1,6 @@
 import { formatRef, type KubeObject } from '../../cluster/metadata.ts';
 import type { ReleaseRecord } from '../../helm/records.ts';
-import { isInProgress, isKept, isUninstalled, type Run } from '../../mutate/jobs/runs.ts';
+import { isInProgress, isKept, isUninstalled, type Run } from '../../migrations/run.ts';
 
 export interface Retention {
   runs: number;

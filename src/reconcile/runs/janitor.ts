@@ -1,12 +1,13 @@
+import { WorkQueue } from '../../basics/queue.ts';
 import type { Cluster } from '../../cluster/client.ts';
+import { isConflict } from '../../cluster/errors.ts';
 import { follow } from '../../cluster/follow.ts';
 import { JOBS, metadataOf } from '../../cluster/kinds.ts';
 import { annotationOf, formatRef, type KubeObject, labelOf, parseRef, refOf } from '../../cluster/metadata.ts';
-import { WorkQueue } from '../../cluster/queue.ts';
 import { selectorFor } from '../../cluster/selectors.ts';
 import { RECORD_LABELS, RECORD_METADATA, recordOf } from '../../helm/records.ts';
-import { NAME_LABEL, SEQUENCE_ANNOTATION } from '../../mutate/jobs/keys.ts';
-import { isSuffixed, stampOf } from '../../mutate/jobs/runs.ts';
+import { NAME_LABEL, SEQUENCE_ANNOTATION } from '../../migrations/keys.ts';
+import { isSuffixed, stampOf } from '../../migrations/run.ts';
 import type { Reporter } from '../reporter.ts';
 import type { Retention } from './decide.ts';
 import { tidy } from './tidy.ts';
@@ -32,7 +33,10 @@ export class Janitor {
     this.#signal = signal;
     const handle = (key: string): Promise<undefined> => this.#tidy(key);
     const onFailure = (): void => reporter.count('failure');
-    this.#queue = new WorkQueue({ name: 'runs', handle, maxBackoffMs: 60_000, onFailure }, reporter.log);
+    this.#queue = new WorkQueue(
+      { name: 'runs', handle, maxBackoffMs: 60_000, isRoutine: isConflict, onFailure },
+      reporter.log,
+    );
   }
 
   async run(): Promise<void> {

@@ -3,8 +3,8 @@ import { ignoreStatus } from '../../cluster/errors.ts';
 import { JOBS, metadataOf } from '../../cluster/kinds.ts';
 import { formatRef, type NamespacedRef } from '../../cluster/metadata.ts';
 import { type ReleaseRecord, readHistory } from '../../helm/records.ts';
-import { SUPERSEDED_ANNOTATION } from '../../mutate/jobs/keys.ts';
-import { type Run, readRuns } from '../../mutate/jobs/runs.ts';
+import { SUPERSEDED_ANNOTATION } from '../../migrations/keys.ts';
+import { type Run, readRuns } from '../../migrations/run.ts';
 import type { Reporter } from '../reporter.ts';
 import { type Chore, decideChores, type Lineage, type Retention } from './decide.ts';
 

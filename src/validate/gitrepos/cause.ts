@@ -1,5 +1,5 @@
 // A refused write also carried Fleet's own error, and a Job that cannot be created raises no Event.
-import { truncate } from '../../admission/text.ts';
+import { truncate } from '../../basics/text.ts';
 import type { Cluster } from '../../cluster/client.ts';
 import { ignoreStatus } from '../../cluster/errors.ts';
 import type { Notice } from '../../cluster/events.ts';

@@ -1,10 +1,10 @@
-import { literalPattern, truncate } from '../../admission/text.ts';
 import { allow, refuse, type Verdict } from '../../admission/verdict.ts';
+import { literalPattern, truncate } from '../../basics/text.ts';
 import { annotationOf, formatRef, type KubeObject, labelOf, nameOf, refOf } from '../../cluster/metadata.ts';
 import type { GitRepo } from '../../fleet/kinds.ts';
 import { fleetJobName } from '../../fleet/names.ts';
+import { consumedTriggers, progressOf, type Trigger } from '../../fleet/triggers.ts';
 import { fleetError } from './cause.ts';
-import { consumedTriggers, progressOf, type Trigger } from './triggers.ts';
 
 export const GENERATION_LABEL = 'fleet.cattle.io/gitrepo-generation';
 const FORCE_SYNC_LABEL = 'fleet.cattle.io/force-sync-generation';

@@ -2,17 +2,17 @@ import * as v from 'valibot';
 import type { AdmissionRequest } from '../../admission/request.ts';
 import type { Context, Rule } from '../../admission/rule.ts';
 import { unchecked, type Verdict } from '../../admission/verdict.ts';
+import { causeOf } from '../../basics/errors.ts';
+import { checked, isJsonObject, jsonObject } from '../../basics/wire.ts';
 import type { Cluster } from '../../cluster/client.ts';
-import { causeOf } from '../../cluster/errors.ts';
 import { JOBS, kind, metadataOf } from '../../cluster/kinds.ts';
 import { formatRef, refOf } from '../../cluster/metadata.ts';
 import { selectorFor } from '../../cluster/selectors.ts';
-import { checked, isJsonObject, jsonObject } from '../../cluster/wire.ts';
 import { FLEET_GROUP, FLEET_VERSION, GITREPOS } from '../../fleet/kinds.ts';
+import { progressOf } from '../../fleet/triggers.ts';
 import { refusalEvent, storeCause } from './cause.ts';
 import { decide, decideAtOnce, expectedJob, GENERATION_LABEL, type StatusWrite } from './decide.ts';
 import { GITREPO_GUARD } from './declaration.ts';
-import { progressOf } from './triggers.ts';
 
 const JOB_METADATA = metadataOf(JOBS);
 const DEFINITIONS = kind('apiextensions.k8s.io/v1', 'customresourcedefinitions', {

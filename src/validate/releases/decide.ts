@@ -1,6 +1,6 @@
 import type { NamespacedRef } from '../../cluster/metadata.ts';
 import { isPending, type ReleaseRecord } from '../../helm/records.ts';
-import type { Note } from './notes.ts';
+import { isAgent, type Note } from '../../releases/notes.ts';
 
 export const DEFAULT_AGENT_NAMESPACES = ['cattle-fleet-system', 'cattle-fleet-local-system'];
 
@@ -10,10 +10,6 @@ export interface Sighting {
   previousStatus?: string;
   bundle?: NamespacedRef;
   writer: string;
-}
-
-export function isAgent(user: string, bundle: NamespacedRef): boolean {
-  return user.startsWith(`system:serviceaccount:${bundle.namespace}:`);
 }
 
 /** The note that a write calls for, or why it calls for none. */

@@ -2,18 +2,18 @@ import type { Logger } from 'pino';
 import type { AdmissionRequest } from '../../admission/request.ts';
 import type { Context, Rule } from '../../admission/rule.ts';
 import { allow, unchecked, type Verdict } from '../../admission/verdict.ts';
+import { causeOf } from '../../basics/errors.ts';
+import { checked } from '../../basics/wire.ts';
 import type { Cluster } from '../../cluster/client.ts';
-import { causeOf } from '../../cluster/errors.ts';
 import { SECRETS } from '../../cluster/kinds.ts';
 import { formatRef, labelOf } from '../../cluster/metadata.ts';
-import { checked } from '../../cluster/wire.ts';
 import { bundleOf } from '../../fleet/bundle.ts';
 import type { Inventory } from '../../fleet/inventory.ts';
 import { RECORD_TYPE, readPayload } from '../../helm/payload.ts';
 import { recordOf, SETTLED_STATUSES } from '../../helm/records.ts';
+import { type Note, storeNote } from '../../releases/notes.ts';
 import { decideNote } from './decide.ts';
 import { RELEASE_OBSERVER } from './declaration.ts';
-import { type Note, storeNote } from './notes.ts';
 
 export interface ObserverSettings {
   namespace: string;

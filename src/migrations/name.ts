@@ -1,0 +1,31 @@
+import type { Job } from '../cluster/kinds.ts';
+
+/** A Job's name is also the value of a label on its pods. */
+const MAX_NAME_LENGTH = 63;
+const SUBDOMAIN = /^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$/;
+
+export function isJobName(name: string): boolean {
+  return name.length <= MAX_NAME_LENGTH && SUBDOMAIN.test(name);
+}
+
+/** `<declared>-<hash>`, or `<declared>-<hash>-<n>` from `sequence` upward if that is taken. */
+export function runName(declared: string, hash: string, spec: Job['spec'], taken: string[] = [], sequence = 2): string {
+  let name = fit(declared, `-${hash}`, spec);
+  for (let n = Math.max(sequence, 2); taken.includes(name); n++) name = fit(declared, `-${hash}-${n}`, spec);
+  return name;
+}
+
+function fit(declared: string, suffix: string, spec: Job['spec']): string {
+  // An Indexed Job's pods get the hostname `<name>-<index>`, which has the same limit and no dots.
+  const isIndexed = spec.completionMode === 'Indexed';
+  const index = isIndexed ? `-${Math.max((spec.completions ?? 1) - 1, 0)}` : '';
+  const stem = declared.slice(0, MAX_NAME_LENGTH - suffix.length - index.length).replace(/[-.]+$/, '');
+  return (isIndexed ? stem.replaceAll('.', '-') : stem) + suffix;
+}
+
+/** Whether jobgate gave this name. Unlike a label, a name cannot be edited afterwards. */
+export function isRunName(name: string, declared: string, hash: string): boolean {
+  const [, stem, suffix] = /^(.+)-([0-9a-f]{10})(?:-\d+)?$/.exec(name) ?? [];
+  if (stem === undefined || suffix !== hash || name === declared) return false;
+  return declared.replaceAll('.', '-').startsWith(stem.replaceAll('.', '-'));
+}
