@@ -69,6 +69,8 @@ export class ControlPlane {
       '--anonymous-auth=false',
       // No controller makes default service accounts here, and no pod needs one.
       '--disable-admission-plugins=ServiceAccount',
+      // Streaming lists need a newer etcd than conda-forge has, and without one a watch with bookmarks fails.
+      '--feature-gates=WatchList=false',
       ...(await this.#writeCredentials()),
       ...extraApiServerFlags,
     ];
