@@ -1,13 +1,18 @@
+import { setMaxListeners } from 'node:events';
 import http, { type ClientRequest, type IncomingMessage } from 'node:http';
 import https, { type RequestOptions } from 'node:https';
 import { codeOf } from '../basics/errors.ts';
+import { backoffMs, pause } from '../basics/pause.ts';
+import { Slots } from '../basics/slots.ts';
 import type { Credentials } from './credentials.ts';
 import { ApiError } from './errors.ts';
 
 /** Calls on the wire at once. Watches have connections of their own. */
 export const MAX_CONNECTIONS = 32;
-/** Calls on the wire or queued for it. Past this a call fails at once, and its review fails open. */
-const MAX_PENDING_CALLS = 512;
+/** Only a bound on memory: 32 calls for each review that the listener can hold, which is more than any makes. */
+export const MAX_WAITING_CALLS = 8192;
+/** The longest pause after a 429 that names none. */
+const MAX_BACKOFF_MS = 2000;
 const MAX_RESPONSE_BYTES = 32 * 1024 * 1024;
 /** Projected tokens and exec plugins rotate their credentials. */
 const CREDENTIALS_TTL_MS = 10_000;
@@ -26,8 +31,9 @@ export class Transport {
   readonly #server: URL;
   readonly #protocol: typeof http | typeof https;
   readonly #pool: http.Agent;
+  /** The pool has a queue of its own, but keeps a call there after its deadline has passed. */
+  readonly #connections = new Slots(MAX_CONNECTIONS);
   #options?: { value: Promise<RequestOptions>; expires: number };
-  #pending = 0;
 
   constructor(credentials: Credentials) {
     this.#credentials = credentials;
@@ -36,39 +42,39 @@ export class Transport {
     this.#pool = new this.#protocol.Agent({ keepAlive: true, maxSockets: MAX_CONNECTIONS, timeout: 60_000 });
   }
 
-  /** Resolves to the body of a 2xx answer. Settles within `timeoutMs`, queueing included. */
+  /** Resolves to the body of a 2xx answer. Settles within `timeoutMs`, the wait for a connection and retries included. */
   async send(call: Call, timeoutMs: number): Promise<string> {
     if (timeoutMs <= 0) throw new Error('no time was left to ask the API server');
-    if (this.#pending >= MAX_PENDING_CALLS) throw new Error('too many calls to the API server are waiting');
-    let request: ClientRequest | undefined;
-    let timer: NodeJS.Timeout | undefined;
-    let isLate = false;
-    const timeout = new Promise<never>((_, reject) => {
-      timer = setTimeout(() => {
-        isLate = true;
-        reject(new Error(`the API server did not answer within ${Math.round(timeoutMs)} ms`));
-        request?.destroy();
-      }, timeoutMs);
-    });
-    const exchange = async (mayRetry: boolean): Promise<string> => {
-      const options = await this.#currentOptions();
-      if (isLate) return timeout;
-      const attempt = this.#request(call, { ...options, agent: options.agent ?? this.#pool });
-      request = attempt;
-      try {
-        return await readBody(await responseTo(attempt));
-      } catch (error) {
-        // The server may close an idle connection just as we reuse it.
-        if (mayRetry && attempt.reusedSocket && isReset(error)) return exchange(false);
-        throw error;
-      }
-    };
-    this.#pending++;
+    call.signal?.throwIfAborted();
+    const deadline = performance.now() + timeoutMs;
+    const ending = new AbortController();
+    const { signal } = ending;
+    let refusals = 0;
+    // Never the 429 itself, which would promise that a write still on the wire was not made.
+    const timer = setTimeout(() => {
+      const after = refusals > 0 ? ', after HTTP 429' : '';
+      ending.abort(new Error(`the API server did not answer within ${Math.round(timeoutMs)} ms${after}`));
+    }, timeoutMs);
+    const cancel = (): void => ending.abort(call.signal?.reason);
+    // Any number of calls may share a signal, which Node would take for a leak.
+    if (call.signal) setMaxListeners(0, call.signal);
+    call.signal?.addEventListener('abort', cancel);
     try {
-      return await Promise.race([exchange(call.method === 'GET'), timeout]);
+      for (;;) {
+        try {
+          return await this.#exchange({ ...call, signal });
+        } catch (error) {
+          // A 429 is given before the request is acted on, so even a write may be repeated.
+          if (!(error instanceof Throttled)) throw error;
+          const waitMs = error.retryAfterMs > 0 ? error.retryAfterMs : backoffMs(refusals, MAX_BACKOFF_MS);
+          if (performance.now() + waitMs >= deadline) throw error;
+          refusals++;
+          await pause(waitMs, signal);
+        }
+      }
     } finally {
-      this.#pending--;
       clearTimeout(timer);
+      call.signal?.removeEventListener('abort', cancel);
     }
   }
 
@@ -89,6 +95,23 @@ export class Transport {
       clearTimeout(watchdog);
       request.destroy();
     }
+  }
+
+  async #exchange(call: Call & { signal: AbortSignal }): Promise<string> {
+    if (this.#connections.waiting >= MAX_WAITING_CALLS) throw new Error('too many calls to the API server are waiting');
+    const attempt = async (mayRetry: boolean): Promise<string> => {
+      const options = await this.#currentOptions();
+      call.signal.throwIfAborted();
+      const request = this.#request(call, { ...options, agent: options.agent ?? this.#pool });
+      try {
+        return await readBody(await responseTo(request));
+      } catch (error) {
+        // The server may close an idle connection just as we reuse it.
+        if (mayRetry && request.reusedSocket && isReset(error)) return attempt(false);
+        throw error;
+      }
+    };
+    return this.#connections.run(() => attempt(call.method === 'GET'), call.signal);
   }
 
   #request({ method, path, headers, body, signal }: Call, options: RequestOptions): ClientRequest {
@@ -124,13 +147,26 @@ export class Transport {
   }
 }
 
+/** A 429, with the pause that it asks for, or 0. */
+class Throttled extends ApiError {
+  readonly retryAfterMs: number;
+
+  constructor(message: string, retryAfter = '') {
+    super(429, message);
+    // The API server sends seconds. A proxy may send a date.
+    this.retryAfterMs =
+      (/^\d+$/.test(retryAfter) ? Number(retryAfter) * 1000 : Date.parse(retryAfter) - Date.now()) || 0;
+  }
+}
+
 async function responseTo(request: ClientRequest): Promise<IncomingMessage> {
   const response = await new Promise<IncomingMessage>((resolve, reject) => {
     request.on('response', resolve).on('error', reject);
   });
   const status = response.statusCode ?? 0;
   if (status >= 200 && status < 300) return response;
-  throw ApiError.fromResponse(status, await readBody(response));
+  const error = ApiError.fromResponse(status, await readBody(response));
+  throw status === 429 ? new Throttled(error.message, response.headers['retry-after']) : error;
 }
 
 function readBody(response: IncomingMessage): Promise<string> {
