@@ -2,22 +2,31 @@ import type { Logger } from 'pino';
 import { causeOf } from './errors.ts';
 import { backoffMs } from './pause.ts';
 
+/** Node fires a longer timer at once. */
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
 export interface Worker {
   name: string;
   /** May resolve to the milliseconds after which it wants the key again. If it throws, the key is retried. */
   handle(key: string): Promise<number | undefined>;
   maxBackoffMs: number;
+  /** How many keys may be handled at once. The default is 1. */
+  concurrency?: number;
   /** Such an error is retried without a word in the log. */
   isRoutine?(error: unknown): boolean;
   onFailure?(): void;
 }
 
-/** Handles one key at a time. A key that is added many times while it waits is handled once. */
+/**
+ * A key that is added many times while it waits is handled once. One that is added while it is being handled is
+ * handled again afterwards, never twice at once.
+ */
 export class WorkQueue {
   readonly #worker: Worker;
   readonly #log: Logger;
   readonly #due = new Set<string>();
-  readonly #timers = new Map<string, NodeJS.Timeout>();
+  readonly #active = new Set<string>();
+  readonly #delayed = new Map<string, { at: number; timer: NodeJS.Timeout }>();
   readonly #failures = new Map<string, number>();
   #wake?: () => void;
 
@@ -27,32 +36,48 @@ export class WorkQueue {
   }
 
   add(key: string): void {
-    clearTimeout(this.#timers.get(key));
-    this.#timers.delete(key);
+    clearTimeout(this.#delayed.get(key)?.timer);
+    this.#delayed.delete(key);
     this.#due.add(key);
     this.#wake?.();
   }
 
-  /** Does nothing if the key is already waiting. */
+  /** If the key is already waiting, the earlier of the two times wins. */
   addAfter(key: string, milliseconds: number): void {
-    if (this.#due.has(key) || this.#timers.has(key)) return;
-    this.#timers.set(key, setTimeout(() => this.add(key), milliseconds).unref());
+    const at = performance.now() + milliseconds;
+    const delayed = this.#delayed.get(key);
+    if (this.#due.has(key) || (delayed && delayed.at <= at)) return;
+    clearTimeout(delayed?.timer);
+    const timer = setTimeout(() => this.add(key), Math.min(milliseconds, MAX_TIMER_MS)).unref();
+    this.#delayed.set(key, { at, timer });
   }
 
+  /** Resolves once the signal has aborted and the keys in hand are done. */
   async run(signal: AbortSignal): Promise<void> {
     signal.addEventListener('abort', () => this.#wake?.(), { once: true });
-    while (!signal.aborted) {
-      const [key] = this.#due;
+    while (!signal.aborted || this.#active.size > 0) {
+      const key = signal.aborted ? undefined : this.#next();
       if (key === undefined) {
         await new Promise<void>((resolve) => {
           this.#wake = resolve;
         });
       } else {
         this.#due.delete(key);
-        await this.#attempt(key, signal);
+        this.#active.add(key);
+        void this.#attempt(key, signal).finally(() => {
+          this.#active.delete(key);
+          this.#wake?.();
+        });
       }
     }
-    for (const timer of this.#timers.values()) clearTimeout(timer);
+    for (const { timer } of this.#delayed.values()) clearTimeout(timer);
+    this.#delayed.clear();
+  }
+
+  #next(): string | undefined {
+    if (this.#active.size >= (this.#worker.concurrency ?? 1)) return undefined;
+    for (const key of this.#due) if (!this.#active.has(key)) return key;
+    return undefined;
   }
 
   async #attempt(key: string, signal: AbortSignal): Promise<void> {
