@@ -14,10 +14,23 @@ export const LEASES = kind('coordination.k8s.io/v1', 'leases', {
 });
 export const LEASE_NAME = 'jobgate';
 
-const DURATION_SECONDS = 15;
-const RETRY_MS = 2000;
-/** The last attempt ends within two retry periods of this, before another replica may take over. */
-const RENEW_DEADLINE_MS = 10_000;
+export interface LeaseTiming {
+  /** How long the Lease must stand still before another replica takes it. */
+  durationMs: number;
+  /** A leader steps down at the end of the first attempt that finds its last renewal this old. */
+  renewDeadlineMs: number;
+  /** The pause between attempts. */
+  retryMs: number;
+  attemptMs: number;
+}
+
+/** The deadline, one pause and one attempt add up to less than the duration, so two replicas never lead at once. */
+export const LEASE_TIMING: LeaseTiming = {
+  durationMs: 15_000,
+  renewDeadlineMs: 10_000,
+  retryMs: 2000,
+  attemptMs: 2000,
+};
 
 export interface Candidate {
   namespace: string;
@@ -32,8 +45,9 @@ export async function campaign(
   candidate: Candidate,
   log: Logger,
   signal: AbortSignal,
+  timing: LeaseTiming = LEASE_TIMING,
 ): Promise<void> {
-  const lease = new Lease(cluster, candidate);
+  const lease = new Lease(cluster, candidate, timing);
   let term: { controller: AbortController; work: Promise<void> } | undefined;
   let renewed = Number.NEGATIVE_INFINITY;
   let lastCause: string | undefined;
@@ -53,7 +67,7 @@ export async function campaign(
       if (!hasStatus(error, 409) && cause !== lastCause) log.warn({ cause }, 'cannot reach the Lease');
       lastCause = cause;
     }
-    const leads = performance.now() - renewed < RENEW_DEADLINE_MS;
+    const leads = performance.now() - renewed < timing.renewDeadlineMs;
     if (leads && !term) {
       log.info('leading: background work runs here');
       const controller = new AbortController();
@@ -62,7 +76,7 @@ export async function campaign(
       log.warn('no longer leading');
       await stepDown();
     }
-    await pause(RETRY_MS, signal);
+    await pause(timing.retryMs, signal);
   }
   if (!term) return;
   await stepDown();
@@ -73,19 +87,22 @@ class Lease {
   readonly #cluster: Cluster;
   readonly #identity: string;
   readonly #ref: { namespace: string; name: string };
+  readonly #timing: LeaseTiming;
   #seen = { version: '', at: 0 };
 
-  constructor(cluster: Cluster, { namespace, identity }: Candidate) {
+  constructor(cluster: Cluster, { namespace, identity }: Candidate, timing: LeaseTiming) {
+    this.#timing = timing;
     this.#cluster = cluster;
     this.#identity = identity;
     this.#ref = { namespace, name: LEASE_NAME };
   }
 
   async acquire(): Promise<boolean> {
-    const cluster = this.#cluster.within(RETRY_MS);
+    const cluster = this.#cluster.within(this.#timing.attemptMs);
     const lease = await cluster.get(LEASES, this.#ref);
     const renewTime = new Date().toISOString().replace('Z', '000Z');
-    const spec = { holderIdentity: this.#identity, leaseDurationSeconds: DURATION_SECONDS, renewTime };
+    const leaseDurationSeconds = Math.ceil(this.#timing.durationMs / 1000);
+    const spec = { holderIdentity: this.#identity, leaseDurationSeconds, renewTime };
     if (!lease) {
       const created = { metadata: this.#ref, spec };
       await cluster.create(LEASES, created);
@@ -94,7 +111,7 @@ class Lease {
     // Expiry is judged on our own clock, by how long the Lease has stood still, so clock skew does not matter.
     const version = lease.metadata.resourceVersion ?? '';
     if (version !== this.#seen.version) this.#seen = { version, at: performance.now() };
-    const hasExpired = performance.now() - this.#seen.at > DURATION_SECONDS * 1000;
+    const hasExpired = performance.now() - this.#seen.at > this.#timing.durationMs;
     const holder = lease.spec?.holderIdentity;
     if (holder && holder !== this.#identity && !hasExpired) return false;
     await cluster.patch(LEASES, lease, { spec });
@@ -102,7 +119,7 @@ class Lease {
   }
 
   async release(): Promise<void> {
-    const cluster = this.#cluster.within(RETRY_MS);
+    const cluster = this.#cluster.within(this.#timing.attemptMs);
     const lease = await cluster.get(LEASES, this.#ref);
     if (lease?.spec?.holderIdentity !== this.#identity) return;
     await cluster.patch(LEASES, lease, { spec: { holderIdentity: null } });
