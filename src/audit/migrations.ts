@@ -3,12 +3,19 @@ import { ignoreStatus } from '../cluster/errors.ts';
 import { JOBS, NAMESPACES } from '../cluster/kinds.ts';
 import { formatRef, type KubeObject, labelOf, nameOf, refOf } from '../cluster/metadata.ts';
 import { selectorFor, selects } from '../cluster/selectors.ts';
-import { ENABLED_LABEL, HASH_LABEL } from '../migrations/keys.ts';
+import { ENABLED_LABEL, HASH_LABEL, NAME_LABEL } from '../migrations/keys.ts';
 import { recognize } from '../migrations/recognition.ts';
 import { ARGO_CD_MANAGER } from '../migrations/requester.ts';
 import { isSuffixed } from '../migrations/run.ts';
 import { type Check, command, type Finding, type Scope } from './check.ts';
 import { lastWrite, readCoverage } from './installation.ts';
+
+/** Fleet and Flux mark what they deploy, and may remove a label that Git does not have. */
+const GITOPS_MARKS = [
+  'objectset.rio.cattle.io/hash',
+  'kustomize.toolkit.fluxcd.io/name',
+  'helm.toolkit.fluxcd.io/name',
+];
 
 export const unguardedMigrations: Check = { name: 'unguarded-migrations', run };
 
@@ -19,10 +26,12 @@ async function* run({ cluster, namespace, words }: Scope): AsyncGenerator<Findin
   const found = namespace ? [await cluster.get(NAMESPACES, { name: namespace })] : await cluster.list(NAMESPACES);
   for (const each of found) if (each) namespaces.set(nameOf(each), each);
 
+  const reported = new Set<string>();
   for await (const job of cluster.each(JOBS, { namespace })) {
     const home = namespaces.get(refOf(job).namespace);
     const isFromArgoCd = (job.metadata.managedFields ?? []).some(({ manager }) => manager === ARGO_CD_MANAGER);
-    if (!home || isSuffixed(job) || !recognize(job, words, isFromArgoCd).handled) continue;
+    const wasHandled = isSuffixed(job) || labelOf(job, HASH_LABEL) !== undefined;
+    if (!home || !(wasHandled || recognize(job, words, isFromArgoCd).handled)) continue;
     const subject = `Job ${formatRef(refOf(job))}`;
 
     if (!selects(selector, home.metadata.labels ?? {})) {
@@ -32,12 +41,16 @@ async function* run({ cluster, namespace, words }: Scope): AsyncGenerator<Findin
       );
       // Where no label would help, the namespace was left out on purpose.
       if (!selects(selector, labels)) continue;
+      // The runs of one migration make one finding.
+      const declared = formatRef({ ...refOf(job), name: labelOf(job, NAME_LABEL) ?? nameOf(job) });
+      if (reported.has(declared)) continue;
+      reported.add(declared);
       yield {
-        subject,
-        problem: 'its namespace is not enabled, so its next change will fail with "field is immutable"',
+        subject: `Job ${declared}`,
+        problem: `${lostCover(wasHandled)}; ${whereToLabel(home)}`,
         remedy: command('kubectl', 'label', 'namespace', nameOf(home), '--overwrite', ...wanted),
       };
-    } else if (coverage?.enforcedSince && !labelOf(job, HASH_LABEL)) {
+    } else if (coverage?.enforcedSince && !wasHandled) {
       const created = job.metadata.creationTimestamp ?? '';
       if (created <= coverage.enforcedSince || created <= lastWrite(home)) continue;
       yield {
@@ -55,4 +68,17 @@ async function* run({ cluster, namespace, words }: Scope): AsyncGenerator<Findin
       };
     }
   }
+}
+
+function lostCover(wasHandled: boolean): string {
+  return wasHandled
+    ? 'jobgate has handled it, but its namespace is no longer enabled, so its next deployment may fail or run it again'
+    : 'its namespace is not enabled, so its next change will fail with "field is immutable"';
+}
+
+/** Fleet's `namespaceLabels` leave no mark, so the advice is given either way. */
+function whereToLabel(namespace: KubeObject): string {
+  return GITOPS_MARKS.some((mark) => labelOf(namespace, mark) !== undefined)
+    ? 'the Namespace comes from Git, so add the label there, or it may be removed again'
+    : "if Git manages the Namespace's labels, add the label there too";
 }

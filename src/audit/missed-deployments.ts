@@ -2,6 +2,7 @@ import { JOBS, metadataOf } from '../cluster/kinds.ts';
 import { formatRef, labelOf, nameOf, refOf } from '../cluster/metadata.ts';
 import { BUNDLES, GITREPOS, type GitRepo } from '../fleet/kinds.ts';
 import { fleetJobName } from '../fleet/names.ts';
+import { overduePoll, pollerOf } from '../fleet/polling.ts';
 import { progressOf } from '../fleet/triggers.ts';
 import { type Check, command, type Finding, type Scope } from './check.ts';
 
@@ -31,6 +32,14 @@ async function* run({ cluster, namespace }: Scope): AsyncGenerator<Finding> {
 
   for await (const repo of cluster.each(GITREPOS, { namespace })) {
     const ref = refOf(repo);
+    const lastPoll = overduePoll(repo, Date.now());
+    if (lastPoll) {
+      yield {
+        subject: `GitRepo ${formatRef(ref)}`,
+        problem: `Fleet has not polled it since ${lastPoll}, so new commits go unseen; restart the controller that polls`,
+        remedy: command('kubectl', 'rollout', 'restart', 'deployment', pollerOf(repo), '-n', 'cattle-fleet-system'),
+      };
+    }
     const job = { ...ref, name: fleetJobName(nameOf(repo), repo.spec?.repo ?? '', progressOf(repo).commit) };
     const problem = jobs.has(formatRef(job)) ? undefined : whatWasMissed(repo, deployed.get(formatRef(ref)) ?? []);
     if (!problem) continue;

@@ -8,12 +8,20 @@ export const FLEET_VERSION = 'v1alpha1';
 export const FLEET_API_VERSION = `${FLEET_GROUP}/${FLEET_VERSION}`;
 
 export const GITREPOS = kind(FLEET_API_VERSION, 'gitrepos', {
-  spec: v.nullish(v.object({ repo: optionalString, forceSyncGeneration: optionalNumber })),
+  spec: v.nullish(
+    v.object({
+      repo: optionalString,
+      forceSyncGeneration: optionalNumber,
+      pollingInterval: optionalString,
+      disablePolling: optionalBoolean,
+    }),
+  ),
   status: v.nullish(
     v.object({
       commit: optionalString,
       updateGeneration: optionalNumber,
       observedGeneration: optionalNumber,
+      lastPollingTriggered: optionalString,
       conditions: conditionsSchema,
     }),
   ),

@@ -1,11 +1,11 @@
 import { describe, expect, test } from 'vitest';
 import { fleetJobName } from '../../src/fleet/names.ts';
 import { REPO } from '../fixtures/gitrepo-cases.ts';
-import { Bundle, prepareAgent, releasesIn } from '../support/agent.ts';
+import { AGENT_NAMESPACE, Bundle, prepareAgent, releasesIn } from '../support/agent.ts';
 import { eventually } from '../support/eventually.ts';
 import { exec, fails, jobgate, ok } from '../support/exec.ts';
 import { HOME, Installation } from '../support/installation.ts';
-import { configMap, fleet, grant, job, object } from '../support/objects.ts';
+import { configMap, deployment, fleet, grant, job, object } from '../support/objects.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
@@ -82,6 +82,34 @@ describe.concurrent('audit', () => {
     const findings = await findingsIn(space);
     expect(findings).toMatchObject([{ check: 'unguarded-migrations', subject: `Job ${space.name}/z-migrate` }]);
     await mend(findings[0]);
+    expect(await findingsIn(space)).toEqual([]);
+  });
+
+  test('finds handled Jobs in a namespace that is no longer enabled, and says that the label belongs in Git', async () => {
+    const space = await bed.space({ enabled: false, labels: { 'kustomize.toolkit.fluxcd.io/name': 'apps' } });
+    const run = (hash) =>
+      job({ name: `setup-${hash}`, labels: { 'jobgate.io/name': 'setup', 'jobgate.io/hash': hash } });
+    await ok(space.apply([run('0123456789'), run('abcdef0123')]));
+    const findings = await findingsIn(space);
+    expect(findings).toMatchObject([
+      { subject: `Job ${space.name}/setup`, problem: expect.stringMatching(/no longer enabled.*comes from Git/) },
+    ]);
+    await mend(findings[0]);
+    expect(await findingsIn(space)).toEqual([]);
+  });
+
+  test('finds a GitRepo whose polling has stopped, and its remedy restarts the poller', async () => {
+    const space = await bed.space();
+    await ok(bed.apply([deployment('gitjob')], `--namespace=${AGENT_NAMESPACE}`));
+    await ok(space.apply([fleet('GitRepo', 'app', { spec: { repo: REPO } })]));
+    const poll = (time) => ok(space.writeStatus({ lastPollingTriggered: new Date(time).toISOString() }));
+    await poll(Date.now() - 2 * 86_400_000);
+    const findings = await findingsIn(space);
+    expect(findings).toMatchObject([{ problem: expect.stringContaining('has not polled it since') }]);
+    await mend(findings[0]);
+    const poller = await bed.api('GET', `/apis/apps/v1/namespaces/${AGENT_NAMESPACE}/deployments/gitjob`);
+    expect(poller.spec.template.metadata.annotations).toHaveProperty(['kubectl.kubernetes.io/restartedAt']);
+    await poll(Date.now());
     expect(await findingsIn(space)).toEqual([]);
   });
 

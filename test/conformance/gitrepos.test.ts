@@ -101,6 +101,7 @@ describe.concurrent('a refusal', () => {
         'updateGeneration 4 to 5',
         fleetJobName('app', REPO, NEW),
         error.message,
+        'and it retries by itself',
         '--exempt-users',
       ]) {
         expect(refusal).toContain(part);

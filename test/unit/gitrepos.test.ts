@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { fleetJobName } from '../../src/fleet/names.ts';
+import { overduePoll } from '../../src/fleet/polling.ts';
 import {
   DEFAULT_EXEMPT_USERS,
   decide,
@@ -48,3 +49,16 @@ test.for(GITREPO_CASES)(
     expect(verdict(true).outcome).toBe('allowed');
   },
 );
+
+test.for([
+  ['a minute ago', 1, {}, false],
+  ['two days ago', 2880, {}, true],
+  ['two days ago, before polling was turned off', 2880, { disablePolling: true }, false],
+  ['two days ago, with an interval of a day', 2880, { pollingInterval: '24h0m0s' }, false],
+  ['five hours ago, with an interval of 1h30m', 300, { pollingInterval: '1h30m' }, true],
+  ['an hour ago, with an interval of 500ms', 60, { pollingInterval: '500ms' }, true],
+])('a poll %s', ([, minutesAgo, spec, isOverdue]) => {
+  const last = '2026-01-01T00:00:00Z';
+  const repo = { metadata: {}, spec: { repo: REPO, ...spec }, status: { lastPollingTriggered: last } };
+  expect(overduePoll(repo, Date.parse(last) + minutesAgo * 60_000)).toBe(isOverdue ? last : undefined);
+});

@@ -95,7 +95,9 @@ function refusal(write: StatusWrite, triggers: Trigger[], hasStaleJob: boolean):
   return (
     `GitRepo ${formatRef(refOf(write.old))} would mark ${consumed.join(' and ')} as handled, but Job ` +
     `${expectedJob(write)} ${hasStaleJob ? 'belongs to an earlier trigger' : 'does not exist'}. ` +
-    (error ? `Fleet's error: ${truncate(error, 600)}. ` : '') +
-    'To exempt a user, add it to --exempt-users'
+    (error
+      ? `Mend what Fleet reports, and it retries by itself: ${truncate(error, 560)}. `
+      : 'Mend what keeps Fleet from creating that Job, and it retries by itself. ') +
+    'If this write is a restore, add its user to --exempt-users'
   );
 }
