@@ -45,6 +45,7 @@ export class Transport {
   /** Resolves to the body of a 2xx answer. Settles within `timeoutMs`, the wait for a connection and retries included. */
   async send(call: Call, timeoutMs: number): Promise<string> {
     if (timeoutMs <= 0) throw new Error('no time was left to ask the API server');
+    if (this.#credentials.isAttended) await this.#currentOptions();
     call.signal?.throwIfAborted();
     const deadline = performance.now() + timeoutMs;
     const ending = new AbortController();
@@ -85,7 +86,7 @@ export class Transport {
     const watchdog = setTimeout(() => request.destroy(new Error('the API server went silent')), silenceMs);
     try {
       let partial = '';
-      for await (const chunk of (await responseTo(request)).setEncoding('utf8')) {
+      for await (const chunk of (await this.#responseTo(request)).setEncoding('utf8')) {
         watchdog.refresh();
         const lines = `${partial}${chunk}`.split('\n');
         partial = lines.pop() ?? '';
@@ -104,7 +105,7 @@ export class Transport {
       call.signal.throwIfAborted();
       const request = this.#request(call, { ...options, agent: options.agent ?? this.#pool });
       try {
-        return await readBody(await responseTo(request));
+        return await readBody(await this.#responseTo(request));
       } catch (error) {
         // The server may close an idle connection just as we reuse it.
         if (mayRetry && request.reusedSocket && isReset(error)) return attempt(false);
@@ -122,7 +123,7 @@ export class Transport {
         // Rancher serves each cluster below a path of its own.
         path: this.#server.pathname.replace(/\/$/, '') + path,
         headers: {
-          ...options.headers,
+          ...('impersonate-user' in headers ? withoutImpersonation(options.headers) : options.headers),
           ...headers,
           'user-agent': 'jobgate',
           'content-length': Buffer.byteLength(body ?? ''),
@@ -130,6 +131,18 @@ export class Transport {
         signal,
       })
       .end(body);
+  }
+
+  async #responseTo(request: ClientRequest): Promise<IncomingMessage> {
+    const response = await new Promise<IncomingMessage>((resolve, reject) => {
+      request.on('response', resolve).on('error', reject);
+    });
+    const status = response.statusCode ?? 0;
+    if (status >= 200 && status < 300) return response;
+    // Fresh ones are fetched at the next reading, so a stream of refusals starts no stream of plugins.
+    if (status === 401) this.#credentials.forget();
+    const error = ApiError.fromResponse(status, await readBody(response));
+    throw status === 429 ? new Throttled(error.message, response.headers['retry-after']) : error;
   }
 
   #currentOptions(): Promise<RequestOptions> {
@@ -159,14 +172,9 @@ class Throttled extends ApiError {
   }
 }
 
-async function responseTo(request: ClientRequest): Promise<IncomingMessage> {
-  const response = await new Promise<IncomingMessage>((resolve, reject) => {
-    request.on('response', resolve).on('error', reject);
-  });
-  const status = response.statusCode ?? 0;
-  if (status >= 200 && status < 300) return response;
-  const error = ApiError.fromResponse(status, await readBody(response));
-  throw status === 429 ? new Throttled(error.message, response.headers['retry-after']) : error;
+/** The groups of a user that the kubeconfig impersonates must not pass to one that a call impersonates. */
+function withoutImpersonation(headers: RequestOptions['headers']): object {
+  return Object.fromEntries(Object.entries(headers ?? {}).filter(([name]) => !name.startsWith('impersonate-')));
 }
 
 function readBody(response: IncomingMessage): Promise<string> {

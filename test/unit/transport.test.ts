@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { describe, expect, test } from 'vitest';
 import { issue } from '../../src/certs/issue.ts';
-import { fromFiles } from '../../src/cluster/credentials.ts';
+import { fromFiles, userCredentials } from '../../src/cluster/credentials.ts';
 import { MAX_CONNECTIONS, MAX_WAITING_CALLS, Transport } from '../../src/cluster/transport.ts';
 import { MAX_CONNECTIONS as MAX_REVIEWS } from '../../src/server/limits.ts';
 import { useFolders } from '../support/folders.ts';
@@ -19,10 +19,10 @@ const throttle = (answer, retryAfter) =>
   answer.writeHead(429, retryAfter === undefined ? {} : { 'retry-after': retryAfter }).end('{"message":"slow down"}');
 
 /** A loopback server that records each call, and hands `respond` the answer and the call's number, from 1. */
-async function serve({ onTestFinished }, respond) {
+async function serve({ onTestFinished }, respond, user = {}) {
   const calls = [];
   const server = createServer(pair, async (call, answer) => {
-    calls.push({ path: call.url, body: await text(call), at: Date.now(), answer });
+    calls.push({ path: call.url, headers: call.headers, body: await text(call), at: Date.now(), answer });
     respond(answer, calls.length);
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
@@ -31,11 +31,12 @@ async function serve({ onTestFinished }, respond) {
   const file = join(folder(), 'kubeconfig');
   const config = {
     clusters: [{ name: 'c', cluster }],
-    users: [{ name: 'u', user: {} }],
+    users: [{ name: 'u', user }],
     contexts: [{ name: 'x', context: { cluster: 'c', user: 'u' } }],
   };
   writeFileSync(file, JSON.stringify(config));
-  return { calls, transport: new Transport(fromFiles([file], 'x')) };
+  const credentials = fromFiles([file], 'x');
+  return { calls, file, credentials, transport: new Transport(credentials) };
 }
 
 /** Takes every connection with a call that is answered only on `release`. */
@@ -145,4 +146,41 @@ test.for([
   const { transport } = await serve(context, (answer, count) => (count === 2 ? answer.destroy() : answer.end('ok')));
   await transport.send(get(), AMPLE_MS);
   expect(await transport.send(get('/', { method }), AMPLE_MS).catch((error) => error.code)).toBe(outcome);
+});
+
+test("a call that impersonates a user does not give it the groups of the kubeconfig's", async (context) => {
+  const { calls, transport } = await serve(context, (answer) => answer.end(), { as: 'a', 'as-groups': ['admins'] });
+  await transport.send(get('/', { headers: { 'impersonate-user': 'b' } }), AMPLE_MS);
+  expect(Object.entries(calls[0].headers).filter(([name]) => name.startsWith('impersonate'))).toEqual([
+    ['impersonate-user', 'b'],
+  ]);
+});
+
+describe.concurrent('a credential plugin', () => {
+  /** Its token is different at each run. */
+  const plugin = (status = {}, before = '') => {
+    const output = JSON.stringify({ status: { token: '%s', ...status } });
+    return { exec: { command: 'sh', args: ['-c', `${before} printf '${output}' $$`], interactiveMode: 'Never' } };
+  };
+  const inSeconds = (seconds) => ({ expirationTimestamp: new Date(Date.now() + seconds * 1000).toISOString() });
+
+  test.for([
+    ['has no expiry', () => ({}), 200, 1],
+    ['lasts an hour', () => inSeconds(3600), 200, 1],
+    ['is about to expire', () => inSeconds(5), 200, 2],
+    ['is refused', () => inSeconds(3600), 401, 2],
+  ])('whose token %s', async ([, expiry, status, runs], context) => {
+    const { calls, credentials } = await serve(context, (answer) => answer.writeHead(status).end(), plugin(expiry()));
+    // Each new transport reads the credentials afresh, as one does every few seconds.
+    for (const _ of [1, 2]) await new Transport(credentials).send(get(), AMPLE_MS).catch(() => undefined);
+    expect(calls).toHaveLength(2);
+    expect(new Set(calls.map(({ headers }) => headers.authorization)).size).toBe(runs);
+  });
+
+  test("that is slow uses up a server's deadline, but not a person's", async (context) => {
+    const { file, transport } = await serve(context, (answer) => answer.end('ok'), plugin({}, 'sleep 4;'));
+    const attended = new Transport(userCredentials({ kubeconfig: file, context: 'x' })).send(get(), 3500);
+    await expect(transport.send(get(), 100)).rejects.toThrow('within 100 ms');
+    expect(await attended).toBe('ok');
+  });
 });
