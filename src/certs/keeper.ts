@@ -41,6 +41,7 @@ export class CertificateKeeper {
   readonly #subscriber: Subscriber;
   readonly #log: Logger;
   #known?: Keys;
+  #externalProblem?: string;
   #published = { version: '', since: 0 };
 
   constructor(cluster: Cluster, settings: KeeperSettings, subscriber: Subscriber, log: Logger) {
@@ -107,15 +108,20 @@ export class CertificateKeeper {
     const secret = await this.#read(cluster, this.#settings.secret);
     const stored = keysFrom(secret.data);
     const { version, since } = this.#published;
+    const external = await this.#readExternal(cluster, hosts).catch((error: unknown) => new Error(causeOf(error)));
     // A forced upgrade or a GitOps sync may empty the Secret. Putting our keys back spares everyone a change.
     const keys = await advance(stored.serving ? stored : (this.#known ?? stored), {
       hosts,
       now: Date.now(),
       rotateRequest: annotationOf(secret, ROTATE_ANNOTATION) || undefined,
       isSettled: version === secret.metadata.resourceVersion && performance.now() - since >= overlapMs,
-      external: await this.#readExternal(cluster, hosts),
+      external,
       issue: () => issue(hosts, VALID_DAYS),
     });
+    const cause = external instanceof Error ? external.message : undefined;
+    if (cause && cause !== this.#externalProblem)
+      this.#log.warn({ cause }, 'serving the stored certificate, which nothing renews');
+    this.#externalProblem = cause;
     const data = dataOf(keys);
     const isChanged = Object.entries(data).some(([key, value]) => (secret.data?.[key] ?? null) !== value);
     const written = isChanged ? await cluster.patch(SECRETS, secret, { data }) : secret;
@@ -131,7 +137,9 @@ export class CertificateKeeper {
     if (!serving) throw new Error(`Secret ${name} lacks tls.crt or tls.key`);
     const flaw = flawOf(serving, hosts, Date.now());
     if (flaw) throw new Error(`in Secret ${name}, ${flaw}`);
-    const ca = [...authorities, ...certificatesIn(serving.cert)].find((each) => isSignedBy(serving.cert, each));
+    const isSigner = (authority: string): boolean => isSignedBy(serving.cert, authority);
+    // While a CA is being renewed, ca.crt may hold it twice, in either order.
+    const ca = authorities.filter(isSigner).join('') || certificatesIn(serving.cert).find(isSigner);
     if (!ca) throw new Error(`Secret ${name} lacks a ca.crt that signed its tls.crt`);
     return { ...serving, ca };
   }

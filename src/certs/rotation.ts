@@ -26,8 +26,8 @@ export interface Circumstances {
   rotateRequest?: string;
   /** These very keys have been in the webhook configurations for the whole overlap. */
   isSettled: boolean;
-  /** Issued by cert-manager or by the operator, and served in place of our own. */
-  external?: Issued;
+  /** Issued by cert-manager or by the operator, and served in place of our own; or why it cannot be had. */
+  external?: Issued | Error;
   issue(): Promise<Issued>;
 }
 
@@ -40,6 +40,12 @@ export async function advance(keys: Keys, circumstances: Circumstances): Promise
   const isUsable = (pair?: KeyPair): pair is KeyPair =>
     pair !== undefined && !flawOf(pair, hosts, now) && keys.authorities.some((ca) => isSignedBy(pair.cert, ca));
 
+  if (external instanceof Error) {
+    // An operator who chose an issuer never gets a certificate of ours.
+    if (isUsable(keys.serving)) return keys;
+    if (isUsable(keys.next)) return { ...keys, serving: keys.next, next: undefined };
+    throw external;
+  }
   if (!isUsable(keys.serving)) {
     const issued = external ?? (await circumstances.issue());
     return { ...trusting(keys, issued), serving: pairOf(issued), next: undefined, rotated: rotateRequest };
@@ -54,7 +60,10 @@ export async function advance(keys: Keys, circumstances: Circumstances): Promise
     return { ...trusting(keys, issued), next: pairOf(issued), rotated: rotateRequest };
   }
   const { cert } = keys.serving;
-  return isSettled ? { ...keys, authorities: keys.authorities.filter((ca) => isSignedBy(cert, ca)) } : keys;
+  // A CA that is renewed with its old key signs the same certificates, so only the issuer can say which is current.
+  const current = external ? certificatesIn(external.ca) : keys.authorities.filter((ca) => isSignedBy(cert, ca));
+  if (external && current.some((ca) => !keys.authorities.includes(ca))) return trusting(keys, external);
+  return isSettled ? { ...keys, authorities: keys.authorities.filter((ca) => current.includes(ca)) } : keys;
 }
 
 function isOld({ cert }: KeyPair, now: number): boolean {
