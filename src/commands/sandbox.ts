@@ -8,6 +8,7 @@ import { Sandbox } from '../sandbox/sandbox.ts';
 import { CONTROL_PLANE_TOOLS, findTools } from '../sandbox/tools.ts';
 
 export async function sandbox(): Promise<void> {
+  // A signal is the usual way to stop it, so it ends with success.
   for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => process.exit(0));
   let cluster: Sandbox;
   try {
