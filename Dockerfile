@@ -1,5 +1,5 @@
 ARG BUILD_BASE=docker.io/library/node:24-slim
-ARG RUNTIME_BASE=gcr.io/distroless/nodejs24-debian12:nonroot
+ARG RUNTIME_BASE=gcr.io/distroless/nodejs24-debian13:nonroot
 
 FROM ${BUILD_BASE} AS build
 WORKDIR /app
