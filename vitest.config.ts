@@ -12,7 +12,8 @@ export default defineConfig({
     // Each conformance file runs a control plane of its own.
     maxWorkers: 2,
     maxConcurrency: 5,
-    reporters: ['default', './test/support/tally.ts'],
+    // Failures in full, and a summary. `--reporter=verbose` lists every test.
+    reporters: ['minimal', './test/support/tally.ts'],
     projects: [
       {
         test: {
