@@ -9,6 +9,7 @@ import { MAX_BODY_BYTES, MAX_CONNECTIONS, MAX_VALUES } from '../../src/server/li
 import { useFolders } from '../support/folders.ts';
 import { caOf, post, tokenOf } from '../support/https.ts';
 import { residentMiB } from '../support/memory.ts';
+import { metric } from '../support/metrics.ts';
 import { job, review } from '../support/objects.ts';
 import { expectToSurviveMutations, REVIEWS } from '../support/reviews.ts';
 
@@ -53,13 +54,13 @@ test.runIf(process.platform === 'linux').for([
   );
 
   const body = Buffer.from(JSON.stringify(review(largest())));
-  const statuses = new Set();
+  const outcomes = [];
   const flood = async (path) => {
     for (let round = 0; round < 4; round++) {
-      statuses.add(
+      outcomes.push(
         await post(server, path, body, { agent: false }).then(
           ({ status }) => status,
-          () => 503,
+          (error) => error.code,
         ),
       );
     }
@@ -67,7 +68,13 @@ test.runIf(process.platform === 'linux').for([
   await Promise.all(
     Array.from({ length: 16 }, (_, index) => flood(index % 2 ? '/mutate/jobs' : `/mutate/jobs/${tokenOf(server)}`)),
   );
-  expect([...statuses].sort()).toEqual([200, 503]);
+  // A sender that is turned away may see its connection close before it reads the answer. The server's own count
+  // shows that each of those was a 503.
+  const turnedAway = outcomes.filter((outcome) => outcome !== 200);
+  expect(turnedAway.filter((outcome) => ![503, 'EPIPE', 'ECONNRESET'].includes(outcome))).toEqual([]);
+  expect(await metric(server, 'jobgate_http_errors_total', { code: '503' })).toBe(turnedAway.length);
+  expect(turnedAway).not.toEqual([]);
+  expect(outcomes).toContain(200);
   expect((await post(server, '/mutate/jobs', review(job()))).status).toBe(200);
   await cutOff;
   expect(residentMiB(server.daemon.pid, 'peak')).toBeLessThan(MEMORY_LIMIT_MIB);
