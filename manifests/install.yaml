@@ -42,6 +42,188 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 type: Opaque
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: 0.1.0
+  name: migrations.migrations.jobgate.io
+spec:
+  group: migrations.jobgate.io
+  names:
+    kind: Migration
+    plural: migrations
+    singular: migration
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.image
+      name: Image
+      type: string
+    - jsonPath: .status.revision
+      name: Revision
+      type: integer
+    - jsonPath: .status.startedAt
+      name: Started
+      type: date
+    - jsonPath: .status.duration
+      name: Duration
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: What one migration Job ran, when and why. jobgate writes it for
+          people, and never reads it to skip a run.
+        properties:
+          status:
+            properties:
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+              duration:
+                type: string
+              goneAt:
+                description: When its last Job went.
+                format: date-time
+                type: string
+              history:
+                description: The last 20 runs, newest first.
+                items:
+                  properties:
+                    changes:
+                      description: The paths that changed, never their values.
+                      items:
+                        type: string
+                      type: array
+                    createdAt:
+                      format: date-time
+                      type: string
+                    failure:
+                      properties:
+                        container:
+                          type: string
+                        exitCode:
+                          type: integer
+                        reason:
+                          type: string
+                      type: object
+                    finishedAt:
+                      format: date-time
+                      type: string
+                    hash:
+                      description: The content hash.
+                      type: string
+                    images:
+                      items:
+                        type: string
+                      type: array
+                    job:
+                      description: The name of the Job.
+                      type: string
+                    reason:
+                      description: Why it ran.
+                      enum:
+                      - first run
+                      - changed
+                      - retry
+                      - rollback
+                      - rerun
+                      - no evidence
+                      type: string
+                    release:
+                      description: The Helm release, as namespace/name.
+                      type: string
+                    requester:
+                      description: The user whose write asked for it.
+                      type: string
+                    result:
+                      description: Absent until it has ended.
+                      enum:
+                      - Succeeded
+                      - Failed
+                      - Skipped
+                      - Superseded
+                      - Unknown
+                      type: string
+                    revision:
+                      type: integer
+                    startedAt:
+                      format: date-time
+                      type: string
+                    uid:
+                      description: The UID of the Job.
+                      type: string
+                  required:
+                  - job
+                  - uid
+                  type: object
+                maxItems: 20
+                type: array
+              image:
+                type: string
+              phase:
+                enum:
+                - Queued
+                - Starting
+                - Running
+                - Terminating
+                - Succeeded
+                - Failed
+                - Skipped
+                type: string
+              revision:
+                type: integer
+              settled:
+                description: A fingerprint of the Jobs, which spares a restarted jobgate
+                  from reading them again.
+                type: string
+              since:
+                description: When the phase last changed.
+                format: date-time
+                type: string
+              startedAt:
+                format: date-time
+                type: string
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: jobgate-view
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [migrations.jobgate.io]
+    resources: [migrations]
+    verbs: [get, list, watch]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -58,15 +240,22 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [get, create, patch]
+  # A hold outlives the mode that imposed it, so releasing Jobs and looking after orphaned pods is granted in each.
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [get, list]
-  # Migrations: the policy, running containers, quotas, and what waits for a Job by name.
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, patch, delete]
+  # Migrations: the policy, the inputs, quotas, and what waits for a Job by name.
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
   - apiGroups: [""]
-    resources: [pods, resourcequotas]
+    resources: [configmaps]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [resourcequotas]
     verbs: [list]
   - apiGroups: [apps]
     resources: [deployments, statefulsets, daemonsets]
@@ -81,10 +270,17 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [list, watch]
-  # Replacing and tidying runs. update is only ever used in a dry run.
+  # Replacing runs. update is only ever used in a dry run.
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [watch, create, update, patch, delete]
+    verbs: [create, update]
+  # Noticing that a policy or an input has changed. jobgate watches their metadata alone.
+  - apiGroups: [""]
+    resources: [namespaces, configmaps]
+    verbs: [list, watch]
+  - apiGroups: [migrations.jobgate.io]
+    resources: [migrations]
+    verbs: [get, list, create, update, delete]
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
@@ -228,6 +424,13 @@ spec:
             - --releases=off
             - --keep-runs=3
             - --keep-receipts=1
+            - --history-days=30
+            - "--concurrency=Forbid"
+            - "--failed-pods=Delete"
+            - "--inputs=None"
+            - "--jobs=Migrations"
+            - "--rollback=Run"
+            - "--ttl=Honor"
             - --audit-interval=1h
             - --log-level=info
             - "--agent-namespaces=cattle-fleet-system"
@@ -352,6 +555,46 @@ webhooks:
       - UPDATE
       resources:
       - gitrepos/status
+      scope: Namespaced
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 5
+  - admissionReviewVersions:
+    - v1
+    clientConfig:
+      service:
+        name: jobgate
+        namespace: jobgate-system
+        port: 443
+    failurePolicy: Ignore
+    matchConditions:
+    - expression: request.userInfo.username in ['system:serviceaccount:kube-system:ttl-after-finished-controller',
+        'system:kube-controller-manager']
+      name: by-the-ttl-controller
+    - expression: has(oldObject.spec.ttlSecondsAfterFinished)
+      name: has-a-ttl
+    name: expiry.jobgate.io
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - jobgate-system
+      matchLabels:
+        jobgate.io/migrations: enabled
+    objectSelector:
+      matchExpressions:
+      - key: jobgate.io/name
+        operator: Exists
+    rules:
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      operations:
+      - DELETE
+      resources:
+      - jobs
       scope: Namespaced
     sideEffects: NoneOnDryRun
     timeoutSeconds: 5

@@ -7,6 +7,7 @@ import { MIGRATIONS } from '../src/mutate/jobs/declaration.ts';
 import { ROOT } from '../src/sandbox/paths.ts';
 import { run } from '../src/sandbox/run.ts';
 import { GITREPO_GUARD } from '../src/validate/gitrepos/declaration.ts';
+import { EXPIRY } from '../src/validate/jobs/declaration.ts';
 import { RELEASE_OBSERVER } from '../src/validate/releases/declaration.ts';
 
 export const CHART = join(ROOT, 'manifests/chart');
@@ -14,7 +15,7 @@ export const WEBHOOKS_FILE = join(CHART, 'files/webhooks.yaml');
 export const INSTALL_FILE = join(ROOT, 'manifests/install.yaml');
 
 export function webhooksText(): string {
-  const entries = [MIGRATIONS, GITREPO_GUARD, HANDOVER, RELEASE_OBSERVER].map((each) => [
+  const entries = [MIGRATIONS, EXPIRY, GITREPO_GUARD, HANDOVER, RELEASE_OBSERVER].map((each) => [
     each.name,
     webhookEntry(each),
   ]);

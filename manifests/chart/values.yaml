@@ -21,6 +21,28 @@ migrations:
   keepReceipts: 1
   # Grants list and watch on every Secret. Without it, Helm's Jobs keep their names and are replaced in place.
   readHelmRecords: true
+  # Names of containers that do none of a migration's work, and never exit.
+  sidecars: null
+  # How long a Migration outlives its Jobs.
+  historyDays: 30
+  # Policies for the whole cluster, which a Namespace or a Job can override. recommended.yaml sets them.
+  defaults:
+    # suffix or replace. When null, jobgate chooses for each Job.
+    strategy: null
+    # Forbid, Queue or Replace.
+    concurrency: Forbid
+    # Delete or Keep.
+    failedPods: Delete
+    # None or ConfigMaps.
+    inputs: None
+    # Any of labels, resources, scheduling, annotations, annotations/KEY, env/NAME and all.
+    ignore: []
+    # Honor or KeepLatest.
+    ttl: Honor
+    # Run or Skip.
+    rollback: Run
+    # Migrations or All.
+    jobs: Migrations
 
 gitrepos:
   mode: enforce

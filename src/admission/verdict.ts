@@ -10,6 +10,7 @@ export const OUTCOMES = [
   'receipt',
   'replaced',
   'held',
+  'queued',
   'patched',
   'noted',
   'refused',
@@ -25,7 +26,11 @@ export interface Verdict {
   detail?: string;
   patch?: Operation[];
   warnings?: string[];
+  /** The reason less what changes from one review to the next, so that an Event can count repeats. */
+  summary?: string;
   event?: Notice;
+  /** Asked after the answer, and before the Event is written. */
+  mayRecord?(cluster: Cluster): Promise<boolean>;
   /** Work that the answer need not wait for. */
   afterwards?(cluster: Cluster): Promise<void>;
 }

@@ -1,6 +1,7 @@
 import { shellWord } from '../basics/text.ts';
 import type { Cluster } from '../cluster/client.ts';
 import type { Inventory } from '../fleet/inventory.ts';
+import type { Words } from '../migrations/recognition.ts';
 
 export interface Finding {
   /** As in `GitRepo fleet-local/app`. */
@@ -14,7 +15,7 @@ export interface Scope {
   cluster: Cluster;
   /** Absent for the whole cluster. */
   namespace?: string;
-  words: RegExp;
+  words: Words;
   inventory: Inventory;
 }
 

@@ -5,7 +5,7 @@ import { formatRef, type KubeObject, labelOf, nameOf, refOf } from '../cluster/m
 import { selectorFor, selects } from '../cluster/selectors.ts';
 import { ENABLED_LABEL, HASH_LABEL, NAME_LABEL } from '../migrations/keys.ts';
 import { recognize } from '../migrations/recognition.ts';
-import { ARGO_CD_MANAGER } from '../migrations/requester.ts';
+import { isArgoCd } from '../migrations/requester.ts';
 import { isSuffixed } from '../migrations/run.ts';
 import { type Check, command, type Finding, type Scope } from './check.ts';
 import { lastWrite, readCoverage } from './installation.ts';
@@ -29,7 +29,7 @@ async function* run({ cluster, namespace, words }: Scope): AsyncGenerator<Findin
   const reported = new Set<string>();
   for await (const job of cluster.each(JOBS, { namespace })) {
     const home = namespaces.get(refOf(job).namespace);
-    const isFromArgoCd = (job.metadata.managedFields ?? []).some(({ manager }) => manager === ARGO_CD_MANAGER);
+    const isFromArgoCd = (job.metadata.managedFields ?? []).some(({ manager }) => isArgoCd(manager));
     const wasHandled = isSuffixed(job) || labelOf(job, HASH_LABEL) !== undefined;
     if (!home || !(wasHandled || recognize(job, words, isFromArgoCd).handled)) continue;
     const subject = `Job ${formatRef(refOf(job))}`;

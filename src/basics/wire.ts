@@ -33,6 +33,12 @@ export function checked<T>(schema: v.GenericSchema<T>, value: unknown, subject: 
   throw new MalformedError(`${field} must be ${isDescribed ? issue.message : issue.expected}`);
 }
 
+/** JSON that anyone may have edited, such as an annotation. Text that does not fit the schema counts as absent. */
+export function readJson<T>(schema: v.GenericSchema<T>, text: string | undefined): T | undefined {
+  const result = v.safeParse(v.pipe(v.string(), v.parseJson(), schema), text);
+  return result.success ? result.output : undefined;
+}
+
 /** Node's own error quotes the text around the fault. */
 export function parseJson(text: string, subject: string): unknown {
   try {
@@ -40,4 +46,9 @@ export function parseJson(text: string, subject: string): unknown {
   } catch {
     throw new MalformedError(`${subject} is not valid JSON`);
   }
+}
+
+/** The objects of a list whose shape nothing has checked. */
+export function objectsIn(list: unknown): JsonObject[] {
+  return Array.isArray(list) ? list.filter(isJsonObject) : [];
 }

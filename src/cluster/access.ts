@@ -15,11 +15,14 @@ const ACCESS_REVIEWS = kind('authorization.k8s.io/v1', 'subjectaccessreviews', {
   status: v.object({ allowed: v.boolean() }),
 });
 
+const SELF_REVIEWS = { ...ACCESS_REVIEWS, plural: 'selfsubjectaccessreviews' };
+
 export interface Action {
   verb: string;
   group: string;
   resource: string;
-  namespace: string;
+  /** Absent for every namespace. */
+  namespace?: string;
   name?: string;
 }
 
@@ -27,4 +30,9 @@ export async function isAllowed(cluster: Cluster, user: User, action: Action): P
   const { username, uid, groups, extra } = user;
   const review = { metadata: {}, spec: { user: username, uid, groups, extra, resourceAttributes: action } };
   return (await cluster.create(ACCESS_REVIEWS, review)).status.allowed;
+}
+
+export async function amAllowed(cluster: Cluster, action: Action): Promise<boolean> {
+  const review = { metadata: {}, spec: { resourceAttributes: action } };
+  return (await cluster.create(SELF_REVIEWS, review)).status.allowed;
 }

@@ -111,7 +111,7 @@ export class Cluster {
     { namespace, ...selectors }: Query,
     resourceVersion: string,
     silenceMs: number,
-  ): AsyncGenerator<{ version: string; object?: T }> {
+  ): AsyncGenerator<{ version: string; object?: T; isDeleted: boolean }> {
     const timeoutSeconds = Math.max(1, Math.floor((silenceMs * 0.8) / 1000));
     const parameters = { ...selectors, watch: 1, allowWatchBookmarks: 1, resourceVersion, timeoutSeconds };
     const call = this.#call('GET', pathOf(kind, { namespace }, parameters), accepting(kind));
@@ -122,7 +122,8 @@ export class Cluster {
         throw new ApiError(code, message);
       }
       const version = checked(pageSchema, { metadata: object.metadata }, 'event').metadata.resourceVersion ?? '';
-      yield { version, object: type === 'BOOKMARK' ? undefined : checked(kind.schema, object, kind.plural) };
+      const changed = type === 'BOOKMARK' ? undefined : checked(kind.schema, object, kind.plural);
+      yield { version, object: changed, isDeleted: type === 'DELETED' };
     }
   }
 
@@ -146,10 +147,11 @@ export class Cluster {
   }
 
   /** Deletes this very object, never a later one of its name. One that is already gone is no error. */
-  async delete(kind: Kind, object: KubeObject, { ifUnchanged = false } = {}): Promise<void> {
+  async delete(kind: Kind, object: KubeObject, { ifUnchanged = false, orphan = false } = {}): Promise<void> {
     const { uid, resourceVersion } = object.metadata;
     if (!uid) throw new MalformedError(`cannot delete one of ${kind.plural} without its UID`);
-    const body = { propagationPolicy: 'Background', preconditions: ifUnchanged ? { uid, resourceVersion } : { uid } };
+    const propagationPolicy = orphan ? 'Orphan' : 'Background';
+    const body = { propagationPolicy, preconditions: ifUnchanged ? { uid, resourceVersion } : { uid } };
     const headers = { accept: JSON_TYPE, 'content-type': JSON_TYPE };
     await this.#send('DELETE', pathOf(kind, refOf(object)), headers, body).catch(ignoreStatus(404));
   }

@@ -13,7 +13,7 @@ export interface Follower<T extends KubeObject> {
   kind: Kind<T>;
   query: Query;
   /** Called for each object listed, added, changed or deleted. */
-  onObject(object: T): void;
+  onObject(object: T, seenAs: 'listed' | 'changed' | 'deleted'): void;
   /** Called after each full list, since deletions before it may have been missed. */
   onListed?(): void;
   silenceMs?: number;
@@ -34,7 +34,7 @@ export async function follow<T extends KubeObject>(
       if (version === undefined) {
         let listed = '';
         for await (const page of scoped.pages(kind, query)) {
-          for (const object of page.items) onObject(object);
+          for (const object of page.items) onObject(object, 'listed');
           listed = page.version;
         }
         version = listed;
@@ -43,7 +43,7 @@ export async function follow<T extends KubeObject>(
       for await (const event of scoped.watch(kind, query, version, silenceMs)) {
         version = event.version;
         failures = 0;
-        if (event.object) onObject(event.object);
+        if (event.object) onObject(event.object, event.isDeleted ? 'deleted' : 'changed');
       }
       failures = 0;
     } catch (error) {

@@ -7,7 +7,7 @@ import {
   optionalStrings,
   stringMap,
 } from '../basics/wire.ts';
-import { conditionsSchema, type KubeObject, metadataSchema, objectSchema } from './metadata.ts';
+import { type KubeObject, metadataSchema, objectSchema } from './metadata.ts';
 import { labelSelectorSchema } from './selectors.ts';
 
 /** A resource of the API, and the part of its shape that jobgate relies on. */
@@ -46,34 +46,64 @@ export const JOBS = kind('batch/v1', 'jobs', {
     parallelism: optionalNumber,
     completionMode: optionalString,
     suspend: optionalBoolean,
+    backoffLimit: optionalNumber,
+    activeDeadlineSeconds: optionalNumber,
+    ttlSecondsAfterFinished: optionalNumber,
   }),
-  status: v.nullish(v.object({ conditions: conditionsSchema, startTime: optionalString })),
+  status: v.nullish(
+    v.object({
+      conditions: v.nullish(
+        v.array(
+          v.object({
+            type: v.string(),
+            status: optionalString,
+            reason: optionalString,
+            lastTransitionTime: optionalString,
+          }),
+        ),
+      ),
+      startTime: optionalString,
+      active: optionalNumber,
+      succeeded: optionalNumber,
+      failed: optionalNumber,
+      uncountedTerminatedPods: v.nullish(v.object({ succeeded: optionalStrings, failed: optionalStrings })),
+    }),
+  ),
 });
 export type Job = ObjectOf<typeof JOBS>;
 
+const containerState = v.nullish(
+  v.object({
+    running: v.nullish(jsonObject),
+    terminated: v.nullish(v.object({ exitCode: optionalNumber, reason: optionalString, finishedAt: optionalString })),
+  }),
+);
 const containerStatuses = v.nullish(
-  v.array(v.object({ state: v.nullish(v.object({ running: v.nullish(jsonObject) })) })),
+  v.array(
+    v.object({ name: optionalString, restartCount: optionalNumber, state: containerState, lastState: containerState }),
+  ),
 );
 const containers = v.nullish(
   v.array(
     v.object({
       name: optionalString,
       image: optionalString,
+      restartPolicy: optionalString,
       command: optionalStrings,
       args: optionalStrings,
       env: v.nullish(v.array(v.object({ value: optionalString }))),
     }),
   ),
 );
-const podSpec = v.object({ containers, initContainers: containers });
+export const podSpecSchema = v.object({ containers, initContainers: containers, restartPolicy: optionalString });
 
 export const PODS = kind('v1', 'pods', {
-  spec: podSpec,
+  spec: podSpecSchema,
   status: v.nullish(v.object({ phase: optionalString, containerStatuses, initContainerStatuses: containerStatuses })),
 });
 export type Pod = ObjectOf<typeof PODS>;
 
-const workload = { spec: v.object({ template: v.object({ spec: podSpec }) }) };
+const workload = { spec: v.object({ template: v.object({ spec: podSpecSchema }) }) };
 export const WORKLOADS = {
   Deployment: kind('apps/v1', 'deployments', workload),
   StatefulSet: kind('apps/v1', 'statefulsets', workload),
@@ -90,7 +120,7 @@ export const QUOTAS = kind('v1', 'resourcequotas', { spec: v.nullish(v.object({ 
 export type Quota = ObjectOf<typeof QUOTAS>;
 
 export const NAMESPACES = kind('v1', 'namespaces', {});
-export const CONFIG_MAPS = kind('v1', 'configmaps', { data: v.nullish(stringMap) });
+export const CONFIG_MAPS = kind('v1', 'configmaps', { data: v.nullish(stringMap), binaryData: v.nullish(stringMap) });
 export const SECRETS = kind('v1', 'secrets', { type: optionalString, data: v.nullish(stringMap) });
 export type Secret = ObjectOf<typeof SECRETS>;
 

@@ -73,6 +73,11 @@ export function labelOf(object: KubeObject, key: string): string | undefined {
   return object.metadata.labels?.[key];
 }
 
+/** In milliseconds since the epoch, or NaN for an object that is not stored yet. */
+export function createdAt(object: KubeObject): number {
+  return Date.parse(object.metadata.creationTimestamp ?? '');
+}
+
 export function annotationOf(object: KubeObject, key: string): string | undefined {
   return object.metadata.annotations?.[key];
 }

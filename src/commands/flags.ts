@@ -1,5 +1,6 @@
 // Flags that several commands share, and the parsers of flag values.
 import { type Command, InvalidArgumentError, Option } from 'commander';
+import { DEFAULT_POLICY, POLICY_NAMES, type Policy, parsePolicy, validValues } from '../migrations/policy.ts';
 import { DEFAULT_WORDS } from '../migrations/recognition.ts';
 
 export const OWN_NAMESPACE = 'jobgate-system';
@@ -24,6 +25,31 @@ export function outputFlag(): Option {
 export function wordsFlag(): Option {
   const help = 'words that mark a Job as a migration; a leading * also matches the end of a longer word';
   return listFlag('--migration-words <list>', help, DEFAULT_WORDS).env('JOBGATE_MIGRATION_WORDS');
+}
+
+/** The cluster's defaults, which a Namespace or a Job overrides with the annotation of the same name. */
+export function policyFlags(): Option[] {
+  return POLICY_NAMES.map((name) => {
+    const parse = (text: string): string | string[] => {
+      const value = parsePolicy(name, text);
+      if (!value) throw new InvalidArgumentError(`It must be ${validValues(name)}.`);
+      return value;
+    };
+    const flag = new Option(`--${name} <value>`, `default of jobgate.io/${name}: ${validValues(name)}`).argParser(
+      parse,
+    );
+    return typeof DEFAULT_POLICY[name] === 'string' ? flag.default(DEFAULT_POLICY[name]) : flag;
+  });
+}
+
+export type PolicyOptions = Omit<Policy, 'failed-pods' | 'ignore'> & {
+  failedPods: Policy['failed-pods'];
+  ignore?: string[];
+};
+
+export function policyFrom(options: PolicyOptions): Policy {
+  const { strategy, concurrency, failedPods, inputs, ignore = [], ttl, rollback, jobs } = options;
+  return { strategy, concurrency, 'failed-pods': failedPods, inputs, ignore, ttl, rollback, jobs };
 }
 
 export function listFlag(flags: string, help: string, fallback: string[]): Option {

@@ -1,13 +1,23 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { MODES, type Mode } from '../admission/rule.ts';
+import { DEFAULT_SIDECARS } from '../migrations/pods.ts';
 import { DEFAULT_WATCHING_MANAGERS } from '../migrations/strategy.ts';
 import type { EndpointSettings } from '../server/endpoint.ts';
 import { DEFAULT_EXEMPT_USERS } from '../validate/gitrepos/decide.ts';
 import { DEFAULT_AGENT_NAMESPACES } from '../validate/releases/decide.ts';
-import { integerParser, listFlag, OWN_NAMESPACE, parseDuration, parseName, wordsFlag } from './flags.ts';
+import {
+  integerParser,
+  listFlag,
+  OWN_NAMESPACE,
+  type PolicyOptions,
+  parseDuration,
+  parseName,
+  policyFlags,
+  wordsFlag,
+} from './flags.ts';
 
 /** Durations are in milliseconds. */
-export interface ServeOptions extends EndpointSettings {
+export interface ServeOptions extends EndpointSettings, PolicyOptions {
   opsPort: number;
   kubeconfig?: string;
   migrations: Mode;
@@ -15,6 +25,11 @@ export interface ServeOptions extends EndpointSettings {
   releases: Mode;
   migrationWords: string[];
   watchingManagers: string[];
+  sidecars: string[];
+  migrationNamespaces: string[];
+  readHelmRecords: boolean;
+  createJobs: boolean;
+  historyDays: number;
   keepRuns: number;
   keepReceipts: number;
   exemptUsers: string[];
@@ -47,6 +62,12 @@ export function addServeFlags(command: Command): Command {
     flag('--webhook-configuration <name>', 'name of both webhook configurations', parseName, 'jobgate'),
     wordsFlag(),
     listFlag('--watching-managers <list>', 'field managers whose Jobs keep their names', DEFAULT_WATCHING_MANAGERS),
+    listFlag('--sidecars <list>', 'names of containers that do none of the work, and never exit', DEFAULT_SIDECARS),
+    ...policyFlags(),
+    listFlag('--migration-namespaces <list>', 'watch migrations in these namespaces alone', []),
+    flag('--read-helm-records <boolean>', "whether jobgate may list Helm's release Secrets", parseBoolean, 'true'),
+    flag('--create-jobs <boolean>', 'whether jobgate may create Jobs itself', parseBoolean, 'true'),
+    flag('--history-days <count>', 'days that a Migration outlives its Jobs', integerParser(0, 3650), '30'),
     flag('--keep-runs <count>', 'finished runs to keep of each migration', count, '3'),
     flag('--keep-receipts <count>', 'finished receipts to keep of each migration', count, '1'),
     listFlag(
@@ -70,6 +91,11 @@ function flag<T>(flags: string, help: string, parse: (text: string) => T, fallba
 
 function modeFlag(flags: string, help: string, fallback: Mode): Option {
   return new Option(flags, help).choices(MODES).default(fallback);
+}
+
+function parseBoolean(text: string): boolean {
+  if (text === 'true' || text === 'false') return text === 'true';
+  throw new InvalidArgumentError('It must be true or false.');
 }
 
 function parseUrl(text: string): URL {

@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { hostname } from 'node:os';
 import type { Logger } from 'pino';
+import { Coverage } from '../admission/coverage.ts';
 import { causeOf } from '../basics/errors.ts';
 import { pause } from '../basics/pause.ts';
 import { Cluster } from '../cluster/client.ts';
@@ -8,9 +9,11 @@ import { serverCredentials } from '../cluster/credentials.ts';
 import { EventRecorder } from '../cluster/events.ts';
 import { campaign } from '../cluster/lease.ts';
 import { Inventory } from '../fleet/inventory.ts';
+import { Abilities } from '../migrations/abilities.ts';
+import { RESULTS } from '../migrations/history.ts';
 import { wordPattern } from '../migrations/recognition.ts';
 import { handoverRule } from '../mutate/bundledeployments/rule.ts';
-import { migrationsRule } from '../mutate/jobs/rule.ts';
+import { type MigrationSettings, migrationsRule } from '../mutate/jobs/rule.ts';
 import { runBackground } from '../reconcile/background.ts';
 import { ACTIONS, type Reporter } from '../reconcile/reporter.ts';
 import { Endpoint } from '../server/endpoint.ts';
@@ -21,7 +24,9 @@ import { listenForOps } from '../server/ops.ts';
 import type { ActiveRule, Surroundings } from '../server/reviewer.ts';
 import { userPattern } from '../validate/gitrepos/decide.ts';
 import { gitRepoRule } from '../validate/gitrepos/rule.ts';
+import { expiryRule } from '../validate/jobs/rule.ts';
 import { releaseObserverRule } from '../validate/releases/rule.ts';
+import { policyFrom } from './flags.ts';
 import type { ServeOptions } from './serve-flags.ts';
 
 const FLUSH_TIMEOUT_MS = 2000;
@@ -36,7 +41,8 @@ export async function serve(options: ServeOptions): Promise<void> {
   const metrics = new Metrics();
   const surroundings = { cluster, events, metrics, log };
   const inventory = new Inventory();
-  const rules = rulesOf(options, inventory);
+  const migrations = migrationSettings(options, cluster);
+  const rules = rulesOf(options, migrations, inventory);
   for (const { rule, mode } of rules) metrics.introduce(rule.declaration.name, mode);
   metrics.collectProcessMetrics();
 
@@ -45,7 +51,7 @@ export async function serve(options: ServeOptions): Promise<void> {
   await endpoint.open();
   if (!cluster) log.warn('no cluster: Jobs are renamed, and what needs a lookup is admitted with a warning');
   const stopping = new AbortController();
-  const background = work(options, inventory, surroundings, stopping.signal);
+  const background = work(options, migrations, inventory, surroundings, stopping.signal);
 
   const signal = await Promise.race([signalled, endpoint.failure]);
   log.info({ signal }, 'shutting down');
@@ -58,10 +64,24 @@ export async function serve(options: ServeOptions): Promise<void> {
   process.exit(0);
 }
 
-function rulesOf(options: ServeOptions, inventory: Inventory): ActiveRule[] {
-  const { migrationWords, watchingManagers, namespace, agentNamespaces } = options;
+function migrationSettings(options: ServeOptions, cluster: Cluster | undefined): MigrationSettings {
+  return {
+    words: wordPattern(options.migrationWords),
+    watchingManagers: options.watchingManagers,
+    sidecars: options.sidecars,
+    defaults: policyFrom(options),
+    readsRecords: options.readHelmRecords,
+    createsJobs: options.createJobs,
+    abilities: cluster && new Abilities(cluster, options.namespace, options.migrationNamespaces),
+    coverage: cluster && new Coverage(options.webhookConfiguration),
+  };
+}
+
+function rulesOf(options: ServeOptions, migrations: MigrationSettings, inventory: Inventory): ActiveRule[] {
+  const { namespace, agentNamespaces } = options;
   return [
-    { rule: migrationsRule({ words: wordPattern(migrationWords), watchingManagers }), mode: options.migrations },
+    { rule: migrationsRule(migrations), mode: options.migrations },
+    { rule: expiryRule(migrations), mode: options.migrations },
     { rule: gitRepoRule(userPattern(options.exemptUsers)), mode: options.gitrepos },
     { rule: handoverRule, mode: options.releases },
     { rule: releaseObserverRule({ namespace, agentNamespaces, inventory }), mode: options.releases },
@@ -71,6 +91,7 @@ function rulesOf(options: ServeOptions, inventory: Inventory): ActiveRule[] {
 /** Competes for the Lease, and does the background work while it holds it. */
 async function work(
   options: ServeOptions,
+  migrations: MigrationSettings,
   inventory: Inventory,
   surroundings: Surroundings,
   signal: AbortSignal,
@@ -78,18 +99,33 @@ async function work(
   const { cluster, events, metrics, log } = surroundings;
   if (!cluster || !events) return;
   for (const action of ACTIONS) metrics.actions.inc({ action }, 0);
+  for (const result of RESULTS) metrics.runs.inc({ result }, 0);
   const reporter: Reporter = {
     log,
     events,
     count: (action) => metrics.actions.inc({ action }),
+    runEnded: (result, seconds) => {
+      metrics.runs.inc({ result });
+      if (!Number.isNaN(seconds)) metrics.runDuration.observe({ result }, seconds);
+    },
+    showMigrations: (standings) => {
+      metrics.standings = standings;
+    },
     audited: (check, findings, wasSkipped) => {
       metrics.findings.set({ check }, findings);
       metrics.skipped.set({ check }, Number(wasSkipped));
     },
   };
+  const runs = {
+    ...migrations,
+    namespaces: options.migrationNamespaces,
+    tidies: options.migrations === 'enforce',
+    retention: { runs: options.keepRuns, receipts: options.keepReceipts },
+    historyDays: options.historyDays,
+  };
   const lead = async (term: AbortSignal): Promise<void> => {
     metrics.leader.set(1);
-    await runBackground(cluster, { ...options, inventory }, reporter, term);
+    await runBackground(cluster, { ...options, inventory, runs, abilities: migrations.abilities }, reporter, term);
     metrics.leader.set(0);
     metrics.findings.reset();
     metrics.skipped.reset();

@@ -2,15 +2,16 @@
 import * as v from 'valibot';
 import { checked, isJsonObject, type JsonObject, MalformedError } from '../basics/wire.ts';
 import { JOBS, type Job, QUOTAS, ROLES, WORKLOADS } from '../cluster/kinds.ts';
+import { known } from '../cluster/lookup.ts';
 import { type KubeObject, nameOf, objectSchema } from '../cluster/metadata.ts';
 import type { FileManifest, FileProblem } from '../manifests/files.ts';
 import { contentHash } from './content/hash.ts';
 import { limitsJobs, roleWaitsFor, workloadWaitsFor } from './dependents.ts';
-import { NO_FACTS } from './facts.ts';
 import { runName } from './name.ts';
 import { policyOf } from './policy.ts';
-import { recognize } from './recognition.ts';
+import { type Recognition, recognize, type Words } from './recognition.ts';
 import { reasonToKeepName } from './strategy.ts';
+import { whyItKeepsItsName } from './words.ts';
 
 interface Handling {
   handled: true;
@@ -36,7 +37,7 @@ const jobTypeSchema = v.object({ apiVersion: v.literal('batch/v1'), kind: v.lite
 
 export function forecast(
   manifests: FileManifest[],
-  words: RegExp,
+  words: Words,
   isServerSideApply: boolean,
 ): { jobs: Forecast[]; problems: FileProblem[] } {
   const neighbours = manifests.flatMap(({ object }): Neighbour[] =>
@@ -51,9 +52,9 @@ export function forecast(
       const job = checked(JOBS.schema, withoutNulls(object), 'Job');
       const name = nameOf(job) || job.metadata.generateName;
       if (!name) throw new MalformedError('Job.metadata.name is missing');
-      const { handled, reason } = recognize(job, words, false);
+      const { is, handled, reason } = recognize(job, words, false);
       const subject = { file, line, namespace: job.metadata.namespace || undefined, name, reason };
-      jobs.push({ ...subject, ...(handled ? handling(job, neighbours, isServerSideApply) : { handled }) });
+      jobs.push({ ...subject, ...(handled ? handling(job, is, neighbours, isServerSideApply) : { handled }) });
     } catch (error) {
       if (!(error instanceof MalformedError)) throw error;
       problems.push({ file, line, cause: error.message });
@@ -77,7 +78,12 @@ function withoutNulls(value: unknown, key = ''): unknown {
   );
 }
 
-function handling(job: Job, neighbours: Neighbour[], isServerSideApply: boolean): Handling {
+function handling(
+  job: Job,
+  recognition: Recognition['is'],
+  neighbours: Neighbour[],
+  isServerSideApply: boolean,
+): Handling {
   const name = nameOf(job);
   const home = job.metadata.namespace;
   // An object with no namespace goes wherever the installer is pointed, which may be the Job's.
@@ -87,8 +93,18 @@ function handling(job: Job, neighbours: Neighbour[], isServerSideApply: boolean)
     (object) => object.kind === 'ResourceQuota' && v.is(QUOTAS.schema, object) && limitsJobs(object),
   );
   const namespace = near.find((object) => object.kind === 'Namespace' && nameOf(object) === home);
-  const facts = { ...NO_FACTS, namespace, waiter: waiters[0], quota: quota && nameOf(quota) };
-  const keepsName = reasonToKeepName(job, { isServerSideApply, isArgoCd: false }, facts, []);
+  const reason = reasonToKeepName({
+    job,
+    recognition,
+    requester: { isServerSideApply, isArgoCd: false },
+    watchingManagers: [],
+    policy: policyOf(job, namespace),
+    detectsDrift: false,
+    wasRenamed: false,
+    waiter: known(waiters[0]),
+    quota: known(quota && nameOf(quota)),
+  });
+  const keepsName = reason && whyItKeepsItsName(reason);
   const hash = contentHash(job);
   return {
     handled: true,

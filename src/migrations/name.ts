@@ -2,6 +2,8 @@ import type { Job } from '../cluster/kinds.ts';
 
 /** A Job's name is also the value of a label on its pods. */
 const MAX_NAME_LENGTH = 63;
+/** The room that an Indexed Job's name leaves for `-<index>`. */
+const MAX_INDEX_LENGTH = 7;
 const SUBDOMAIN = /^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$/;
 
 export function isJobName(name: string): boolean {
@@ -28,4 +30,19 @@ export function isRunName(name: string, declared: string, hash: string): boolean
   const [, stem, suffix] = /^(.+)-([0-9a-f]{10})(?:-\d+)?$/.exec(name) ?? [];
   if (stem === undefined || suffix !== hash || name === declared) return false;
   return declared.replaceAll('.', '-').startsWith(stem.replaceAll('.', '-'));
+}
+
+/** Like `isRunName`, for a Job that is gone and has left no labels to go by. */
+export function looksLikeRunOf(name: string, declared: string): boolean {
+  const [, stem, hash = ''] = /^(.+)-([0-9a-f]{10})(?:-\d+)?$/.exec(name) ?? [];
+  const wasShortened = name.length >= MAX_NAME_LENGTH - MAX_INDEX_LENGTH;
+  return isRunName(name, declared, hash) && (stem?.length === declared.length || wasShortened);
+}
+
+/** A number or version on its own, or letters mixed with digits at the end. */
+const VARYING_PART = /(^|[-.])v?\d+([-.]|$)|\d{6}|[-.](?=[a-z]*\d)[a-z0-9]{4,}$/;
+
+/** Whether a name seems to carry a revision, a version, a date or a random part. */
+export function seemsToVary(name: string): boolean {
+  return VARYING_PART.test(name);
 }

@@ -1,15 +1,28 @@
+// Reads what the cluster says about a migration. Every read is live, and those that coincide are shared.
 import * as v from 'valibot';
-import { causeOf } from '../basics/errors.ts';
 import { optionalString } from '../basics/wire.ts';
 import type { Cluster } from '../cluster/client.ts';
-import { type Job, kind, NAMESPACES, PODS, type Pod, QUOTAS, ROLES, WORKLOADS } from '../cluster/kinds.ts';
-import { labelOf, type NamespacedRef, nameOf } from '../cluster/metadata.ts';
+import {
+  CONFIG_MAPS,
+  JOBS,
+  type Job,
+  kind,
+  NAMESPACES,
+  PODS,
+  type Pod,
+  QUOTAS,
+  ROLES,
+  WORKLOADS,
+} from '../cluster/kinds.ts';
+import { ABSENT, ifKnown, type Lookup, look, shared } from '../cluster/lookup.ts';
+import { formatRef, type KubeObject, labelOf, type NamespacedRef, nameOf } from '../cluster/metadata.ts';
 import { selectorFor } from '../cluster/selectors.ts';
 import { owningRelease, readHistory } from '../helm/records.ts';
+import { configMapsOf, type Digests, digestsOf } from './content/inputs.ts';
 import { limitsJobs, roleWaitsFor, workloadWaitsFor } from './dependents.ts';
-import type { Facts } from './facts.ts';
-import { CONTROLLER_UID_LABEL } from './keys.ts';
-import { isInProgress, type Run, readRuns } from './run.ts';
+import { CONTROLLER_UID_LABEL, JOB_NAME_LABEL, NAME_LABEL } from './keys.ts';
+import { type History, type Lineage, lineageOf } from './lineage.ts';
+import { looksLikeRunOf } from './name.ts';
 
 const HELM_RELEASES = kind('helm.toolkit.fluxcd.io/v2', 'helmreleases', {
   spec: v.object({
@@ -18,94 +31,137 @@ const HELM_RELEASES = kind('helm.toolkit.fluxcd.io/v2', 'helmreleases', {
   }),
 });
 
-export interface Subject {
-  job: Job;
-  ref: NamespacedRef;
-  /** The Job that already has the declared name. It may predate jobgate, and then lacks the labels. */
-  existing?: Run;
-  /** False spares the lookups that only serve to choose a strategy. */
-  mayRename: boolean;
+const UNFINISHED_PODS = 'status.phase!=Succeeded,status.phase!=Failed';
+
+export interface Reading {
+  sidecars: string[];
+  /** Also fetch the Job that has the declared name. One made without jobgate has no labels to be listed by. */
+  withDeclared?: boolean;
+  /** Also list the orphans that have ended. */
+  withEnded?: boolean;
 }
 
-/** Reads every fact live and at once: Helm creates a waiting Deployment only milliseconds before the Job. */
-export async function observe(cluster: Cluster, { job, ref, existing, mayRename }: Subject): Promise<Facts> {
-  const failures: string[] = [];
-  const attempt = <T>(lookup: Promise<T>): Promise<T | undefined> =>
-    lookup.catch((error: unknown) => void failures.push(causeOf(error)));
-
-  const [earlier, namespace, release, waiter, quota] = await Promise.all([
-    attempt(observeRuns(cluster, ref, existing)),
-    attempt(cluster.get(NAMESPACES, { name: ref.namespace })),
-    attempt(observeRelease(cluster, job)),
-    mayRename ? attempt(findWaiter(cluster, ref)) : undefined,
-    mayRename ? attempt(cluster.find(QUOTAS, { namespace: ref.namespace }, limitsJobs)) : undefined,
+/** The Jobs and pods of one declared name. Pods are listed by themselves, since a pod outlives a deleted Job. */
+export async function readLineage(cluster: Cluster, ref: NamespacedRef, reading: Reading): Promise<Lineage> {
+  const { namespace, name } = ref;
+  const ours = { namespace, labelSelector: selectorFor({ [NAME_LABEL]: name }) };
+  const [listed, declared, unfinished, marked] = await Promise.all([
+    shared(cluster, `jobs ${formatRef(ref)}`, () => cluster.list(JOBS, ours)),
+    reading.withDeclared ? cluster.get(JOBS, ref) : undefined,
+    shared(cluster, `pods ${formatRef(ref)}`, () => readUnfinishedPods(cluster, ref)),
+    reading.withEnded ? cluster.list(PODS, ours) : [],
   ]);
-  return {
-    namespace,
-    runs: earlier?.runs ?? [],
-    running: earlier?.running ?? [],
-    history: release?.history ?? [],
-    detectsDrift: release?.detectsDrift ?? false,
-    waiter,
-    quota: quota && nameOf(quota),
-    failures,
-    knowsRuns: earlier !== undefined && namespace !== undefined,
-    knowsHistory: release !== undefined || !owningRelease(job),
-  };
-}
+  const jobs = new Map([...listed, ...(declared ? [declared] : [])].map((job) => [nameOf(job), job]));
+  // A pod that ended between the two lists is in both, and the ended one is the truth.
+  const pods = new Map([...unfinished, ...marked].map((pod) => [nameOf(pod), pod]));
 
-async function observeRuns(
-  cluster: Cluster,
-  ref: NamespacedRef,
-  existing: Run | undefined,
-): Promise<Pick<Facts, 'runs' | 'running'>> {
-  const listed = await readRuns(cluster, ref);
-  const runs = existing ? [existing, ...listed.filter(({ name }) => name !== existing.name)] : listed;
-  const running: string[] = [];
-  for (const { uid } of runs.filter(isInProgress)) {
-    const query = { namespace: ref.namespace, labelSelector: selectorFor({ [CONTROLLER_UID_LABEL]: uid }) };
-    if (await cluster.find(PODS, query, hasRunningContainer)) running.push(uid);
+  const foreign = new Set<string>();
+  for (const owner of unlistedOwners([...pods.values()], jobs)) {
+    const job = await cluster.get(JOBS, { namespace, name: owner });
+    if (job && (owner === name || labelOf(job, NAME_LABEL) === name)) jobs.set(owner, job);
+    else if (job) foreign.add(owner);
   }
-  return { runs, running };
+  const own = [...pods.values()].filter((pod) => !foreign.has(labelOf(pod, JOB_NAME_LABEL) ?? ''));
+  return lineageOf(name, [...jobs.values()], own, { sidecars: reading.sidecars, now: Date.now() });
 }
 
-function hasRunningContainer({ status }: Pod): boolean {
-  // A pod on a lost node is marked Failed while its containers still read as running.
-  if (status?.phase === 'Failed' || status?.phase === 'Succeeded') return false;
-  return [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])].some(
-    ({ state }) => state?.running,
+async function readUnfinishedPods(cluster: Cluster, { namespace, name }: NamespacedRef): Promise<Pod[]> {
+  const pods: Pod[] = [];
+  for await (const pod of cluster.each(PODS, {
+    namespace,
+    labelSelector: JOB_NAME_LABEL,
+    fieldSelector: UNFINISHED_PODS,
+  })) {
+    const owner = labelOf(pod, JOB_NAME_LABEL) ?? '';
+    if (owner === name || looksLikeRunOf(owner, name)) pods.push(pod);
+  }
+  return pods;
+}
+
+/** Such a Job may be gone, may be newer than the list, or may be somebody else's with a similar name. */
+function unlistedOwners(pods: Pod[], jobs: Map<string, Job>): Set<string> {
+  const owned = pods.filter(({ metadata }) => metadata.ownerReferences?.length);
+  return new Set(owned.map((pod) => labelOf(pod, JOB_NAME_LABEL) ?? '').filter((owner) => !jobs.has(owner)));
+}
+
+/** All the pods of one Job, ended or not. */
+export function readPodsOf(cluster: Cluster, namespace: string, uid: string): Promise<Pod[]> {
+  return cluster.list(PODS, { namespace, labelSelector: selectorFor({ [CONTROLLER_UID_LABEL]: uid }) });
+}
+
+export function lookUpNamespace(cluster: Cluster, name: string): Promise<Lookup<KubeObject>> {
+  return look(shared(cluster, `namespace ${name}`, () => cluster.get(NAMESPACES, { name })));
+}
+
+export function lookUpHistory(cluster: Cluster, release: NamespacedRef): Promise<History> {
+  return look(
+    shared(cluster, `records ${formatRef(release)}`, async () => {
+      const [newest, ...older] = await readHistory(cluster, release);
+      return newest && ([newest, ...older] satisfies [unknown, ...unknown[]]);
+    }),
   );
 }
 
-async function observeRelease(
-  cluster: Cluster,
-  job: Job,
-): Promise<Pick<Facts, 'history' | 'detectsDrift'> | undefined> {
+export interface Release {
+  history: History;
+  detectsDrift: boolean;
+}
+
+export const NO_RELEASE: Release = { history: ABSENT, detectsDrift: false };
+
+/** The Helm release that a Job belongs to. */
+export async function lookUpRelease(cluster: Cluster, job: Job): Promise<Release> {
   const release = owningRelease(job);
+  if (!release) return NO_RELEASE;
   const name = labelOf(job, 'helm.toolkit.fluxcd.io/name');
   const namespace = labelOf(job, 'helm.toolkit.fluxcd.io/namespace');
-  if (!name || !namespace) return release && { history: await readHistory(cluster, release), detectsDrift: false };
+  if (!name || !namespace) return { history: await lookUpHistory(cluster, release), detectsDrift: false };
 
-  const helmRelease = await cluster.get(HELM_RELEASES, { namespace, name });
-  if (!helmRelease) throw new Error(`HelmRelease ${namespace}/${name} is not in this cluster`);
-  const { storageNamespace, driftDetection } = helmRelease.spec;
-  // Flux keeps a release's records beside the HelmRelease, not beside what it installs.
-  const stored = release && { namespace: storageNamespace || namespace, name: release.name };
+  const helmRelease = await look(cluster.get(HELM_RELEASES, { namespace, name }));
+  // Flux may run in another cluster, and then nothing here says where the records are.
+  if (helmRelease.is !== 'known') return { history: helmRelease, detectsDrift: false };
+  const { storageNamespace, driftDetection } = helmRelease.value.spec;
   return {
-    history: stored ? await readHistory(cluster, stored) : [],
+    // Flux keeps a release's records beside the HelmRelease, not beside what it installs.
+    history: await lookUpHistory(cluster, { namespace: storageNamespace || namespace, name: release.name }),
     detectsDrift: (driftDetection?.mode ?? 'disabled') !== 'disabled',
   };
 }
 
-async function findWaiter(cluster: Cluster, { namespace, name }: NamespacedRef): Promise<string | undefined> {
-  const waiters = await Promise.all([
-    ...Object.entries(WORKLOADS).map(async ([kindName, workloads]) => {
-      const found = await cluster.find(workloads, { namespace }, (workload) => workloadWaitsFor(workload, name));
-      return found && `${kindName}/${nameOf(found)}`;
-    }),
-    cluster
-      .find(ROLES, { namespace }, (role) => roleWaitsFor(role, name))
-      .then((role) => role && `Role/${nameOf(role)}`),
-  ]);
-  return waiters.find(Boolean);
+/** Something that waits for the Job by name, such as `Deployment/api`. */
+export function lookUpWaiter(cluster: Cluster, ref: NamespacedRef): Promise<Lookup<string>> {
+  const { namespace, name } = ref;
+  const find = async (): Promise<string | undefined> => {
+    const waiters = await Promise.all([
+      ...Object.entries(WORKLOADS).map(async ([kindName, workloads]) => {
+        const found = await cluster.find(workloads, { namespace }, (workload) => workloadWaitsFor(workload, name));
+        return found && `${kindName}/${nameOf(found)}`;
+      }),
+      cluster
+        .find(ROLES, { namespace }, (role) => roleWaitsFor(role, name))
+        .then((role) => role && `Role/${nameOf(role)}`),
+    ]);
+    return waiters.find(Boolean);
+  };
+  return look(shared(cluster, `waiter ${formatRef(ref)}`, find));
+}
+
+/** The name of a ResourceQuota on the number of Jobs. */
+export function lookUpQuota(cluster: Cluster, namespace: string): Promise<Lookup<string>> {
+  const reading = shared(cluster, `quota ${namespace}`, () => cluster.find(QUOTAS, { namespace }, limitsJobs));
+  return look(reading.then((quota) => quota && nameOf(quota)));
+}
+
+/** Never fails: a ConfigMap that cannot be read gets no digest. */
+export async function readInputs(cluster: Cluster, namespace: string, job: Job): Promise<Digests> {
+  const lookups = await Promise.all(
+    configMapsOf(job).map(async (name) => ({
+      name,
+      lookup: await look(
+        shared(cluster, `configmap ${namespace}/${name}`, () => cluster.get(CONFIG_MAPS, { namespace, name })),
+      ),
+    })),
+  );
+  const read = lookups.filter(({ lookup }) => lookup.is !== 'failed');
+  return digestsOf(job, new Map(read.map(({ name, lookup }) => [name, ifKnown(lookup)])));
 }

@@ -1,30 +1,72 @@
 import { truncate } from '../basics/text.ts';
 import { annotationOf, type KubeObject } from '../cluster/metadata.ts';
-import { CONCURRENCY_ANNOTATION, STRATEGY_ANNOTATION } from './keys.ts';
 
-/** What the user asked for, on the Job or else on its Namespace. */
-export interface Policy {
-  strategy?: 'suffix' | 'replace';
-  concurrency: 'Forbid' | 'Replace';
-  warnings: string[];
+/** The policies that take one of a few values. The first is the default, except that `strategy` has none. */
+export const CHOICES = {
+  strategy: ['suffix', 'replace'],
+  concurrency: ['Forbid', 'Queue', 'Replace'],
+  'failed-pods': ['Delete', 'Keep'],
+  inputs: ['None', 'ConfigMaps'],
+  ttl: ['Honor', 'KeepLatest'],
+  rollback: ['Run', 'Skip'],
+  jobs: ['Migrations', 'All'],
+} as const;
+
+type Choice = keyof typeof CHOICES;
+
+/** Each key is also an annotation `jobgate.io/<key>` and a flag `--<key>`. */
+export type Policy = { [Key in Exclude<Choice, 'strategy'>]: (typeof CHOICES)[Key][number] } & {
+  strategy?: (typeof CHOICES.strategy)[number];
+  ignore: string[];
+};
+
+export const DEFAULT_POLICY: Policy = {
+  concurrency: 'Forbid',
+  'failed-pods': 'Delete',
+  inputs: 'None',
+  ttl: 'Honor',
+  rollback: 'Run',
+  jobs: 'Migrations',
+  ignore: [],
+};
+
+export const POLICY_NAMES = [...Object.keys(CHOICES), 'ignore'] as (keyof Policy)[];
+
+const IGNORABLE = /^(labels|resources|scheduling|annotations|all|(annotations|env)\/\S+)$/;
+
+/** The value that this text gives a policy, or nothing if it is not a valid one. */
+export function parsePolicy(name: keyof Policy, text: string): string | string[] | undefined {
+  if (name !== 'ignore') return CHOICES[name].find((choice) => choice === text);
+  const items = text.split(',').flatMap((item) => item.trim() || []);
+  return items.every((item) => IGNORABLE.test(item)) ? items : undefined;
 }
 
-export function policyOf(job: KubeObject, namespace?: KubeObject): Policy {
+export function validValues(name: keyof Policy): string {
+  if (name === 'ignore')
+    return 'a list of labels, resources, scheduling, annotations, annotations/KEY, env/NAME or all';
+  return new Intl.ListFormat('en-GB', { type: 'disjunction' }).format(CHOICES[name]);
+}
+
+/** What the user asked for: on the Job, else on its Namespace, else for the cluster. */
+export function policyOf(
+  job: KubeObject,
+  namespace: KubeObject | undefined,
+  defaults: Policy = DEFAULT_POLICY,
+): Policy & { warnings: string[] } {
   const warnings: string[] = [];
-  function choice<T extends string>(key: string, choices: T[]): T | undefined {
+  const chosen: Record<string, string | string[]> = {};
+  for (const name of POLICY_NAMES) {
     for (const object of [job, namespace]) {
-      const value = object && annotationOf(object, key);
-      if (value === undefined) continue;
-      const chosen = choices.find((candidate) => candidate === value);
-      if (chosen) return chosen;
+      const text = object && annotationOf(object, `jobgate.io/${name}`);
+      if (text === undefined || name in chosen) continue;
+      const value = parsePolicy(name, text);
       const where = object === job ? 'Job' : 'Namespace';
-      warnings.push(`ignored ${key}="${truncate(value, 40)}" on the ${where}: it must be ${choices.join(' or ')}`);
+      if (value) chosen[name] = value;
+      else
+        warnings.push(
+          `ignored jobgate.io/${name}="${truncate(text, 40)}" on the ${where}: it must be ${validValues(name)}`,
+        );
     }
-    return undefined;
   }
-  return {
-    strategy: choice(STRATEGY_ANNOTATION, ['suffix', 'replace']),
-    concurrency: choice(CONCURRENCY_ANNOTATION, ['Forbid', 'Replace']) ?? 'Forbid',
-    warnings,
-  };
+  return { ...defaults, ...chosen, warnings };
 }

@@ -17,14 +17,38 @@ export const DEFAULT_WORDS = [
   'schema',
 ];
 
+/** Also recognised, unless the words are the operator's own. Such a Job keeps its name. */
+const WIDER_WORDS = [
+  ...['flyway', 'liquibase', 'alembic', 'sqitch', 'dbmate', 'goose', 'phinx', 'evolutions'],
+  ...['createdb', 'create-db', 'db-create', 'initdb', 'dbinit', 'dbsync', 'psql-init'],
+  ...['db-upgrade', 'upgrade-db', 'upgradedb', 'db-update', 'db-setup', 'setup-db'],
+  ...['database-init', 'init-database', 'database-setup', 'setup-database', 'database-upgrade', 'create-database'],
+];
+/** A Job with one of these in its name may do harm when it is repeated, so a wider word is not enough. */
+const DESTRUCTIVE_WORDS = patternOf(
+  'backup restore dump import export drop delete clean cleanup reset purge rollback undo down'.split(' '),
+);
+
 const COMPONENT_LABELS = ['app.kubernetes.io/component', 'component'];
 
+export interface Words {
+  usual: RegExp;
+  wider: RegExp;
+}
+
 export interface Recognition {
+  /** `unmarked` is handled only under the policy `jobs: All`. */
+  is: 'migration' | 'wider match' | 'unmarked' | 'excluded';
   handled: boolean;
   reason: string;
 }
 
-export function wordPattern(words: string[]): RegExp {
+export function wordPattern(words: string[]): Words {
+  const isDefault = words.join() === DEFAULT_WORDS.join();
+  return { usual: patternOf(words), wider: patternOf(isDefault ? WIDER_WORDS : []) };
+}
+
+function patternOf(words: string[]): RegExp {
   const alternatives = words.map((word) =>
     word.startsWith('*') ? literalPattern(word.slice(1)) : `(?<![a-z0-9])${literalPattern(word)}`,
   );
@@ -32,19 +56,26 @@ export function wordPattern(words: string[]): RegExp {
 }
 
 /** Is this Job a migration that jobgate handles? The first row that matches decides. */
-export function recognize(job: Job, words: RegExp, isFromArgoCd: boolean): Recognition {
+export function recognize(job: Job, words: Words, isFromArgoCd: boolean): Recognition {
   const exclusion = exclusionOf(job, isFromArgoCd);
-  if (exclusion) return { handled: false, reason: exclusion };
-  if (labelOf(job, MIGRATION_LABEL) === 'true')
-    return { handled: true, reason: `it is labelled ${MIGRATION_LABEL}=true` };
+  if (exclusion) return { is: 'excluded', handled: false, reason: exclusion };
+  const isLabelled = labelOf(job, MIGRATION_LABEL) === 'true';
+  const usual = isLabelled ? `it is labelled ${MIGRATION_LABEL}=true` : findWord(job, words.usual);
+  if (usual) return { is: 'migration', handled: true, reason: usual };
+  const wider = !DESTRUCTIVE_WORDS.test(nameLessRelease(job)) && findWord(job, words.wider);
+  if (wider) return { is: 'wider match', handled: true, reason: wider };
+  const reason = `nothing marks it as a migration; label it ${MIGRATION_LABEL}=true if it is one`;
+  return { is: 'unmarked', handled: false, reason };
+}
 
+function findWord(job: Job, words: RegExp): string | undefined {
   const word = words.exec(nameLessRelease(job));
-  if (word) return { handled: true, reason: `its name says "${word[0]}"` };
+  if (word) return `its name says "${word[0]}"`;
   for (const key of COMPONENT_LABELS) {
     const component = words.exec(labelOf(job, key) ?? '');
-    if (component) return { handled: true, reason: `its label ${key} says "${component[0]}"` };
+    if (component) return `its label ${key} says "${component[0]}"`;
   }
-  return { handled: false, reason: `nothing marks it as a migration; label it ${MIGRATION_LABEL}=true if it is one` };
+  return undefined;
 }
 
 function exclusionOf(job: Job, isFromArgoCd: boolean): string | undefined {
@@ -62,7 +93,7 @@ function exclusionOf(job: Job, isFromArgoCd: boolean): string | undefined {
 }
 
 /** A release called `migration-test` must not turn all its Jobs into migrations. */
-function nameLessRelease(job: Job): string {
+export function nameLessRelease(job: Job): string {
   const name = nameOf(job);
   const release = owningRelease(job)?.name ?? labelOf(job, 'app.kubernetes.io/instance');
   return release && name.startsWith(`${release}-`) ? name.slice(release.length + 1) : name;

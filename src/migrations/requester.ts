@@ -1,12 +1,19 @@
 import { isDeepStrictEqual } from 'node:util';
+import * as v from 'valibot';
+import { isJsonObject, jsonObject, readJson } from '../basics/wire.ts';
 import type { Job } from '../cluster/kinds.ts';
-import type { ManagedFieldsEntry } from '../cluster/metadata.ts';
+import { annotationOf, type ManagedFieldsEntry } from '../cluster/metadata.ts';
+import { LAST_APPLIED_ANNOTATION, SAVED_APPLY_ANNOTATION } from './keys.ts';
 
 export const ARGO_CD_MANAGER = 'argocd-controller';
 
 /** Who is writing a Job, and how. */
 export interface Requester {
+  username?: string;
+  /** As the request names it. */
   fieldManager?: string;
+  /** The field manager, or for a client that sends none, the name that the API server took from its user agent. */
+  client?: string;
   isServerSideApply: boolean;
   isArgoCd: boolean;
 }
@@ -19,13 +26,56 @@ interface Sender {
 
 export function requesterOf(request: Sender, job: Job, old?: Job): Requester {
   const fieldManager = request.options?.fieldManager || undefined;
-  const username = request.userInfo?.username ?? '';
+  const username = request.userInfo?.username || undefined;
+  const client = fieldManager ?? writerOf(job, old);
   return {
+    username,
     fieldManager,
+    client,
     isServerSideApply: isServerSideApply(fieldManager, job, old),
     isArgoCd:
-      fieldManager === ARGO_CD_MANAGER || /^system:serviceaccount:.*argocd-application-controller$/.test(username),
+      isArgoCd(client) || /^system:serviceaccount:.*argocd-(application-controller|manager)$/.test(username ?? ''),
   };
+}
+
+export function isArgoCd(manager: string | null | undefined): boolean {
+  return manager === ARGO_CD_MANAGER || manager === 'argocd-application-controller';
+}
+
+/** The API server has already entered this write in `managedFields`, as the newest entry that is new or changed. */
+function writerOf(job: Job, old: Job | undefined): string | undefined {
+  const before = old?.metadata.managedFields ?? [];
+  const entries = (job.metadata.managedFields ?? []).filter(
+    (entry) => !before.some((each) => isDeepStrictEqual(each, entry)),
+  );
+  return entries.sort((a, b) => (b.time ?? '').localeCompare(a.time ?? ''))[0]?.manager || undefined;
+}
+
+/** `kubectl apply` declares a state, where `kubectl create` asks for an action. */
+export function isApplied(job: Job): boolean {
+  return (annotationOf(job, LAST_APPLIED_ANNOTATION) ?? annotationOf(job, SAVED_APPLY_ANNOTATION)) !== undefined;
+}
+
+/** The entry of whoever installed the Job, as opposed to people and controllers that have edited it since. */
+export function installerEntries(job: Job): ManagedFieldsEntry[] {
+  return (job.metadata.managedFields ?? []).filter(({ fieldsV1 }) =>
+    JSON.stringify(fieldsV1 ?? {}).includes('"f:image"'),
+  );
+}
+
+/**
+ * Whether the installer's manifest states this field of the spec. Only an apply leaves a record of that.
+ * Any other write also owns the fields that the API server defaulted, so the answer is then `maybe`.
+ */
+export function manifestStates(job: Job, field: string): 'yes' | 'maybe' | 'no' {
+  const owners = installerEntries(job).filter(({ fieldsV1 }) => {
+    const spec = fieldsV1?.['f:spec'];
+    return isJsonObject(spec) && `f:${field}` in spec;
+  });
+  if (owners.some(({ operation }) => operation === 'Apply')) return 'yes';
+  const applied = readJson(v.object({ spec: jsonObject }), annotationOf(job, LAST_APPLIED_ANNOTATION));
+  if (applied) return field in applied.spec ? 'yes' : 'no';
+  return owners.length > 0 ? 'maybe' : 'no';
 }
 
 /** A review does not say how it was sent, but the API server has already written that into `managedFields`. */
@@ -50,7 +100,7 @@ export function appliesWholeJob({ isServerSideApply, fieldManager = '' }: Reques
   return isServerSideApply && ['"f:containers"', '"f:image"', '"f:restartPolicy"'].every((key) => owned.includes(key));
 }
 
-function entryOf(job: Job, manager: string, operation: string): ManagedFieldsEntry | undefined {
+export function entryOf(job: Job, manager: string, operation: string): ManagedFieldsEntry | undefined {
   return job.metadata.managedFields?.find(
     (entry) => entry.manager === manager && entry.operation === operation && !entry.subresource,
   );

@@ -4,10 +4,12 @@ import { audit, CHECKS } from '../audit/audit.ts';
 import { causeOf } from '../basics/errors.ts';
 import { pause } from '../basics/pause.ts';
 import type { Cluster } from '../cluster/client.ts';
+import type { Abilities } from '../migrations/abilities.ts';
 import { wordPattern } from '../migrations/recognition.ts';
 import { type RetirementSettings, RetirementWorker } from './releases/worker.ts';
 import type { Reporter } from './reporter.ts';
-import { Janitor } from './runs/janitor.ts';
+import type { RunSettings } from './runs/reconcile.ts';
+import { RunWorker } from './runs/worker.ts';
 
 /** The first audit waits, so that it does not compete with the reviews that follow a restart. */
 const FIRST_AUDIT_MS = 60_000;
@@ -17,8 +19,8 @@ export interface BackgroundSettings extends RetirementSettings {
   migrations: Mode;
   releases: Mode;
   migrationWords: string[];
-  keepRuns: number;
-  keepReceipts: number;
+  runs: RunSettings;
+  abilities?: Abilities;
   auditInterval: number;
 }
 
@@ -29,13 +31,24 @@ export async function runBackground(
   reporter: Reporter,
   signal: AbortSignal,
 ): Promise<void> {
-  const retention = { runs: settings.keepRuns, receipts: settings.keepReceipts };
   await Promise.all([
     once(signal, 'abort'),
-    settings.migrations === 'enforce' && new Janitor(cluster, retention, reporter, signal).run(),
+    lookAfterRuns(cluster, settings, reporter, signal),
     settings.releases === 'enforce' && new RetirementWorker(cluster, settings, reporter, signal).run(),
     settings.auditInterval > 0 && keepAuditing(cluster.with({ signal }), settings, reporter, signal),
   ]);
+}
+
+/** A hold outlives the mode that imposed it, so the worker runs in every mode in which it has its permissions. */
+async function lookAfterRuns(
+  cluster: Cluster,
+  settings: BackgroundSettings,
+  reporter: Reporter,
+  signal: AbortSignal,
+): Promise<void> {
+  while (!signal.aborted && !settings.runs.tidies && !(await settings.abilities?.canRelease()))
+    await pause(1000, signal);
+  if (!signal.aborted) await new RunWorker(cluster, settings.runs, reporter, signal).run();
 }
 
 async function keepAuditing(

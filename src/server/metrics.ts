@@ -1,6 +1,8 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from 'prom-client';
 import type { Mode } from '../admission/rule.ts';
 import { OUTCOMES } from '../admission/verdict.ts';
+import { MIGRATION_PHASES } from '../migrations/history.ts';
+import type { Standing } from '../reconcile/reporter.ts';
 
 /** Every label takes its values from a closed set, never from a request. */
 export class Metrics {
@@ -23,6 +25,36 @@ export class Metrics {
     registers: [this.registry],
   });
 
+  readonly runs = this.#counter('migration_runs_total', 'Runs that ended, on the leader.', ['result']);
+  readonly runDuration = new Histogram({
+    name: 'jobgate_migration_run_duration_seconds',
+    help: 'How long runs took, on the leader.',
+    labelNames: ['result'],
+    buckets: [1, 5, 15, 60, 300, 900, 3600, 14_400],
+    registers: [this.registry],
+  });
+  /** Set while this replica leads. */
+  standings?: () => Standing[];
+
+  constructor() {
+    const byPhase = (name: string, help: string, measure: (standings: Standing[]) => number): void => {
+      this.#gauge(name, help, ['phase'], (gauge, standings) => {
+        for (const phase of MIGRATION_PHASES)
+          gauge.set({ phase }, measure(standings.filter((each) => each.phase === phase)));
+      });
+    };
+    byPhase('migrations', 'Migrations in each phase, on the leader.', (standings) => standings.length);
+    byPhase('migration_longest_phase_seconds', 'The longest that any migration has been in each phase.', (standings) =>
+      standings.reduce((longest, { since }) => Math.max(longest, since ? (Date.now() - since) / 1000 : 0), 0),
+    );
+    this.#gauge(
+      'migrations_held_without_run',
+      'Held Jobs that no earlier run is in the way of.',
+      [],
+      (gauge, standings) => gauge.set(standings.filter(({ isHeldWithoutRun }) => isHeldWithoutRun).length),
+    );
+  }
+
   collectProcessMetrics(): void {
     // The default of 10 ms would wake an idle process a hundred times a second.
     collectDefaultMetrics({ register: this.registry, eventLoopMonitoringPrecision: 100 });
@@ -40,7 +72,24 @@ export class Metrics {
     return new Counter({ name: `jobgate_${name}`, help, labelNames, registers: [this.registry] });
   }
 
-  #gauge<Label extends string>(name: string, help: string, labelNames: Label[]): Gauge<Label> {
-    return new Gauge({ name: `jobgate_${name}`, help, labelNames, registers: [this.registry] });
+  /** `fill` sets the gauge from the migrations' standings at each scrape. */
+  #gauge<Label extends string>(
+    name: string,
+    help: string,
+    labelNames: Label[],
+    fill?: (gauge: Gauge<Label>, standings: Standing[]) => void,
+  ): Gauge<Label> {
+    const collect = (): void => {
+      gauge.reset();
+      if (this.standings) fill?.(gauge, this.standings());
+    };
+    const gauge = new Gauge({
+      name: `jobgate_${name}`,
+      help,
+      labelNames,
+      registers: [this.registry],
+      ...(fill && { collect }),
+    });
+    return gauge;
   }
 }

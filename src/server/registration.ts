@@ -1,3 +1,4 @@
+import migrationDefinition from '../../manifests/chart/files/migration-crd.json' with { type: 'json' };
 import { routeOf } from '../admission/rule.ts';
 import {
   INSTALLATION_LABELS,
@@ -8,9 +9,10 @@ import {
 import type { Identity } from '../certs/identity.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
-import { NAMESPACES, WEBHOOK_CONFIGURATIONS, type WebhookConfiguration } from '../cluster/kinds.ts';
+import { kind, NAMESPACES, WEBHOOK_CONFIGURATIONS, type WebhookConfiguration } from '../cluster/kinds.ts';
 import type { ActiveRule } from './reviewer.ts';
 
+const DEFINITIONS = kind('apiextensions.k8s.io/v1', 'customresourcedefinitions', {});
 const PHASES = ['mutate', 'validate'] as const;
 
 export interface Registration {
@@ -26,6 +28,8 @@ export async function register(cluster: Cluster, registration: Registration, ide
   const { name, namespace, rules } = registration;
   // The Lease and the handover notes live there.
   await cluster.create(NAMESPACES, { metadata: { name: namespace } }).catch(ignoreStatus(403, 409));
+  // Everything else works without it, and an installation's own is left as it is.
+  await cluster.create(DEFINITIONS, migrationDefinition).catch(ignoreStatus(403, 409));
   const migrations = rules.find(({ rule }) => rule.declaration.name === 'migrations')?.mode ?? 'off';
   const metadata = { name, labels: INSTALLATION_LABELS, annotations: { [MIGRATIONS_MODE_ANNOTATION]: migrations } };
   for (const phase of PHASES) {

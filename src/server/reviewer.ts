@@ -49,7 +49,10 @@ export async function review(
 
   if (!isTrusted) metrics.untrusted.inc();
   report({ rule, mode }, request, verdict, performance.now() - started, surroundings);
-  if (verdict.event && mayWrite) events?.record(verdict.event);
+  const { event, mayRecord } = verdict;
+  if (cluster && event && mayWrite) {
+    void (mayRecord?.(cluster).catch(() => false) ?? Promise.resolve(true)).then((may) => may && events?.record(event));
+  }
   if (cluster && isTrusted) {
     verdict.afterwards?.(cluster).catch((error: unknown) => {
       log.warn({ uid: request.uid, cause: causeOf(error) }, 'the work after a review failed');

@@ -54,6 +54,7 @@ describe('when the API server', () => {
     const results = await Promise.all([ok(space.apply([job()])), ok(space.writeStatus({ commit: 'c1' }))]);
     // The API server passes a warning on only if the answer came within its deadline.
     for (const { stderr } of results) expect(stderr).toMatch(new RegExp(`Warning: jobgate: .*(${cause})`));
+    proxy.fault = undefined;
     expect(await space.ran()).toEqual(['shop:1']);
     expect(await metric(server, 'jobgate_failed_open_total')).toBe(before + 2);
   });

@@ -173,12 +173,11 @@ describe.concurrent.each([HELM_3, HELM_4])('under $name', (installer) => {
     const { space } = await installed(installer);
     const atomic = installer === HELM_3 ? '--atomic' : '--rollback-on-failure';
     const slow = job({ image: 'shop:2', outcome: 'run' });
-    const upgrade = fails(installer.deploy(space, [slow], atomic, '--wait-for-jobs', '--timeout=15s'));
+    const upgrade = fails(installer.deploy(space, [slow], atomic, '--wait-for-jobs', '--timeout=8s'));
     await until(async () => (await space.events('MigrationHeld'))[0]);
-    // Where the slow Job has the declared name, the rollback's own wait is for that Job.
-    if (installer.strategy === 'suffix') await upgrade;
-    await space.finish('succeed', 'shop:2');
     expect(await upgrade).toContain('has been rolled back');
+    await space.finish('succeed', 'shop:2');
+    await space.idle();
     expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
 
     await ok(installer.deploy(space, [job()]));
@@ -186,11 +185,17 @@ describe.concurrent.each([HELM_3, HELM_4])('under $name', (installer) => {
   });
 });
 
-test.concurrent('a PUT that carries the UID of the Job it replaces reports a conflict, but the new content runs', async () => {
+test.concurrent('a PUT that carries the UID of the Job it replaces reports a conflict, and its retry runs the new content', async () => {
   const { space } = await installed(APPLY_SERVER_SIDE);
   const [live] = await space.jobs();
   live.spec.template.spec.containers[0].image = 'shop:2';
   await expect(bed.api('PUT', space.path('batch/v1', 'jobs/db-migrate'), live)).rejects.toMatchObject({ status: 409 });
+  const [successor] = await space.jobs();
+  expect(successor.spec.parallelism).toBe(0);
+  await bed.api('PUT', space.path('batch/v1', 'jobs/db-migrate'), {
+    ...successor,
+    metadata: { ...successor.metadata, resourceVersion: undefined },
+  });
   expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
 });
 

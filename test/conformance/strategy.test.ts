@@ -188,16 +188,6 @@ describe.concurrent('renamed Jobs', () => {
     await until(async () => (await space.events('MigrationRenamed')).length === 2);
   });
 
-  test('the command in the warning of a receipt makes it run again', async () => {
-    const space = await bed.space();
-    await ok(space.apply([job()]));
-    await space.ran();
-    const { stderr } = await ok(space.apply([job()]));
-    await ok(bed.kubectl(.../to run it again: kubectl (.*), then/.exec(stderr)[1].split(' ')));
-    await ok(space.apply([job()]));
-    expect(await space.ran()).toEqual(['shop:1', 'shop:1']);
-  });
-
   test.for([HELM_3, HELM_4])('an Indexed Job with the longest names, under $name', async ({ name, strategy }) => {
     const release = 'r'.repeat(53);
     const installer = helm(name, strategy === 'suffix' ? 'helm3' : 'helm4', strategy, [], release);
@@ -253,7 +243,7 @@ describe.concurrent('renamed Jobs', () => {
     await ok(APPLY_SERVER_SIDE.deploy(space, [job({ outcome: 'fail' })]));
     await space.ran();
     expect((await ok(APPLY_SERVER_SIDE.deploy(space, [job({ outcome: 'fail' })]))).stderr).toContain(
-      'jobgate.io/rerun',
+      `jobgate rerun ${space.name}/db-migrate --yes`,
     );
     expect(await space.ran()).toEqual(['shop:1']);
   });
@@ -286,15 +276,13 @@ describe.concurrent('clean-up', () => {
     await eventually(kept).toEqual(['receipt shop:5', 'run shop:3', 'run shop:4', 'run shop:5']);
   });
 
-  test('removes the runs of a Job that the release no longer declares, but not one in progress or one to keep', async () => {
+  test('removes the runs of a Job that the release no longer declares, in progress or not, but not one to keep', async () => {
     const space = await bed.space();
     const kept = job({ name: 'kept-migrate', annotations: { 'helm.sh/resource-policy': 'keep' } });
     await ok(HELM_3.deploy(space, [job(), job({ name: 'slow-migrate', outcome: 'run' }), kept]));
     await space.running();
     await ok(HELM_3.deploy(space, [deployment('api')]));
     const declared = async () => (await space.jobs()).map(({ metadata }) => metadata.labels['jobgate.io/name']);
-    await eventually(declared).toEqual(['kept-migrate', 'slow-migrate']);
-    await space.finish('succeed');
     await eventually(declared).toEqual(['kept-migrate']);
   });
 

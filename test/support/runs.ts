@@ -1,33 +1,109 @@
 // Facts for the pure decisions about migration Jobs.
+import { ABSENT, known } from '../../src/cluster/lookup.ts';
 import { contentHash } from '../../src/migrations/content/hash.ts';
-import { runOf } from '../../src/migrations/run.ts';
-import { suffixed, waiting } from '../../src/migrations/shapes.ts';
+import { lineageOf } from '../../src/migrations/lineage.ts';
+import { orphanMarks } from '../../src/migrations/orphans.ts';
+import { DEFAULT_SIDECARS } from '../../src/migrations/pods.ts';
+import { DEFAULT_POLICY } from '../../src/migrations/policy.ts';
+import { DEFAULT_WORDS, wordPattern } from '../../src/migrations/recognition.ts';
+import { runWithoutPods } from '../../src/migrations/run.ts';
+import { completed, held, labelled, noted, suffixed, waiting } from '../../src/migrations/shapes.ts';
+import { DEFAULT_WATCHING_MANAGERS } from '../../src/migrations/strategy.ts';
 import { job } from './objects.ts';
 
 export const RELEASE = { namespace: 'shop', name: 'shop' };
+export const BY_HELM = { 'meta.helm.sh/release-name': 'shop', 'meta.helm.sh/release-namespace': 'shop' };
+export const BY_APPLY = { 'kubectl.kubernetes.io/last-applied-configuration': '{"spec":{}}' };
+export const CREATED = '2026-01-01T00:00:00Z';
+export const NOW = Date.parse(CREATED) + 60_000;
+export const FAILED = { is: 'failed', cause: 'throttled', isLasting: false };
+export const FORBIDDEN = { is: 'failed', cause: 'forbidden', isLasting: true };
+
+export const SETTINGS = {
+  words: wordPattern(DEFAULT_WORDS),
+  watchingManagers: DEFAULT_WATCHING_MANAGERS,
+  sidecars: DEFAULT_SIDECARS,
+  defaults: DEFAULT_POLICY,
+  readsRecords: true,
+  createsJobs: true,
+};
 
 export function record(revision: number, status = 'superseded', uid = `record-${revision}`) {
   return { release: RELEASE, revision, status, uid, secret: { metadata: {} } };
 }
 
-/** A renamed Job. Its UID is `run-<sequence>`. */
+/** Takes records, newest first, or a failed lookup. */
+export function historyOf(records) {
+  return Array.isArray(records) ? (records.length > 0 ? known(records) : ABSENT) : records;
+}
+
+/** A live pod of the Job with this UID. `state` is `Running`, `Starting` or `Terminating`. */
+export function pod(uid: string, state: string, { status = {}, ...metadata } = {}) {
+  const labels = { 'batch.kubernetes.io/controller-uid': uid, 'batch.kubernetes.io/job-name': 'db-migrate' };
+  const containerStatuses = [{ name: 'migrate', state: state === 'Starting' ? {} : { running: {} } }];
+  return {
+    metadata: {
+      name: `pod-of-${uid}`,
+      labels,
+      ownerReferences: [{ uid }],
+      deletionTimestamp: state === 'Terminating' ? new Date(NOW).toISOString() : undefined,
+      ...metadata,
+    },
+    spec: job().spec.template.spec,
+    status: { phase: state === 'Starting' ? 'Pending' : 'Running', containerStatuses, ...status },
+  };
+}
+
+/**
+ * A stored Job and its pods. Its UID is `run-<sequence>`. `state` is `Complete`, `Failed`, `Queued`, `Waiting` (for
+ * a stand-in) or a state of `pod`. It is renamed unless it `keepsName`. Other options go to `job`.
+ */
 export function run(
   sequence: number,
-  { image = 'shop:1', state = 'Complete', role = 'run', revision = 0, standsFor = 0, annotations = {} } = {},
+  {
+    state = 'Complete',
+    role = 'run',
+    revision = 0,
+    standsFor = 0,
+    keepsName = false,
+    hold = 'queue',
+    notes = {},
+    ...options
+  } = {},
 ) {
-  const declared = job({ image });
-  const shaped = suffixed(role === 'run' ? declared : waiting(declared), {
-    hash: contentHash(declared),
-    role,
-    earlier: [{ sequence: sequence - 1 }],
-    record: revision ? record(revision) : undefined,
-    standsFor: standsFor ? { uid: `run-${standsFor}` } : undefined,
+  const declared = job(options);
+  const hash = contentHash(declared);
+  const standIn = state === 'Waiting' ? waiting(declared) : completed(declared);
+  const shaped = noted(role !== 'run' ? standIn : state === 'Queued' ? held(declared, hold) : declared, {
+    stamp: revision ? { release: RELEASE, revision, recordUid: `record-${revision}` } : undefined,
+    runUid: standsFor ? `run-${standsFor}` : undefined,
+    ...notes,
   });
-  const metadata = {
-    ...shaped.metadata,
-    uid: `run-${sequence}`,
-    creationTimestamp: '2026-01-01T00:00:00Z',
-    annotations: { ...shaped.metadata.annotations, ...annotations },
-  };
-  return runOf({ ...shaped, metadata, status: { conditions: [{ type: state, status: 'True' }] } });
+  const taken = sequence > 1 ? [suffixed(shaped, hash, role, 1, []).metadata.name] : [];
+  const named = keepsName
+    ? labelled(shaped, hash, role === 'run' ? undefined : role)
+    : suffixed(shaped, hash, role, sequence, taken);
+  const uid = `run-${sequence}`;
+  const metadata = { ...named.metadata, namespace: 'shop', uid, resourceVersion: '1', creationTimestamp: CREATED };
+  const status = { conditions: [{ type: state, status: 'True', lastTransitionTime: CREATED }] };
+  const pods = ['Running', 'Starting', 'Terminating'].includes(state) ? [pod(uid, state)] : [];
+  return JSON.parse(JSON.stringify({ job: { ...named, metadata, status }, pods }));
+}
+
+/** The pod of a run that jobgate parted from its Job. */
+export function orphan(
+  sequence: number,
+  { state = 'Running', status = {}, keepsFailure = false, displaced = undefined, ...options } = {},
+) {
+  const { annotations } = orphanMarks(runWithoutPods(run(sequence, { ...options, keepsName: true }).job), keepsFailure);
+  const marks = { annotations: { ...annotations, 'jobgate.io/displaced': displaced }, ownerReferences: [], status };
+  return { pods: [JSON.parse(JSON.stringify(pod(`run-${sequence}`, state, marks)))] };
+}
+
+/** Takes what `run` and `orphan` make, and the release's records. */
+export function lineage(members, records = undefined) {
+  const jobs = members.flatMap((member) => member.job ?? []);
+  const pods = members.flatMap((member) => member.pods);
+  const histories = new Map(records ? [['shop/shop', historyOf(records)]] : [['shop/shop', FORBIDDEN]]);
+  return { ...lineageOf('db-migrate', jobs, pods, { sidecars: DEFAULT_SIDECARS, now: NOW }), histories };
 }

@@ -66,8 +66,27 @@ export class Space {
 
   /** `started`, once every Job has finished and no more pods can come. */
   async ran(): Promise<string[]> {
-    await until(async () => (await this.jobs()).every((job) => stateOf(job) !== 'Unfinished'));
+    await until(async () => (await this.jobs()).every((job) => stateOf(job) !== 'Unfinished')).catch(async (error) => {
+      const jobs = (await this.jobs()).map(({ metadata }) => [metadata.name, metadata.annotations]);
+      throw new Error(`${this.name} has an unfinished Job: ${JSON.stringify(jobs)}`, { cause: error });
+    });
     return this.started();
+  }
+
+  /** The images of the Jobs' pods that have not ended, orphaned and terminating ones included. */
+  async live(): Promise<string[]> {
+    const pods = await this.list('v1', 'pods?labelSelector=job-name');
+    return pods
+      .filter(({ status }) => !/^(Succeeded|Failed)$/.test(status.phase))
+      .map(({ spec }) => spec.containers[0].image);
+  }
+
+  idle() {
+    return until(async () => (await this.live()).length === 0);
+  }
+
+  migration(name = 'db-migrate') {
+    return this.bed.find(this.path('migrations.jobgate.io/v1alpha1', `migrations/${name}`));
   }
 
   /** Waits for a Job's pod with a running container. */

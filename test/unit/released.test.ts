@@ -9,7 +9,7 @@ import { flawOf, validityOf } from '../../src/certs/identity.ts';
 import { dataOf, keysFrom } from '../../src/certs/rotation.ts';
 import { addServeFlags } from '../../src/commands/serve-flags.ts';
 import { contentHash } from '../../src/migrations/content/hash.ts';
-import { runOf } from '../../src/migrations/run.ts';
+import { runWithoutPods } from '../../src/migrations/run.ts';
 import { ACTIONS } from '../../src/reconcile/reporter.ts';
 import { findForeignWrite, noteIn } from '../../src/releases/notes.ts';
 import { Jobgate } from '../../src/sandbox/jobgate.ts';
@@ -25,7 +25,7 @@ const interfaces = released('interfaces');
 
 describe('stored Jobs', () => {
   const jobs = released('jobs');
-  const read = (story) => jobs[story].map(runOf).sort((a, b) => a.sequence - b.sequence);
+  const read = (story) => jobs[story].map(runWithoutPods).sort((a, b) => a.sequence - b.sequence);
 
   test('runs and their receipt', () => {
     const [first, second, receipt] = read('receipt');

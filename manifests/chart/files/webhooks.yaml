@@ -35,6 +35,35 @@ migrations:
       expression: "!has(object.metadata.generateName)"
     - name: not-being-deleted
       expression: "!has(object.metadata.deletionTimestamp)"
+expiry:
+  name: expiry.jobgate.io
+  admissionReviewVersions:
+    - v1
+  failurePolicy: Ignore
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 5
+  rules:
+    - apiGroups:
+        - batch
+      apiVersions:
+        - v1
+      resources:
+        - jobs
+      operations:
+        - DELETE
+      scope: Namespaced
+  namespaceSelector:
+    matchLabels:
+      jobgate.io/migrations: enabled
+  objectSelector:
+    matchExpressions:
+      - key: jobgate.io/name
+        operator: Exists
+  matchConditions:
+    - name: by-the-ttl-controller
+      expression: request.userInfo.username in ['system:serviceaccount:kube-system:ttl-after-finished-controller', 'system:kube-controller-manager']
+    - name: has-a-ttl
+      expression: has(oldObject.spec.ttlSecondsAfterFinished)
 gitrepos:
   name: gitrepos.jobgate.io
   admissionReviewVersions:

@@ -67,9 +67,20 @@ spec:
             - --releases={{ include "jobgate.mode" .Values.releases }}
             - --keep-runs={{ .Values.migrations.keepRuns }}
             - --keep-receipts={{ .Values.migrations.keepReceipts }}
+            {{- if not .Values.migrations.readHelmRecords }}
+            - --read-helm-records=false
+            {{- end }}
+            {{- if not (kindIs "invalid" .Values.migrations.historyDays) }}
+            - --history-days={{ .Values.migrations.historyDays }}
+            {{- end }}
+            {{- range $policy, $value := .Values.migrations.defaults }}
+            {{- with $value }}
+            - {{ printf "--%s=%s" (kebabcase $policy) (join "," .) | quote }}
+            {{- end }}
+            {{- end }}
             - --audit-interval={{ .Values.audit.interval }}
             - --log-level={{ .Values.logLevel }}
-            {{- range $flag, $list := dict "migration-words" .Values.migrations.words "watching-managers" .Values.migrations.watchingManagers "exempt-users" .Values.gitrepos.exemptUsers "agent-namespaces" .Values.releases.agentNamespaces }}
+            {{- range $flag, $list := dict "migration-words" .Values.migrations.words "watching-managers" .Values.migrations.watchingManagers "sidecars" .Values.migrations.sidecars "exempt-users" .Values.gitrepos.exemptUsers "agent-namespaces" .Values.releases.agentNamespaces }}
             {{- if not (kindIs "invalid" $list) }}
             - {{ printf "--%s=%s" $flag (join "," $list) | quote }}
             {{- end }}

@@ -19,23 +19,26 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [jobgate]
     verbs: [get, list, watch, patch]
-  {{- if has "enforce" (list $migrations $gitrepos $releases) }}
   - apiGroups: [""]
     resources: [events]
     verbs: [get, create, patch]
-  {{- end }}
-  {{- if or (ne $migrations "off") (ne $gitrepos "off") }}
+  # A hold outlives the mode that imposed it, so releasing Jobs and looking after orphaned pods is granted in each.
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [get, list]
-  {{- end }}
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, patch, delete]
   {{- if ne $migrations "off" }}
-  # Migrations: the policy, running containers, quotas, and what waits for a Job by name.
+  # Migrations: the policy, the inputs, quotas, and what waits for a Job by name.
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
   - apiGroups: [""]
-    resources: [pods, resourcequotas]
+    resources: [configmaps]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [resourcequotas]
     verbs: [list]
   - apiGroups: [apps]
     resources: [deployments, statefulsets, daemonsets]
@@ -54,10 +57,17 @@ rules:
   {{- end }}
   {{- end }}
   {{- if eq $migrations "enforce" }}
-  # Replacing and tidying runs. update is only ever used in a dry run.
+  # Replacing runs. update is only ever used in a dry run.
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [watch, create, update, patch, delete]
+    verbs: [create, update]
+  # Noticing that a policy or an input has changed. jobgate watches their metadata alone.
+  - apiGroups: [""]
+    resources: [namespaces, configmaps]
+    verbs: [list, watch]
+  - apiGroups: [migrations.jobgate.io]
+    resources: [migrations]
+    verbs: [get, list, create, update, delete]
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]

@@ -30,5 +30,8 @@ webhooks:
   {{- end }}
   {{- if ne $releases "off" }}
   {{- include "jobgate.webhook" (dict "root" . "rule" "releases" "selector" .Values.releases.namespaceSelector) | nindent 2 }}
-  {{- else if eq $gitrepos "off" }} []
+  {{- end }}
+  {{- if ne $migrations "off" }}
+  {{- include "jobgate.webhook" (dict "root" . "rule" "expiry" "selector" .Values.migrations.namespaceSelector) | nindent 2 }}
+  {{- else if and (eq $gitrepos "off") (eq $releases "off") }} []
   {{- end }}

@@ -25,7 +25,7 @@ function canonicalObject(object: JsonObject, parent: string): string {
   const holdsQuantities = QUANTITY_MAPS.has(parent);
   const defaults = DEFAULTS.get(parent);
   let members = '';
-  for (const key of sortedKeys(object)) {
+  for (const key of Object.keys(object).sort()) {
     let value = object[key];
     if (!isFree && typeof value !== 'object' && value !== undefined) {
       if (defaults?.get(key)?.includes(value) || isImplied(object, parent, key, value)) continue;
@@ -41,19 +41,6 @@ function canonicalObject(object: JsonObject, parent: string): string {
 /** The same as JSON.stringify, which costs several times as much on short, plain text. */
 function quoted(text: string): string {
   return /^[ !#-[\]-~]*$/.test(text) ? `"${text}"` : JSON.stringify(text);
-}
-
-/** Most objects have two or three keys, where sort() spends more on setting up than on sorting. */
-function sortedKeys(object: JsonObject): string[] {
-  const keys = Object.keys(object);
-  if (keys.length > 16) return keys.sort();
-  for (let sorted = 1; sorted < keys.length; sorted++) {
-    const key = keys[sorted] ?? '';
-    let at = sorted;
-    for (; at > 0 && (keys[at - 1] ?? '') > key; at--) keys[at] = keys[at - 1] ?? '';
-    keys[at] = key;
-  }
-  return keys;
 }
 
 /** Defaults that no table can hold. */

@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto';
-import { patchBetween, pick, withoutKeys } from '../../cluster/edit.ts';
+import { pick, withoutKeys } from '../../cluster/edit.ts';
 import type { Job } from '../../cluster/kinds.ts';
 import { annotationOf, nameOf } from '../../cluster/metadata.ts';
 import { GENERATED_LABELS, RERUN_ANNOTATION } from '../keys.ts';
@@ -33,10 +33,4 @@ export function canonicalContent(job: Job): string {
     spec: { ...pick(job.spec, IMMUTABLE_FIELDS), template },
   };
   return canonicalJson(content, '');
-}
-
-/** Where two Jobs' contents differ, as JSON pointers. Never the values, which may be secret. */
-export function changedPaths(before: Job, after: Job): string[] {
-  const content = (job: Job): object => JSON.parse(canonicalContent(job));
-  return patchBetween(content(before), content(after)).map(({ path }) => path);
 }

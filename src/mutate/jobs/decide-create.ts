@@ -1,104 +1,183 @@
 import { refuse, type Verdict, withWarnings } from '../../admission/verdict.ts';
 import { patchBetween } from '../../cluster/edit.ts';
 import type { Job } from '../../cluster/kinds.ts';
-import { nameOf } from '../../cluster/metadata.ts';
+import { type Failure, ifKnown } from '../../cluster/lookup.ts';
+import { annotationOf, formatRef, labelOf, nameOf } from '../../cluster/metadata.ts';
 import { isPending, owningRelease } from '../../helm/records.ts';
-import { meetEarlierRuns, rolledBackAround, runningRun, stillRunning } from '../../migrations/concurrency.ts';
-import { findEvidence, isApplied } from '../../migrations/evidence.ts';
-import type { Facts } from '../../migrations/facts.ts';
-import { NAME_LABEL, STRATEGY_ANNOTATION } from '../../migrations/keys.ts';
-import type { Requester } from '../../migrations/requester.ts';
-import type { Role, Run } from '../../migrations/run.ts';
-import { completed, labelled, suffixed, waiting } from '../../migrations/shapes.ts';
-import { reasonToKeepName } from '../../migrations/strategy.ts';
-import type { Plan } from './plan.ts';
+import type { Content } from '../../migrations/content/changes.ts';
+import { contentHash } from '../../migrations/content/hash.ts';
+import {
+  type Decision,
+  isRollback,
+  meetEarlierRuns,
+  type Refusal,
+  type StandIn,
+  type Start,
+} from '../../migrations/decision.ts';
+import { type Cause, weigh } from '../../migrations/evidence.ts';
+import { HASH_LABEL, NAME_LABEL, RUN_AGAIN_ANNOTATION, STRATEGY_ANNOTATION } from '../../migrations/keys.ts';
+import { EMPTY_LINEAGE, historyOf, isFromEarlierLife, type Lineage } from '../../migrations/lineage.ts';
+import { runName } from '../../migrations/name.ts';
+import { isApplied } from '../../migrations/requester.ts';
+import { asDeclared, labelled, noted, suffixed } from '../../migrations/shapes.ts';
+import type { NameReason } from '../../migrations/strategy.ts';
+import * as words from '../../migrations/words.ts';
+import type { Facts, Submission } from './submission.ts';
+import { outcomeOf, roleOf, shapeFor } from './successor.ts';
 
-/** A write of a migration Job, with all that is known about it. */
-export interface Submission {
-  job: Job;
-  hash: string;
-  namespace: string;
-  requester: Requester;
-  isDryRun: boolean;
-  facts: Facts;
-  now: number;
+/**
+ * Without the earlier runs there is no telling which sequence number is next. The seconds since this date are higher
+ * than any count and fit in nine digits, and the worker puts the real number in their place.
+ */
+const SEQUENCE_EPOCH = Date.UTC(2025, 0, 1);
+
+export function contentOfCreate({ job }: Submission, { inputs, lineage }: Facts): Content {
+  // A Job that was exported or backed up may still carry a hold.
+  const declared = asDeclared(job, job);
+  // `jobgate rerun` sends the live Job, which another webhook may have edited, so its content is the latest one's.
+  const latest = ifKnown(lineage)?.runs[0]?.hash;
+  const isRerun =
+    annotationOf(job, RUN_AGAIN_ANNOTATION) !== undefined && latest && labelOf(job, HASH_LABEL) === latest;
+  return { job: declared, hash: isRerun ? latest : contentHash(declared), inputs };
 }
 
-export function decideCreate(submission: Submission, watchingManagers: string[]): Plan {
-  const { job, hash, requester, facts } = submission;
-  const keepsName = reasonToKeepName(job, requester, facts, watchingManagers);
+export function decideCreate(submission: Submission, facts: Facts, content: Content, keepsName: boolean): Decision {
+  const { job, requester, now } = submission;
+  const { history, policy, canRelease } = facts;
+  const lineage = ifKnown(facts.lineage);
   // The API server is about to answer AlreadyExists, so no earlier run may be touched.
-  if (facts.runs.some(({ name }) => name === nameOf(job))) return start(submission, keepsName, '', []);
+  if (lineage?.runs.some(({ name }) => name === nameOf(job)))
+    return { is: 'start', cause: { reason: 'first run' }, stops: [] };
 
-  const evidence = findEvidence(job, hash, facts);
-  if (evidence.run && !keepsName) return { verdict: standIn(submission, 'receipt', evidence.run) };
-
-  const joined = joinSameContent(submission, watchingManagers);
-  if (joined) return { verdict: joined };
-
-  const encounter = meetEarlierRuns(job, facts);
-  const why = evidence.run ? '' : evidence.missing;
-  if (encounter.action === 'proceed') return start(submission, keepsName, why, encounter.remove);
-  if (encounter.action === 'hold') return { verdict: hold(submission, encounter.running) };
-
-  const refusal = stillRunning(job, encounter.running, facts, submission.now);
-  // The run may well have ended by the time of the real write.
-  if (submission.isDryRun) return { verdict: withWarnings(start(submission, keepsName, why, []).verdict, [refusal]) };
-  return { verdict: refuse(refusal) };
-}
-
-/** Without jobgate this write would succeed and wait for the running Job, so it does here, but proves nothing. */
-function joinSameContent(submission: Submission, watchingManagers: string[]): Verdict | undefined {
-  const { job, hash, requester, facts } = submission;
-  const running = runningRun(facts);
-  if (running?.hash !== hash || !(owningRelease(job) || isApplied(job))) return undefined;
-  // That run was renamed, so a lookup that fails now is no reason to need the name.
-  if (reasonToKeepName(job, requester, { ...facts, failures: [] }, watchingManagers)) return undefined;
-  const verdict = standIn(submission, 'placeholder', running);
-  const [failure] = facts.failures;
-  return failure ? withWarnings({ ...verdict, outcome: 'unchecked' }, [`a lookup failed: ${failure}`]) : verdict;
-}
-
-function start(submission: Submission, keepsName: string | undefined, why: string, remove: Run[]): Plan {
-  const { job, hash, facts } = submission;
-  const successor = keepsName ? labelled(job, hash) : renamed(submission, job, 'run');
-  const patch = patchBetween(job, successor);
-  const clearing = remove.length > 0 ? { remove, successor } : undefined;
-  if (keepsName) {
-    const reason = `Job ${nameOf(job)} keeps its name because ${keepsName}`;
-    if (facts.failures.length === 0) return { verdict: { outcome: 'labelled', reason, patch }, clearing };
-    const warning = `Job ${nameOf(job)} keeps its name. A lookup failed: ${facts.failures[0]}`;
-    return { verdict: { outcome: 'unchecked', reason, patch, warnings: [warning] }, clearing };
+  const failure = failureIn(facts);
+  const isUndecided = failure && !failure.isLasting && !(keepsName && lineage);
+  if (isUndecided || !lineage) {
+    const hold = isUndecided && canRelease ? (keepsName ? 'queue' : 'facts') : undefined;
+    return { is: 'start', cause: { reason: 'no evidence' }, hold, stops: [] };
   }
-  const reason = `Job ${nameOf(job)} runs as ${nameOf(successor)} (${why})`;
-  const hint = `select it with -l ${NAME_LABEL}=${nameOf(job)}, or keep its name with ${STRATEGY_ANNOTATION}: replace`;
-  const warnings = owningRelease(job) ? [reason] : [reason, hint];
-  return { verdict: { outcome: 'renamed', reason, patch, warnings }, clearing };
+  const release = otherRelease(job, lineage);
+  if (release) return { is: 'refuse', why: 'other release', release };
+
+  const isRerun = annotationOf(job, RUN_AGAIN_ANNOTATION) !== undefined;
+  const weighed = isRerun ? ({ reason: 'rerun' } as const) : weigh(content, lineage, history, policy.ignore);
+  if ('run' in weighed && !keepsName) return { is: 'stand in', why: 'unchanged', ...weighed };
+  const cause: Cause = 'run' in weighed ? { reason: 'no evidence' } : weighed;
+  const isDeclarative = requester.isServerSideApply || isApplied(job) || owningRelease(job) !== undefined;
+  // Without the Namespace the policy is unknown, and waiting is the one course that neither fails nor ends anything.
+  const concurrency = facts.namespace.is === 'failed' ? 'Queue' : policy.concurrency;
+  return meetEarlierRuns({
+    content,
+    cause,
+    lineage,
+    history,
+    policy: { ...policy, concurrency },
+    isDeclarative,
+    canRelease,
+    now,
+  });
 }
 
-/** A Job without pods that ends as `run` does. */
-function standIn(submission: Submission, role: Role, run: Run): Verdict {
-  const { job, namespace } = submission;
-  const hasEnded = run.state === 'succeeded';
-  const receipt = renamed(submission, hasEnded ? completed(job) : waiting(job), role, run);
-  const status = hasEnded ? `already ran as ${run.name}` : `is in progress as ${run.name}`;
-  const reason = `Job ${nameOf(job)} is unchanged and ${status}; ${nameOf(receipt)} stands for that run and starts no pod`;
-  const hint = `to run it again: kubectl delete job -n ${namespace} -l ${NAME_LABEL}=${nameOf(job)}, then apply again`;
-  const warnings = owningRelease(job) ? [reason] : [reason, hint];
-  return { outcome: 'receipt', reason, patch: patchBetween(job, receipt), warnings };
+export function failureIn({ lineage, namespace, history }: Facts): Failure | undefined {
+  return [lineage, namespace, history].find((lookup) => lookup.is === 'failed');
 }
 
-function hold(submission: Submission, running: Run): Verdict {
-  const { job, hash, requester } = submission;
-  const placeholder = requester.isServerSideApply
-    ? labelled(completed(job), hash, 'placeholder')
-    : renamed(submission, completed(job), 'placeholder');
-  const reason = rolledBackAround(job, running);
-  return { outcome: 'held', reason, patch: patchBetween(job, placeholder), warnings: [reason] };
+/** Helm refuses to take over another release's object, but it cannot see one that was renamed. */
+function otherRelease(job: Job, lineage: Lineage): string | undefined {
+  const [latest] = lineage.runs;
+  const [ours, theirs] = [owningRelease(job), latest && owningRelease(latest.job)];
+  if (!latest || !ours || !theirs || ours.name === theirs.name) return undefined;
+  return historyOf(latest, lineage).is === 'known' && !isFromEarlierLife(latest, lineage)
+    ? formatRef(theirs)
+    : undefined;
 }
 
-function renamed({ hash, facts }: Submission, job: Job, role: Role, standsFor?: Run): Job {
-  const [newest] = facts.history;
-  const record = isPending(newest?.status) ? newest : undefined;
-  return suffixed(job, { hash, role, earlier: facts.runs, record, standsFor });
+export function answerCreate(
+  submission: Submission,
+  facts: Facts,
+  content: Content,
+  keepsName: NameReason | undefined,
+  decision: Decision,
+): Verdict {
+  if (decision.is === 'refuse') {
+    const admitted = answerCreate(submission, facts, content, keepsName, {
+      is: 'start',
+      cause: { reason: 'changed' },
+      stops: [],
+    });
+    return refusal(submission, decision, admitted);
+  }
+  const { job, ref } = submission;
+  const successor = named(submission, facts, content, decision, !keepsName);
+  const patch = patchBetween(job, successor);
+  if (decision.is === 'stand in') {
+    const reason = words.describeStandIn(ref.name, nameOf(successor), decision);
+    const hint =
+      decision.why === 'unchanged' && !owningRelease(job) ? [`to run it again: ${words.commandFor('rerun', ref)}`] : [];
+    return { outcome: outcomeOf(decision, 'receipt'), reason, patch, warnings: [reason, ...hint] };
+  }
+
+  const why = words.whyItRuns(isRollback(facts.history) ? { ...decision.cause, reason: 'rollback' } : decision.cause);
+  const reason = keepsName
+    ? `Job ${ref.name} keeps its name because ${words.whyItKeepsItsName(keepsName)}`
+    : `Job ${ref.name} runs as ${nameOf(successor)} (${why})`;
+  const isSurprising = !keepsName || (facts.policy.strategy === 'suffix' && keepsName.is !== 'exists');
+  const hint = `select it with -l ${NAME_LABEL}=${ref.name}, or keep its name with ${STRATEGY_ANNOTATION}: replace`;
+  const failure = failureIn(facts) ?? (keepsName?.is === 'lookup failed' ? keepsName : undefined);
+  const warnings = [
+    ...(isSurprising ? [reason] : []),
+    ...(keepsName || owningRelease(job) ? [] : [hint]),
+    ...(failure ? [`a lookup for Job ${ref.name} failed: ${failure.cause}`] : []),
+    ...words.remarksOn(ref.name, decision),
+  ];
+  return {
+    outcome: failure ? 'unchecked' : outcomeOf(decision, keepsName ? 'labelled' : 'renamed'),
+    reason,
+    patch,
+    warnings,
+  };
+}
+
+function named(
+  submission: Submission,
+  facts: Facts,
+  content: Content,
+  decision: Start | StandIn,
+  isRenamed: boolean,
+): Job {
+  const { runs } = ifKnown(facts.lineage) ?? EMPTY_LINEAGE;
+  const [latest] = runs;
+  let shaped = shapeFor(decision, content, submission, facts);
+  // A rerun comes with no Helm revision of its own, and the next upgrade needs to find the last one.
+  if (decision.is === 'start' && decision.cause.reason === 'rerun' && !isPendingRelease(facts)) {
+    shaped = noted(shaped, { stamp: latest?.stamp });
+  }
+  const role = roleOf(decision, isRenamed);
+  if (!isRenamed) return labelled(shaped, content.hash, role);
+  // Renamed and without evidence, a stand-in lets the installer wait but does not prove a run.
+  if (decision.is === 'stand in' && decision.why === 'same as running') shaped = noted(shaped, { isDone: false });
+  const next = Math.max(0, ...runs.map(({ sequence }) => sequence)) + 1;
+  if (facts.lineage.is === 'known')
+    return suffixed(
+      shaped,
+      content.hash,
+      role ?? 'run',
+      next,
+      runs.map(({ name }) => name),
+    );
+  const sequence = Math.floor((submission.now - SEQUENCE_EPOCH) / 1000);
+  return suffixed(shaped, content.hash, 'run', sequence, [runName(submission.ref.name, content.hash, shaped.spec)]);
+}
+
+function isPendingRelease({ history }: Facts): boolean {
+  return isPending(ifKnown(history)?.[0].status);
+}
+
+/** `admitted` is the answer if nothing stood in the way. */
+export function refusal({ ref, requester, isDryRun, now }: Submission, decision: Refusal, admitted: Verdict): Verdict {
+  const reason = words.describeRefusal(ref.name, decision, now);
+  // The run may well have ended by the time of the real write. But Flux applies nothing unless every dry run
+  // passes, so a refusal here spares it a release that is half applied.
+  const mayPass = isDryRun && decision.why === 'running' && requester.client !== 'kustomize-controller';
+  if (mayPass) return withWarnings(admitted, [reason]);
+  return { ...refuse(reason), summary: words.describeRefusal(ref.name, decision) };
 }

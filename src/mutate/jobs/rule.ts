@@ -1,35 +1,51 @@
+import type { Coverage } from '../../admission/coverage.ts';
 import type { AdmissionRequest } from '../../admission/request.ts';
 import type { Context, Rule } from '../../admission/rule.ts';
 import { allow, type Outcome, unchecked, type Verdict, withWarnings } from '../../admission/verdict.ts';
 import { checked } from '../../basics/wire.ts';
-import { FIELD_MANAGER } from '../../cluster/client.ts';
-import { patchBetween } from '../../cluster/edit.ts';
-import type { Notice } from '../../cluster/events.ts';
+import type { User } from '../../cluster/access.ts';
+import { type Cluster, FIELD_MANAGER } from '../../cluster/client.ts';
+import { patchBetween, withMetadata } from '../../cluster/edit.ts';
 import { JOBS, type Job } from '../../cluster/kinds.ts';
+import { ABSENT, ifKnown, type Lookup, look } from '../../cluster/lookup.ts';
 import { annotationOf, labelOf, nameOf } from '../../cluster/metadata.ts';
-import { contentHash } from '../../migrations/content/hash.ts';
-import { NO_FACTS } from '../../migrations/facts.ts';
-import { NAME_LABEL, REPLACES_ANNOTATION } from '../../migrations/keys.ts';
-import { observe } from '../../migrations/observe.ts';
-import { policyOf } from '../../migrations/policy.ts';
-import { recognize } from '../../migrations/recognition.ts';
+import type { Abilities } from '../../migrations/abilities.ts';
+import { changedPaths } from '../../migrations/content/changes.ts';
+import { isMutableChange } from '../../migrations/content/mutability.ts';
+import type { Decision } from '../../migrations/decision.ts';
+import * as keys from '../../migrations/keys.ts';
+import { lookUpNamespace, lookUpQuota, lookUpWaiter, readLineage } from '../../migrations/observe.ts';
+import { type Policy, policyOf } from '../../migrations/policy.ts';
+import { recognize, type Words } from '../../migrations/recognition.ts';
 import { requesterOf } from '../../migrations/requester.ts';
-import { isSuffixed, runOf } from '../../migrations/run.ts';
-import { labelled } from '../../migrations/shapes.ts';
-import { act } from './act.ts';
-import { decideCreate } from './decide-create.ts';
-import { decideOrdinaryUpdate, decideReplacement } from './decide-update.ts';
+import { isSuffixed, notesOn } from '../../migrations/run.ts';
+import { noted } from '../../migrations/shapes.ts';
+import { type NameReason, reasonToKeepName } from '../../migrations/strategy.ts';
+import { decideCopy } from './decide-copy.ts';
+import { answerCreate, contentOfCreate, decideCreate, failureIn } from './decide-create.ts';
+import { decideOrdinaryUpdate, decideUpdate, mayBeAccepted } from './decide-update.ts';
 import { MIGRATIONS } from './declaration.ts';
+import { checkPermissions, isAcceptedAsUpdate } from './preflight.ts';
+import { carryOut } from './replace.ts';
+import { type Facts, factsWithoutCluster, gatherFacts, type Submission } from './submission.ts';
 
 export interface MigrationSettings {
-  words: RegExp;
+  words: Words;
   watchingManagers: string[];
+  sidecars: string[];
+  defaults: Policy;
+  readsRecords: boolean;
+  createsJobs: boolean;
+  /** Both are absent when jobgate runs without a cluster. */
+  abilities?: Abilities;
+  coverage?: Coverage;
 }
 
 const EVENT_REASONS: Partial<Record<Outcome, string>> = {
   renamed: 'MigrationRenamed',
   receipt: 'MigrationUnchanged',
   replaced: 'MigrationReplaced',
+  queued: 'MigrationQueued',
   held: 'MigrationHeld',
   refused: 'MigrationRefused',
 };
@@ -42,40 +58,135 @@ async function review(request: AdmissionRequest, context: Context, settings: Mig
   const job = checked(JOBS.schema, request.object, 'request.object');
   const old = request.operation === 'UPDATE' ? checked(JOBS.schema, request.oldObject, 'request.oldObject') : undefined;
   const requester = requesterOf(request, job, old);
-  if (old ? requester.fieldManager === FIELD_MANAGER : isSuffixed(job)) return allow('jobgate has already handled it');
-  // The mark can be forged, or copied with an exported Job, so it buys only the name and never the hash.
-  if (!old && isSuccessor(job)) {
-    return { ...allow('it succeeds a replaced Job'), patch: patchBetween(job, labelled(job, contentHash(job))) };
+  const ref = { namespace: request.namespace || job.metadata.namespace || 'default', name: nameOf(job) };
+  if (old && requester.fieldManager === FIELD_MANAGER) return allow('jobgate has already handled it');
+  if (!old && annotationOf(job, keys.OWN_CREATE_ANNOTATION) !== undefined)
+    return admitOwnCreate(job, requester.username);
+
+  const { is: recognition, reason } = recognize(job, settings.words, requester.isArgoCd);
+  const submission = { job, ref, requester, recognition, isDryRun: request.dryRun === true, settings, now: Date.now() };
+  if (!old && isSuffixed(job)) return reviewCopy(submission, context.cluster);
+  if (recognition === 'excluded') return allow(reason);
+  if (recognition === 'unmarked' && !(await handlesEveryJob(submission, old, context.cluster))) {
+    const isAboutToFail = old && changedPaths(old, job).length > 0 && !isMutableChange(old, job);
+    const warning = `Job ${ref.name} is not handled as a migration. If it is safe to run again, label it ${keys.MIGRATION_LABEL}=true to have it replaced when it changes`;
+    return withWarnings(allow(reason), isAboutToFail ? [warning] : []);
   }
-  const { handled, reason } = recognize(job, settings.words, requester.isArgoCd);
-  if (!handled) return allow(reason);
 
-  const hash = contentHash(job);
-  const ordinary = old && decideOrdinaryUpdate(job, old, hash, requester);
+  const ordinary = old && decideOrdinaryUpdate(submission, old);
   if (ordinary) return ordinary;
+  const user = request.userInfo ?? {};
   const { cluster } = context;
-  if (old && !cluster) return unchecked(`Job ${nameOf(job)} was not replaced: jobgate runs without a cluster`);
-
-  const namespace = request.namespace || job.metadata.namespace || 'default';
-  const mayRename = !old && !requester.isServerSideApply;
-  const subject = { job, ref: { namespace, name: nameOf(job) }, existing: old && runOf(old), mayRename };
-  const facts = cluster ? await observe(cluster, subject) : NO_FACTS;
-  const submission = { job, hash, namespace, requester, isDryRun: request.dryRun === true, facts, now: Date.now() };
-  const plan = old ? decideReplacement(submission, old) : decideCreate(submission, settings.watchingManagers);
-  const verdict = await act(submission, plan, context, request.userInfo ?? {});
-  const event = cluster && eventFor(verdict, namespace, nameOf(job));
-  return withWarnings(event ? { ...verdict, event } : verdict, policyOf(job, facts.namespace).warnings);
+  if (!old) {
+    const facts = cluster ? await gatherFacts(cluster, submission, false) : factsWithoutCluster(submission);
+    return told(await reviewCreate(submission, facts, context, user), submission, facts, cluster);
+  }
+  if (!cluster) return unchecked(`Job ${ref.name} was not replaced: jobgate runs without a cluster`);
+  const mayAsk = context.isTrusted && context.mode === 'enforce' && mayBeAccepted(submission, old);
+  const [facts, acceptance] = await Promise.all([
+    gatherFacts(cluster, submission, true),
+    mayAsk ? look(isAcceptedAsUpdate(cluster, job, old)) : ABSENT,
+  ]);
+  if (acceptance.is === 'failed')
+    return unchecked(`Job ${ref.name} was not replaced: its dry run failed. Apply it again`);
+  const plan = decideUpdate(submission, old, facts, ifKnown(acceptance) === true);
+  return told(await carryOut(plan, submission, facts, context, user), submission, facts, cluster);
 }
 
-function isSuccessor(job: Job): boolean {
-  return annotationOf(job, REPLACES_ANNOTATION) !== undefined && labelOf(job, NAME_LABEL) === nameOf(job);
+/** Anyone can set the annotation, but it only gets them the Job as they wrote it, as the opt-out label would. */
+function admitOwnCreate(job: Job, username: string | undefined): Verdict {
+  const signed = noted(job, { origin: { requester: username, ...notesOn(job).origin } });
+  const admitted = withMetadata(signed, {}, { [keys.OWN_CREATE_ANNOTATION]: undefined });
+  return { ...allow('jobgate has already handled it'), patch: patchBetween(job, admitted) };
 }
 
-function eventFor(verdict: Verdict, namespace: string, name: string): Notice | undefined {
+async function reviewCopy({ job, ref, settings }: Submission, cluster: Cluster | undefined): Promise<Verdict> {
+  if (!cluster) return allow('jobgate has already handled it');
+  const declared = { ...ref, name: labelOf(job, keys.NAME_LABEL) ?? '' };
+  const lineage = await look(readLineage(cluster, declared, settings));
+  return decideCopy(job, ref.namespace, lineage, (await settings.abilities?.canRelease()) ?? false);
+}
+
+/** Whether the policy `jobs: All` covers a Job that nothing marks as a migration. */
+async function handlesEveryJob(
+  { job, ref, settings }: Submission,
+  old: Job | undefined,
+  cluster: Cluster | undefined,
+): Promise<boolean> {
+  // A hold must be imposed again whatever the policy has become, and an unchanged stranger needs no lookup.
+  if (old && annotationOf(old, keys.DECLARED_ANNOTATION) !== undefined) return true;
+  if (old && !labelOf(old, keys.HASH_LABEL) && changedPaths(old, job).length === 0) return false;
+  const namespace = cluster && ifKnown(await lookUpNamespace(cluster, ref.namespace));
+  return policyOf(job, namespace, settings.defaults).jobs === 'All';
+}
+
+async function reviewCreate(submission: Submission, facts: Facts, context: Context, user: User): Promise<Verdict> {
+  const { ref, settings } = submission;
+  const { cluster } = context;
+  const content = contentOfCreate(submission, facts);
+  let keepsName = nameReason(submission, facts, ABSENT, ABSENT);
+  let decision = decideCreate(submission, facts, content, keepsName !== undefined);
+  if (cluster && !keepsName && !facts.policy.strategy && decision.is !== 'refuse') {
+    // These lists are the dearest lookups. A stand-in needs none of waiters, since the worker answers those.
+    const needsWaiter = decision.is === 'start' || !settings.createsJobs;
+    const [waiter, quota] = await Promise.all([
+      needsWaiter ? lookUpWaiter(cluster, ref) : ABSENT,
+      lookUpQuota(cluster, ref.namespace),
+    ]);
+    keepsName = nameReason(submission, facts, waiter, quota);
+    if (keepsName) decision = decideCreate(submission, facts, content, true);
+  }
+  if (cluster && decision.is === 'start' && decision.stops.length > 0 && context.mode === 'enforce') {
+    const refusal = context.isTrusted ? await look(checkPermissions(cluster, user, ref, decision.stops)) : undefined;
+    if (refusal?.is === 'known') return refusal.value;
+    // If nobody can say that the requester may end a run at work, the new one waits for it.
+    if (refusal?.is !== 'absent') decision = { ...decision, clears: 'idle', stops: [] } satisfies Decision;
+  }
+  return answerCreate(submission, facts, content, keepsName, decision);
+}
+
+function nameReason(
+  submission: Submission,
+  facts: Facts,
+  waiter: Lookup<string>,
+  quota: Lookup<string>,
+): NameReason | undefined {
+  const { job, ref, settings } = submission;
+  const { lineage } = facts;
+  const runs = ifKnown(lineage)?.runs;
+  if (runs?.some(({ name }) => name === ref.name)) return { is: 'exists' };
+  const isRerun = annotationOf(job, keys.RUN_AGAIN_ANNOTATION) !== undefined;
+  if (isRerun && runs?.[0]?.isSuffixed) return undefined;
+  if (labelOf(job, keys.NAME_LABEL) === ref.name) return { is: 'copy' };
+  const wasRenamed = runs ? runs.length > 0 : lineage.is === 'failed' && !lineage.isLasting && facts.canRelease;
+  const reason = reasonToKeepName({
+    ...submission,
+    ...facts,
+    history: facts.hasCluster ? facts.history : undefined,
+    watchingManagers: settings.watchingManagers,
+    wasRenamed,
+    waiter,
+    quota,
+  });
+  // A renamed Job that jobgate can neither place nor hold could be taken for the latest run.
+  const failure = failureIn(facts);
+  return (
+    reason ??
+    (failure && (failure.isLasting || !facts.canRelease) ? { is: 'lookup failed', cause: failure.cause } : undefined)
+  );
+}
+
+/** Adds the policy's warnings, and an Event if the namespace is one that jobgate covers. */
+function told(verdict: Verdict, { ref, settings }: Submission, facts: Facts, cluster: Cluster | undefined): Verdict {
   const reason = EVENT_REASONS[verdict.outcome];
-  if (!reason) return undefined;
+  const warned = withWarnings(verdict, facts.policy.warnings);
+  if (!reason || !cluster) return warned;
   const type = verdict.outcome === 'refused' || verdict.outcome === 'held' ? 'Warning' : 'Normal';
-  // A refusal's age would make each repeat a new Event.
-  const message = verdict.reason.replace(/ \(for \w+\)/, '');
-  return { about: { apiVersion: 'batch/v1', kind: 'Job', namespace, name }, type, reason, message };
+  const message = verdict.summary ?? verdict.reason;
+  const event = { about: { apiVersion: 'batch/v1', kind: 'Job', ...ref }, type, reason, message } as const;
+  return {
+    ...warned,
+    event,
+    mayRecord: async (unhurried) => (await settings.coverage?.selects(unhurried, facts.namespace)) ?? true,
+  };
 }

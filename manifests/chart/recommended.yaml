@@ -1,0 +1,8 @@
+# The policies that suit most teams. docs/policies.md explains each of them.
+migrations:
+  defaults:
+    concurrency: Queue
+    failedPods: Keep
+    inputs: ConfigMaps
+    ignore: [labels, resources, scheduling]
+    ttl: KeepLatest

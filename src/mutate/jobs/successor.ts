@@ -1,0 +1,64 @@
+// The Job that a decision calls for, and what people are told about it.
+import type { Verdict } from '../../admission/verdict.ts';
+import type { Job } from '../../cluster/kinds.ts';
+import { ifKnown } from '../../cluster/lookup.ts';
+import { isPending } from '../../helm/records.ts';
+import type { Content } from '../../migrations/content/changes.ts';
+import { displacedIn, isRollback, type StandIn, type Start } from '../../migrations/decision.ts';
+import { EMPTY_LINEAGE } from '../../migrations/lineage.ts';
+import { isPaused, type Origin, type Role } from '../../migrations/run.ts';
+import { completed, held, type Notes, noted, standInFor, unmarked } from '../../migrations/shapes.ts';
+import type { Facts, Submission } from './submission.ts';
+
+/** A history entry has no use for more, and annotations have a size limit. */
+const MAX_NOTED_PATHS = 20;
+
+/** Everything but its name and labels, which depend on the strategy. */
+export function shapeFor(
+  decision: Start | StandIn,
+  content: Content,
+  { ref, requester }: Submission,
+  { history, lineage }: Facts,
+  more: Origin = {},
+): Job {
+  const [newest] = ifKnown(history) ?? [];
+  const stamp = newest && isPending(newest.status) ? { ...newest, recordUid: newest.uid } : undefined;
+  const origin = { requester: requester.username, namespace: ref.namespace, ...more };
+  const job = unmarked(content.job);
+  if (decision.is === 'stand in') {
+    const { run } = decision;
+    const follows = decision.why === 'unchanged' || decision.why === 'same as running';
+    const skipped = decision.why === 'rollback skipped';
+    const notes: Notes = {
+      stamp,
+      origin: skipped ? { ...origin, reason: 'rollback', skipped } : origin,
+      runUid: follows ? run?.uid : undefined,
+      inputs: follows ? run?.inputs : undefined,
+      isDone: follows || skipped,
+      // A rollback leaves a run at work alone, but not one that is stuck.
+      clears: skipped && !run ? 'idle' : undefined,
+    };
+    return noted(follows && run ? standInFor(job, run) : completed(job), notes);
+  }
+  const { cause, hold, clears } = decision;
+  const reason = isRollback(history) && cause.reason !== 'rerun' ? 'rollback' : cause.reason;
+  const changes = cause.difference?.paths.slice(0, MAX_NOTED_PATHS);
+  return noted(hold ? held(job, hold) : job, {
+    stamp,
+    origin: { ...origin, reason, changes, paused: isPaused(job) || undefined },
+    inputs: content.inputs,
+    clears,
+    displaced: hold && displacedIn(ifKnown(lineage) ?? EMPTY_LINEAGE),
+  });
+}
+
+/** Under its declared name a stand-in is always a placeholder, the one role whose zero no version hands on. */
+export function roleOf(decision: Start | StandIn, isRenamed: boolean): Role | undefined {
+  if (decision.is === 'start') return isRenamed ? 'run' : undefined;
+  return isRenamed && decision.why === 'unchanged' ? 'receipt' : 'placeholder';
+}
+
+export function outcomeOf(decision: Start | StandIn, ordinary: Verdict['outcome']): Verdict['outcome'] {
+  if (decision.is === 'stand in') return decision.why.startsWith('rollback') ? 'held' : 'receipt';
+  return decision.behind?.phase === 'Running' && decision.clears !== 'all' ? 'queued' : ordinary;
+}

@@ -1,0 +1,63 @@
+// The little that the worker remembers of each migration. Jobs themselves are read afresh each time.
+import type { Job } from '../../cluster/kinds.ts';
+import { type MigrationStatus, NOT_READY } from '../../migrations/history.ts';
+import type { Standing } from '../reporter.ts';
+
+/** Long enough for the successor of a replaced Job to be compared with it. */
+const DEPARTED_MS = 30_000;
+/** A namespace that is deleted takes all its Jobs at once. */
+const MAX_DEPARTED = 500;
+
+export interface Memo {
+  /** From the Migration's status. */
+  settled?: string;
+  standing?: Standing;
+  /** The Helm release of its newest Job, and the newest revision that is known to need nothing. */
+  release?: string;
+  revision?: number;
+  configMaps?: string[];
+  /** The releases that were seen being uninstalled, until their runs are gone. */
+  uninstalled?: string[];
+  absentSince?: number;
+}
+
+export class Memory {
+  /** By `namespace/name`. */
+  readonly memos = new Map<string, Memo>();
+  #departed: { key: string; job: Job; at: number }[] = [];
+
+  memo(key: string): Memo {
+    const memo = this.memos.get(key) ?? {};
+    this.memos.set(key, memo);
+    return memo;
+  }
+
+  /** A Job with a TTL of zero is gone before it can be read, so the watch's last sight of it is kept for a while. */
+  depart(key: string, job: Job): void {
+    const metadata = { ...job.metadata, managedFields: undefined, deletionTimestamp: undefined };
+    const now = Date.now();
+    const recent = this.#departed.filter(({ at }) => now - at < DEPARTED_MS).slice(0, MAX_DEPARTED);
+    this.#departed = [{ key, job: { ...job, metadata }, at: now }, ...recent];
+  }
+
+  /** Newest first. */
+  departed(key: string): Job[] {
+    return this.#departed.filter((each) => each.key === key).map(({ job }) => job);
+  }
+
+  standings(): Standing[] {
+    return [...this.memos.values()].flatMap(({ standing }) => standing ?? []);
+  }
+}
+
+/** A migration that its owner suspended or uninstalled is nothing to raise an alert about. */
+export function standingOf({ phase, since, conditions }: MigrationStatus): Standing | undefined {
+  const reason = conditions?.find(({ type }) => type === 'Ready')?.reason;
+  if (!phase || reason === NOT_READY.uninstalled) return undefined;
+  const isSuspended = reason === NOT_READY.suspended;
+  return {
+    phase,
+    since: isSuspended ? undefined : Date.parse(since ?? ''),
+    isHeldWithoutRun: reason === NOT_READY.held,
+  };
+}

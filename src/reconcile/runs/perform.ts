@@ -1,0 +1,128 @@
+import type { Cluster } from '../../cluster/client.ts';
+import { withMetadata } from '../../cluster/edit.ts';
+import { ignoreStatus } from '../../cluster/errors.ts';
+import { JOBS, PODS } from '../../cluster/kinds.ts';
+import { createdAt, type NamespacedRef } from '../../cluster/metadata.ts';
+import type { Action } from '../../migrations/actions.ts';
+import * as keys from '../../migrations/keys.ts';
+import { readPodsOf } from '../../migrations/observe.ts';
+import { annotationsFor, asDeclared, labelled, manifestOf, noted, standInFor } from '../../migrations/shapes.ts';
+import { commandFor, describeRemoval, describeWait } from '../../migrations/words.ts';
+import { annotate, createFor, metadataPatch, patchSpec, release, remove } from '../../migrations/writes.ts';
+import type { Reporter } from '../reporter.ts';
+
+/** A write and its Helm revision normally commit well within this. */
+const REPORT_HOLD_AFTER_MS = 10_000;
+
+export function tell(
+  { log, events }: Reporter,
+  ref: NamespacedRef,
+  type: 'Normal' | 'Warning',
+  reason: string,
+  message: string,
+): void {
+  log[type === 'Normal' ? 'info' : 'warn'](ref, message);
+  events.record({ about: { apiVersion: 'batch/v1', kind: 'Job', ...ref }, type, reason, message });
+}
+
+export async function perform(
+  cluster: Cluster,
+  ref: NamespacedRef,
+  action: Action,
+  createsJobs: boolean,
+  reporter: Reporter,
+): Promise<void> {
+  switch (action.do) {
+    case 'remove': {
+      const { target, because } = action;
+      await remove(cluster, target);
+      const subject = target.job ? target.name : `the pods of ${target.name}`;
+      tell(reporter, ref, 'Normal', 'MigrationRemoved', `removed ${subject}: ${describeRemoval(because)}`);
+      return reporter.count('run_removed');
+    }
+    case 'expire pods':
+      for (const pod of await readPodsOf(cluster, ref.namespace, action.run.uid)) await cluster.delete(PODS, pod);
+      return;
+    case 'release':
+      await release(cluster, action.run, action.inputs && annotationsFor({ inputs: action.inputs }));
+      tell(reporter, ref, 'Normal', 'MigrationReleased', `Job ${action.run.name} starts, now that the way is clear`);
+      return reporter.count('run_released');
+    case 'wait':
+      if (action.wait.for === 'run' || Date.now() - createdAt(action.run.job) < REPORT_HOLD_AFTER_MS) return;
+      return tell(
+        reporter,
+        ref,
+        'Warning',
+        'MigrationStillHeld',
+        `Job ${action.run.name} has not started: ${describeWait(ref, action.wait)}`,
+      );
+    case 'decide':
+      return decide(cluster, ref, action, createsJobs);
+    case 'complete':
+    case 'fail': {
+      const spec = action.do === 'complete' ? { completions: 0 } : { activeDeadlineSeconds: 1 };
+      await patchSpec(cluster, action.run.job, spec).catch(ignoreStatus(404));
+      reporter.log.info({ ...ref, job: action.run.name }, `a waiting stand-in will ${action.do}, as its run did`);
+      return reporter.count('receipt_settled');
+    }
+    case 'supersede':
+      return annotate(cluster, action.run.job, { [keys.SUPERSEDED_ANNOTATION]: 'true' });
+    case 'note revision':
+      return annotate(cluster, action.run.job, { [keys.LAST_REVISION_ANNOTATION]: String(action.revision) });
+    case 'note inputs':
+      return annotate(cluster, action.run.job, annotationsFor({ inputs: action.inputs }));
+    case 'alias':
+      return alias(cluster, ref, action, createsJobs, reporter);
+    case 'report bypass': {
+      const beside = action.beside ? `, beside ${action.beside.name}, which was still running` : '';
+      const message = `Job ${action.run.name} was created while jobgate was not enforcing, so it ran again${beside}. See: ${commandFor('status', ref)}`;
+      return tell(reporter, ref, 'Warning', action.beside ? 'MigrationOverlapped' : 'MigrationBypassed', message);
+    }
+    case 'revisit':
+      return;
+  }
+}
+
+async function decide(
+  cluster: Cluster,
+  { namespace }: NamespacedRef,
+  { run, sequence, stamp, standsFor }: Extract<Action, { do: 'decide' }>,
+  createsJobs: boolean,
+): Promise<void> {
+  const place = { ...annotationsFor({ stamp }), [keys.SEQUENCE_ANNOTATION]: String(sequence) };
+  if (!standsFor || !createsJobs) {
+    await cluster.patch(JOBS, run.job, metadataPatch({ ...place, [keys.HOLD_ANNOTATION]: 'queue' }));
+    return;
+  }
+  // A Job's `completions` cannot be lowered, so a receipt takes the held Job's name, which its installer waits for.
+  const receipt = withMetadata(
+    noted(standInFor(asDeclared(run.job, run.job), standsFor), { runUid: standsFor.uid }),
+    { [keys.ROLE_LABEL]: 'receipt' },
+    { ...place, [keys.HOLD_ANNOTATION]: undefined },
+  );
+  await cluster.delete(JOBS, run.job, { ifUnchanged: true });
+  await createFor(cluster, receipt, namespace, run.job);
+}
+
+/** Something waits for a renamed Job by its declared name, so a Job of that name has to end as the run does. */
+async function alias(
+  cluster: Cluster,
+  ref: NamespacedRef,
+  { run, standsFor, waiter }: Extract<Action, { do: 'alias' }>,
+  createsJobs: boolean,
+  reporter: Reporter,
+): Promise<void> {
+  const waits = `${waiter} waits for Job ${ref.name}, which runs as ${standsFor.name}`;
+  if (!createsJobs)
+    return tell(
+      reporter,
+      ref,
+      'Warning',
+      'MigrationAwaited',
+      `${waits}. Annotate it with ${keys.STRATEGY_ANNOTATION}=replace`,
+    );
+  const notes = { runUid: standsFor.uid, isDone: true, stamp: run.stamp, inputs: standsFor.inputs };
+  const standIn = labelled(noted(standInFor(manifestOf(run), standsFor), notes), run.hash, 'placeholder');
+  await createFor(cluster, standIn, ref.namespace, run.job);
+  tell(reporter, ref, 'Normal', 'MigrationAwaited', `${waits}, so a Job of that name now stands for the run`);
+}

@@ -1,0 +1,92 @@
+// Keeps a migration's Migration resource up to date.
+import { isDeepStrictEqual } from 'node:util';
+import type { Cluster } from '../../cluster/client.ts';
+import { ignoreStatus } from '../../cluster/errors.ts';
+import {
+  durationOf,
+  MIGRATION_RESOURCES,
+  type MigrationStatus,
+  nextStatus,
+  type Observation,
+  statusOf,
+} from '../../migrations/history.ts';
+import { readPodsOf } from '../../migrations/observe.ts';
+import { failureIn, type PodFailure } from '../../migrations/pods.ts';
+import type { Reporter } from '../reporter.ts';
+import { type Memo, standingOf } from './memory.ts';
+import { tell } from './perform.ts';
+
+const DAY_MS = 24 * 3_600_000;
+
+/** Resolves to the time at which a Migration without Jobs is due to be removed. */
+export async function record(
+  cluster: Cluster,
+  seen: Omit<Observation, 'failures'>,
+  memo: Memo,
+  historyDays: number,
+  reporter: Reporter,
+): Promise<number | undefined> {
+  const { ref, lineage, departed, now } = seen;
+  const stored = await cluster.get(MIGRATION_RESOURCES, ref).catch(ignoreStatus(403));
+  if (!stored && lineage.runs.length + lineage.orphans.length + departed.length === 0) return undefined;
+  const previous = statusOf(stored);
+  const status = nextStatus(previous, { ...seen, failures: await readFailures(cluster, seen, previous) });
+
+  const expiresAt = status.goneAt ? Date.parse(status.goneAt) + historyDays * DAY_MS : undefined;
+  if (stored && expiresAt !== undefined && now >= expiresAt)
+    return void (await cluster.delete(MIGRATION_RESOURCES, stored));
+  const standing = standingOf(status);
+  let isStored = stored !== undefined;
+  if (!isDeepStrictEqual(status, stored?.status)) {
+    const migration = {
+      apiVersion: MIGRATION_RESOURCES.apiVersion,
+      kind: 'Migration',
+      metadata: stored?.metadata ?? ref,
+      status,
+    };
+    // Without the CRD, or in a namespace that is being deleted, everything else goes on.
+    const writing = stored
+      ? cluster.update(MIGRATION_RESOURCES, migration)
+      : cluster.create(MIGRATION_RESOURCES, migration);
+    isStored = (await writing.catch(ignoreStatus(403, 404))) !== undefined;
+    if (isStored) announce(previous, status, seen, reporter);
+  }
+  const isSameSpell = !isStored && standing && standing.phase === memo.standing?.phase;
+  Object.assign(memo, {
+    settled: status.settled,
+    standing: isSameSpell ? { ...standing, since: memo.standing?.since } : standing,
+  });
+  return isStored ? expiresAt : undefined;
+}
+
+/** The pods of a failed Job are read once, when its failure is first recorded. */
+async function readFailures(
+  cluster: Cluster,
+  { ref, lineage, departed }: Omit<Observation, 'failures'>,
+  { history }: MigrationStatus,
+): Promise<Map<string, PodFailure>> {
+  const failures = new Map<string, PodFailure>();
+  for (const { uid, role, phase, working } of [...lineage.runs, ...departed]) {
+    if (role !== 'run' || phase !== 'Failed' || history?.some((entry) => entry.uid === uid && entry.result)) continue;
+    const failure = failureIn(await readPodsOf(cluster, ref.namespace, uid), working);
+    if (failure) failures.set(uid, failure);
+  }
+  return failures;
+}
+
+function announce(
+  previous: MigrationStatus,
+  status: MigrationStatus,
+  { ref }: Pick<Observation, 'ref'>,
+  reporter: Reporter,
+): void {
+  for (const entry of status.history ?? []) {
+    const before = previous.history?.find(({ uid }) => uid === entry.uid);
+    if (entry.result && !before?.result) reporter.runEnded(entry.result, durationOf(entry));
+  }
+  for (const { type, reason, message = '' } of status.conditions ?? []) {
+    if (previous.conditions?.some((each) => each.type === type && each.message === message)) continue;
+    if (type === 'Stale') tell(reporter, ref, 'Warning', 'MigrationStale', `Job ${ref.name}: ${message}`);
+    if (reason === 'Failed') tell(reporter, ref, 'Warning', 'MigrationFailed', `Job ${ref.name}: ${message}`);
+  }
+}

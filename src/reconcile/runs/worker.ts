@@ -1,0 +1,249 @@
+import { pause } from '../../basics/pause.ts';
+import { WorkQueue } from '../../basics/queue.ts';
+import type { Cluster } from '../../cluster/client.ts';
+import { isConflict } from '../../cluster/errors.ts';
+import { type Follower, follow } from '../../cluster/follow.ts';
+import { CONFIG_MAPS, JOBS, type Job, metadataOf, NAMESPACES, PODS } from '../../cluster/kinds.ts';
+import { formatRef, type KubeObject, labelOf, nameOf, parseRef, refOf } from '../../cluster/metadata.ts';
+import { selectorFor } from '../../cluster/selectors.ts';
+import { RECORD_LABELS, RECORD_METADATA, recordOf } from '../../helm/records.ts';
+import { configMapsOf } from '../../migrations/content/inputs.ts';
+import { addToFingerprint, MIGRATION_RESOURCES, statusOf } from '../../migrations/history.ts';
+import { NAME_LABEL } from '../../migrations/keys.ts';
+import { POLICY_NAMES } from '../../migrations/policy.ts';
+import { endOfJob, isSuffixed, stampOf } from '../../migrations/run.ts';
+import type { Reporter } from '../reporter.ts';
+import { type Memo, Memory, standingOf } from './memory.ts';
+import { type RunSettings, reconcile } from './reconcile.ts';
+
+/** A Job changes several times in quick succession. */
+const DEBOUNCE_MS = 100;
+/** Installers write a ConfigMap just before its Job, which should not be reported as stale in between. */
+const CONFIG_MAP_DELAY_MS = 2000;
+/** The pace of work that nothing is waiting for, so that a restart does not flood the API server. */
+const SWEEP_PAUSE_MS = 50;
+/** A leader that steps down has this long to record the Jobs that only it has seen. */
+const PARTING_MS = 1500;
+
+/** Watches Jobs, orphans and releases, and reconciles a migration whenever any of them changes. */
+export class RunWorker {
+  readonly #cluster: Cluster;
+  readonly #settings: RunSettings;
+  readonly #reporter: Reporter;
+  readonly #signal: AbortSignal;
+  readonly #queue: WorkQueue;
+  readonly #memory = new Memory();
+  readonly #unhurried = new Set<string>();
+  readonly #watches: Promise<void>[] = [];
+  /** The migrations with a departed Job that no reconcile has seen yet. */
+  readonly #unrecorded = new Set<string>();
+  #watchesConfigMaps = false;
+
+  constructor(cluster: Cluster, settings: RunSettings, reporter: Reporter, signal: AbortSignal) {
+    this.#cluster = cluster;
+    this.#settings = settings;
+    this.#reporter = reporter;
+    this.#signal = signal;
+    const handle = (key: string): Promise<number | undefined> => this.#reconcile(cluster.with({ signal }), key);
+    const onFailure = (): void => reporter.count('failure');
+    const worker = { name: 'runs', handle, concurrency: 4, maxBackoffMs: 10_000, isRoutine: isConflict, onFailure };
+    this.#queue = new WorkQueue(worker, reporter.log);
+  }
+
+  async run(): Promise<void> {
+    this.#reporter.showMigrations(() => this.#memory.standings());
+    await Promise.all([
+      this.#queue.run(this.#signal),
+      this.#sweep(),
+      ...this.#scopes().map((each) => this.#watch(each)),
+    ]);
+    await Promise.all(this.#watches);
+    const parting = this.#cluster.within(PARTING_MS);
+    await Promise.allSettled([...this.#unrecorded].slice(0, 20).map((key) => this.#reconcile(parting, key)));
+    this.#reporter.showMigrations(undefined);
+  }
+
+  #scopes(): (string | undefined)[] {
+    return this.#settings.namespaces.length > 0 ? this.#settings.namespaces : [undefined];
+  }
+
+  async #reconcile(cluster: Cluster, key: string): Promise<number | undefined> {
+    const ref = parseRef(key);
+    if (!ref) return undefined;
+    const hadUnrecorded = this.#unrecorded.delete(key);
+    try {
+      const { again, countsInputs } = await reconcile(cluster, ref, this.#memory, this.#settings, this.#reporter);
+      if (countsInputs) this.#watchConfigMaps();
+      return again;
+    } catch (error) {
+      if (hadUnrecorded) this.#unrecorded.add(key);
+      throw error;
+    }
+  }
+
+  async #sweep(): Promise<void> {
+    for (; !this.#signal.aborted; await pause(this.#unhurried.size > 0 ? SWEEP_PAUSE_MS : 500, this.#signal)) {
+      const [key] = this.#unhurried;
+      if (key !== undefined && this.#unhurried.delete(key)) this.#queue.add(key);
+    }
+  }
+
+  #follow<T extends KubeObject>(follower: Follower<T>): void {
+    this.#watches.push(follow(this.#cluster, follower, this.#reporter.log, this.#signal));
+  }
+
+  #soon(key: string): void {
+    this.#queue.addAfter(key, DEBOUNCE_MS);
+  }
+
+  *#memosIn(namespace: string | undefined): Generator<[string, Memo]> {
+    for (const entry of this.#memory.memos) if (!namespace || entry[0].startsWith(`${namespace}/`)) yield entry;
+  }
+
+  async #watch(namespace: string | undefined): Promise<void> {
+    if (this.#settings.tidies) await this.#recall(namespace);
+    let fingerprints = new Map<string, number>();
+    let isFirstList = true;
+    this.#follow({
+      kind: JOBS,
+      query: { namespace, labelSelector: NAME_LABEL },
+      onObject: (job, seenAs) => {
+        const key = this.#onJob(job, seenAs);
+        if (key && seenAs === 'listed') fingerprints.set(key, addToFingerprint(fingerprints.get(key) ?? 0, job));
+      },
+      onListed: () => {
+        for (const [key, { settled }] of this.#settings.tidies ? this.#memosIn(namespace) : []) {
+          if (settled !== String(fingerprints.get(key) ?? 0)) this.#unhurried.add(key);
+        }
+        fingerprints = new Map();
+        // The other watches ask which migrations exist, so they start once that is known.
+        if (isFirstList) this.#watchSurroundings(namespace);
+        isFirstList = false;
+      },
+    });
+  }
+
+  /** Reads what the last leader recorded. Without it, every migration is simply looked at again. */
+  async #recall(namespace: string | undefined): Promise<void> {
+    try {
+      for await (const migration of this.#cluster
+        .with({ signal: this.#signal })
+        .each(MIGRATION_RESOURCES, { namespace })) {
+        const status = statusOf(migration);
+        // One without Jobs is looked at again, so that it is removed when its time is up.
+        const settled = status.goneAt ? undefined : status.settled;
+        Object.assign(this.#memory.memo(formatRef(refOf(migration))), { settled, standing: standingOf(status) });
+      }
+    } catch {
+      this.#reporter.log.info('the Migration resource cannot be listed, so every migration is looked at again');
+    }
+  }
+
+  #onJob(job: Job, seenAs: 'listed' | 'changed' | 'deleted'): string | undefined {
+    const name = labelOf(job, NAME_LABEL) ?? '';
+    if (!isSuffixed(job) && nameOf(job) !== name) return undefined;
+    const key = formatRef({ namespace: refOf(job).namespace, name });
+    const memo = this.#memory.memo(key);
+    const stamp = stampOf(job);
+    if (stamp && (formatRef(stamp.release) !== memo.release || stamp.revision > (memo.revision ?? 0))) {
+      memo.release = formatRef(stamp.release);
+      // Helm itself removes a Job that has its declared name, so no revision calls for a look at that one.
+      memo.revision = isSuffixed(job) ? stamp.revision : Number.POSITIVE_INFINITY;
+    }
+    const configMaps = configMapsOf(job);
+    if (configMaps.length > 0)
+      memo.configMaps = [...new Set([...configMaps, ...(memo.configMaps ?? [])])].slice(0, 100);
+    if (seenAs === 'deleted') this.#depart(key, job);
+    if (seenAs !== 'listed' || !endOfJob(job)) this.#soon(key);
+    // Its inputs may have changed, or its TTL ended, while nobody was watching.
+    else if (this.#settings.tidies && (configMaps.length > 0 || typeof job.spec.ttlSecondsAfterFinished === 'number'))
+      this.#unhurried.add(key);
+    return key;
+  }
+
+  #depart(key: string, job: Job): void {
+    this.#memory.depart(key, job);
+    this.#unrecorded.add(key);
+  }
+
+  #watchSurroundings(namespace: string | undefined): void {
+    this.#follow({
+      kind: metadataOf(PODS),
+      query: { namespace, labelSelector: NAME_LABEL },
+      onObject: (pod) => this.#soon(formatRef({ ...refOf(pod), name: labelOf(pod, NAME_LABEL) ?? '' })),
+    });
+    // A Job that was created while jobgate was not called has no labels, and outdates the renamed runs before it.
+    this.#follow({
+      kind: metadataOf(JOBS),
+      query: { namespace, labelSelector: `!${NAME_LABEL}` },
+      onObject: (job, seenAs) => {
+        const key = formatRef(refOf(job));
+        if (!this.#memory.memos.has(key)) return;
+        if (seenAs === 'deleted') this.#depart(key, { ...job, spec: { template: {} } });
+        this.#queue.add(key);
+      },
+    });
+    if (this.#settings.readsRecords) this.#watchRecords(namespace);
+    if (this.#settings.tidies) this.#watchPolicies(namespace);
+  }
+
+  #watchRecords(namespace: string | undefined): void {
+    let deployed = new Map<string, number>();
+    this.#follow({
+      kind: RECORD_METADATA,
+      query: { namespace, labelSelector: selectorFor(RECORD_LABELS) },
+      onObject: (secret, seenAs) => {
+        const record = recordOf(secret);
+        if (!record) return;
+        const release = formatRef(record.release);
+        if (seenAs === 'listed') return void (record.status === 'deployed' && deployed.set(release, record.revision));
+        for (const [key, memo] of this.#memory.memos) {
+          if (memo.release !== release) continue;
+          if (record.status.startsWith('uninstall') && seenAs === 'changed') memo.uninstalled = [release];
+          this.#soon(key);
+        }
+      },
+      onListed: () => {
+        for (const [key, { release, revision = 0 }] of this.#memosIn(namespace)) {
+          if (release && (deployed.get(release) ?? Number.POSITIVE_INFINITY) > revision) this.#unhurried.add(key);
+        }
+        deployed = new Map();
+      },
+    });
+  }
+
+  /** A Namespace's annotation can turn on `inputs`, and then the digests have to be recorded. */
+  #watchPolicies(namespace: string | undefined): void {
+    this.#follow({
+      kind: metadataOf(NAMESPACES),
+      query: { fieldSelector: namespace && `metadata.name=${namespace}` },
+      onObject: (changed, seenAs) => {
+        const hasPolicy = POLICY_NAMES.some((name) => changed.metadata.annotations?.[`jobgate.io/${name}`]);
+        if (seenAs !== 'changed' || !hasPolicy) return;
+        for (const [key, { configMaps }] of this.#memosIn(nameOf(changed))) if (configMaps) this.#soon(key);
+      },
+    });
+  }
+
+  /** Started only once a migration counts its inputs, since most clusters have many ConfigMaps. */
+  #watchConfigMaps(): void {
+    if (this.#watchesConfigMaps || this.#signal.aborted) return;
+    this.#watchesConfigMaps = true;
+    for (const namespace of this.#scopes()) {
+      this.#follow({
+        kind: metadataOf(CONFIG_MAPS),
+        query: { namespace },
+        onObject: (configMap, seenAs) => {
+          if (seenAs === 'listed') return;
+          for (const [key, { configMaps }] of this.#memory.memos) {
+            const isInput = configMaps?.includes(nameOf(configMap)) && key.startsWith(`${refOf(configMap).namespace}/`);
+            if (isInput) this.#queue.addAfter(key, CONFIG_MAP_DELAY_MS);
+          }
+        },
+        onListed: () => {
+          for (const [key, { configMaps }] of this.#memosIn(namespace)) if (configMaps) this.#unhurried.add(key);
+        },
+      });
+    }
+  }
+}

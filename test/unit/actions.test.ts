@@ -1,0 +1,336 @@
+import fc from 'fast-check';
+import { describe, expect, test } from 'vitest';
+import { nextActions } from '../../src/migrations/actions.ts';
+import { unfinishedIn } from '../../src/migrations/lineage.ts';
+import { DEFAULT_POLICY } from '../../src/migrations/policy.ts';
+import { runWithoutPods } from '../../src/migrations/run.ts';
+import { SEEDED } from '../support/arbitraries.ts';
+import { BY_APPLY, historyOf, lineage, NOW, orphan, pod, record, run } from '../support/runs.ts';
+
+const SUPERSEDED = { annotations: { 'jobgate.io/superseded': 'true' } };
+const LONG_AGO = NOW - 3_600_000;
+const stamped = run(1, { revision: 1 });
+const active = run(1, { revision: 1, state: 'Running' });
+const queued = (sequence = 2, options = {}) =>
+  run(sequence, { state: 'Queued', image: `shop:${sequence}`, ...options });
+const waiting = (sequence = 2, options = {}) =>
+  run(sequence, { role: 'receipt', standsFor: 1, state: 'Waiting', ...options });
+const receipt = (sequence, options = {}) => run(sequence, { role: 'receipt', standsFor: 1, ...options });
+const ended = (exitCode) => ({
+  phase: exitCode ? 'Failed' : 'Succeeded',
+  containerStatuses: [{ name: 'migrate', state: { terminated: { exitCode } } }],
+});
+
+function check({ jobs, records, departed = [], policy, expected, ...circumstances }) {
+  const actions = nextActions(lineage(jobs, records), {
+    now: NOW,
+    retention: { runs: 3, receipts: 1 },
+    policy: { ...DEFAULT_POLICY, ...policy },
+    departed: departed.map(({ job }) => runWithoutPods(job)),
+    ...circumstances,
+  });
+  const told = actions.flatMap((action) =>
+    action.do === 'revisit' ? [] : `${action.do} ${(action.target ?? action.run).uid}`,
+  );
+  expect(told).toEqual(expected);
+  return actions;
+}
+
+describe('the queue', () => {
+  const successor = (options) => queued(2, { keepsName: true, hold: 'commit', revision: 2, ...options });
+  const proxy = { phase: 'Running', containerStatuses: [{ name: 'istio-proxy', state: { running: {} } }] };
+
+  test.for([
+    { name: 'a held run waits for a running one', jobs: [queued(), active], expected: ['wait run-2'] },
+    { name: 'and for an orphan', jobs: [queued(), orphan(1)], expected: ['wait run-2'] },
+    {
+      name: 'and for a terminating pod',
+      jobs: [queued(), { pods: [pod('gone', 'Terminating')] }],
+      expected: ['wait run-2'],
+    },
+    {
+      name: 'and for a pod whose Job was just deleted',
+      jobs: [queued(), { pods: [pod('gone', 'Running')] }],
+      expected: ['wait run-2'],
+    },
+    {
+      name: 'but not for a pod on a lost node',
+      jobs: [queued(), { pods: [pod('gone', 'Terminating', { deletionTimestamp: new Date(LONG_AGO).toISOString() })] }],
+      expected: ['release run-2'],
+    },
+    { name: 'it starts after a success', jobs: [queued(), run(1)], expected: ['release run-2'] },
+    { name: 'and after a failure', jobs: [queued(), run(1, { state: 'Failed' })], expected: ['release run-2'] },
+    { name: 'only the newest waits', jobs: [queued(3), queued(), active], expected: ['remove run-2', 'wait run-3'] },
+    {
+      name: 'a stuck run gives way',
+      jobs: [queued(), run(1, { state: 'Starting' })],
+      expected: ['remove run-1', 'wait run-2'],
+    },
+    {
+      name: 'so does one in which only a sidecar runs',
+      jobs: [queued(), { ...active, pods: [pod('run-1', 'Running', { status: proxy })] }],
+      expected: ['remove run-1', 'wait run-2'],
+    },
+    {
+      name: 'one whose pod has just ended is left to finish',
+      jobs: [queued(), { job: { ...active.job, status: { active: 1 } }, pods: [] }],
+      expected: ['wait run-2'],
+    },
+    {
+      name: 'Replace ends a running one',
+      jobs: [queued(2, { notes: { clears: 'all' } }), active],
+      expected: ['remove run-1', 'wait run-2'],
+    },
+    {
+      name: "a rollback's placeholder cancels the queue, and spares the run",
+      jobs: [run(3, { role: 'placeholder' }), queued(), run(1, { state: 'Running', ...SUPERSEDED })],
+      expected: ['remove run-2'],
+    },
+    {
+      name: 'a receipt for the queued run does not',
+      jobs: [waiting(3, { standsFor: 2, image: 'shop:2' }), queued(), run(1)],
+      expected: ['release run-2'],
+    },
+    {
+      name: 'nothing starts during a rollback',
+      jobs: [queued(2, { revision: 2 })],
+      records: [record(3, 'pending-rollback')],
+      expected: ['wait run-2'],
+    },
+    {
+      name: 'or an uninstall',
+      jobs: [queued(2, { revision: 2 })],
+      records: [record(2, 'uninstalling')],
+      expected: ['wait run-2'],
+    },
+    { name: 'or without a record', jobs: [queued(2, { revision: 2 })], records: [], expected: ['wait run-2'] },
+    {
+      name: 'a successor waits for its write',
+      jobs: [successor()],
+      records: [record(2, 'failed')],
+      expected: ['wait run-2'],
+    },
+    {
+      name: 'its revision being deployed will do',
+      jobs: [successor()],
+      records: [record(2, 'deployed')],
+      expected: ['release run-2'],
+    },
+    { name: 'so will a later one', jobs: [successor()], records: [record(3, 'deployed')], expected: ['release run-2'] },
+    {
+      name: 'unless that could be the earlier content',
+      jobs: [successor({ notes: { origin: { onlyAdds: true } } })],
+      records: [record(3, 'deployed')],
+      expected: ['wait run-2'],
+    },
+    {
+      name: 'a hold is released when nothing is tidied',
+      jobs: [queued(), run(1)],
+      retention: undefined,
+      expected: ['release run-2'],
+    },
+  ])('$name', ({ name: _, ...row }) => void check(row));
+
+  test.for([
+    ['shop:1', 'run-1'],
+    ['shop:2', undefined],
+  ])('a Job with %s that was held for lack of facts stands for %s', ([image, uid]) => {
+    const undecided = queued(999, { hold: 'facts', image, annotations: BY_APPLY });
+    const [action] = check({ jobs: [undecided, run(1)], history: historyOf([]), expected: ['decide run-999'] });
+    expect([action.sequence, action.standsFor?.uid]).toEqual([2, uid]);
+  });
+
+  test('never releases a run beside another, nor stops one at work without leave', () => {
+    const member = fc.record({
+      state: fc.constantFrom('Complete', 'Failed', 'Queued', 'Starting', 'Running', 'Terminating'),
+      image: fc.constantFrom('shop:1', 'shop:2'),
+      isOrphan: fc.boolean(),
+    });
+    const property = fc.property(fc.array(member, { maxLength: 5 }), (members) => {
+      const jobs = members.map(({ isOrphan, ...options }, index) =>
+        (isOrphan && options.state === 'Running' ? orphan : run)(index + 1, options),
+      );
+      const given = lineage(jobs);
+      const actions = nextActions(given, { now: NOW, retention: { runs: 1, receipts: 1 } });
+      const released = actions.filter((action) => action.do === 'release');
+      if (released.length > 0) {
+        expect(released.map((action) => action.run)).toEqual([given.runs[0]]);
+        expect(unfinishedIn(given).filter(({ phase }) => phase !== 'Queued')).toEqual([]);
+      }
+      expect(actions.filter(({ target }) => target?.phase === 'Running')).toEqual([]);
+    });
+    fc.assert(property, SEEDED);
+  });
+});
+
+describe('an orphan', () => {
+  const restarted = { containerStatuses: [{ name: 'migrate', restartCount: 2, state: { running: {} } }] };
+  const failed = (sequence) => orphan(sequence, { status: ended(1), keepsFailure: true });
+
+  test.for([
+    { name: 'runs on without a Job', jobs: [orphan(1)], expected: [] },
+    {
+      name: 'and without a record',
+      jobs: [orphan(1, { revision: 1 })],
+      records: [],
+      absentSince: LONG_AGO,
+      expected: [],
+    },
+    {
+      name: 'ends with an uninstall that was seen',
+      jobs: [orphan(1, { revision: 1 })],
+      records: [],
+      uninstalled: ['shop/shop'],
+      expected: ['remove run-1'],
+    },
+    {
+      name: 'keeps to its deadline',
+      jobs: [orphan(1, { spec: { activeDeadlineSeconds: 30 } })],
+      expected: ['remove run-1'],
+    },
+    {
+      name: 'and to its restart limit',
+      jobs: [orphan(1, { spec: { backoffLimit: 2 }, status: restarted })],
+      expected: ['remove run-1'],
+    },
+    { name: 'goes once it has ended', jobs: [orphan(1, { status: ended(0) })], expected: ['remove run-1'] },
+    { name: 'stays for its logs under Keep', jobs: [failed(1)], expected: [] },
+    {
+      name: "that is not jobgate's is left alone",
+      jobs: [{ pods: [pod('other', 'Running', { ownerReferences: [] })] }],
+      expected: [],
+    },
+  ])('$name', ({ name: _, ...row }) => void check(row));
+});
+
+describe('a waiting receipt', () => {
+  test.for([
+    { name: 'waits', jobs: [waiting(), active], expected: [] },
+    { name: 'completes with its run', jobs: [waiting(), run(1)], expected: ['complete run-2'] },
+    { name: 'even if a TTL has removed that', jobs: [waiting()], departed: [run(1)], expected: ['complete run-2'] },
+    { name: 'fails with its run', jobs: [waiting(), run(1, { state: 'Failed' })], expected: ['fail run-2'] },
+    { name: 'fails if its run is gone', jobs: [waiting()], expected: ['fail run-2'] },
+    {
+      name: 'is one of ten at most',
+      jobs: [...Array.from({ length: 11 }, (_, index) => waiting(index + 2)), active],
+      expected: ['remove run-2'],
+    },
+  ])('$name', ({ name: _, ...row }) => void check(row));
+});
+
+describe('clean-up', () => {
+  const younger = {
+    ...record(1, 'deployed', 'new'),
+    secret: { metadata: { creationTimestamp: '2026-01-02T00:00:00Z' } },
+  };
+  const expiring = (sequence, options = {}) =>
+    run(sequence, { revision: sequence, spec: { ttlSecondsAfterFinished: 1 }, ...options });
+  const keepLatest = { ttl: 'KeepLatest' };
+
+  test.for([
+    { name: 'a live release keeps its run', jobs: [stamped], records: [record(1, 'deployed')], expected: [] },
+    {
+      name: 'an uninstall that was seen removes it, in progress or not',
+      jobs: [active],
+      records: [],
+      uninstalled: ['shop/shop'],
+      expected: ['remove run-1'],
+    },
+    {
+      name: 'a short absence of records does not',
+      jobs: [active],
+      records: [],
+      absentSince: NOW - 60_000,
+      expected: [],
+    },
+    { name: 'one that lasts does', jobs: [active], records: [], absentSince: LONG_AGO, expected: ['remove run-1'] },
+    { name: 'unreadable records mean keep', jobs: [stamped], absentSince: LONG_AGO, expected: [] },
+    { name: 'a record never seen means keep', jobs: [run(1)], records: [], absentSince: LONG_AGO, expected: [] },
+    {
+      name: 'the keep policy means keep',
+      jobs: [run(1, { revision: 1, annotations: { 'helm.sh/resource-policy': 'keep' } })],
+      records: [],
+      uninstalled: ['shop/shop'],
+      expected: [],
+    },
+    {
+      name: 'a fresh install is a new life',
+      jobs: [stamped],
+      records: [record(1, 'pending-install', 'new')],
+      expected: ['remove run-1'],
+    },
+    {
+      name: 'so is an earlier revision that is younger than the run, if that lasts',
+      jobs: [run(1, { revision: 2, state: 'Running' })],
+      records: [younger],
+      absentSince: LONG_AGO,
+      expected: ['remove run-1'],
+    },
+    {
+      name: "deleting a stuck upgrade's record is not",
+      jobs: [run(1, { revision: 2, state: 'Running' })],
+      records: [record(1, 'deployed')],
+      absentSince: LONG_AGO,
+      expected: [],
+    },
+    { name: 'a restore is not', jobs: [stamped], records: [record(1, 'deployed', 'restored')], expected: [] },
+    {
+      name: 'a revision without the Job removes it',
+      jobs: [active],
+      records: [record(2, 'deployed')],
+      expected: ['remove run-1'],
+    },
+    { name: 'but not before that revision is deployed', jobs: [stamped], records: [record(2, 'failed')], expected: [] },
+    {
+      name: "nor if that revision's Job has expired",
+      jobs: [stamped],
+      departed: [receipt(2, { revision: 2 })],
+      records: [record(2, 'deployed')],
+      expected: ['note revision run-1'],
+    },
+    {
+      name: 'a Job under the declared name supersedes it',
+      jobs: [run(2, { keepsName: true }), stamped],
+      records: [record(2, 'deployed')],
+      expected: ['supersede run-1'],
+    },
+    {
+      name: 'even one that is gone already',
+      jobs: [run(1)],
+      departed: [run(2, { keepsName: true })],
+      expected: ['supersede run-1'],
+    },
+    { name: 'so does newer content', jobs: [run(2, { image: 'shop:2' }), run(1)], expected: ['supersede run-1'] },
+    {
+      name: 'one receipt is kept, and the run behind it',
+      jobs: [receipt(3), receipt(2), run(1)],
+      expected: ['remove run-2'],
+    },
+    {
+      name: 'three finished runs are kept',
+      jobs: [run(4), run(3, SUPERSEDED), run(2, SUPERSEDED), run(1, SUPERSEDED)],
+      expected: ['remove run-1'],
+    },
+    {
+      name: 'and the last success, however many failures follow',
+      jobs: [
+        run(5, { state: 'Failed' }),
+        ...[4, 3, 2].map((each) => run(each, { state: 'Failed', ...SUPERSEDED })),
+        run(1, SUPERSEDED),
+      ],
+      expected: ['remove run-2'],
+    },
+    {
+      name: 'a kept run loses its pods to its TTL',
+      jobs: [expiring(1)],
+      policy: keepLatest,
+      expected: ['expire pods run-1'],
+    },
+    {
+      name: 'and goes once it is no longer the latest',
+      jobs: [run(2, { image: 'shop:2' }), expiring(1, SUPERSEDED)],
+      policy: keepLatest,
+      expected: ['remove run-1'],
+    },
+  ])('$name', ({ name: _, ...row }) => void check(row));
+});

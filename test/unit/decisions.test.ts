@@ -1,0 +1,479 @@
+import { describe, expect, test } from 'vitest';
+import { ABSENT, known } from '../../src/cluster/lookup.ts';
+import { contentHash } from '../../src/migrations/content/hash.ts';
+import { policyOf } from '../../src/migrations/policy.ts';
+import { requesterOf } from '../../src/migrations/requester.ts';
+import { reasonToKeepName } from '../../src/migrations/strategy.ts';
+import { answerCreate, contentOfCreate, decideCreate } from '../../src/mutate/jobs/decide-create.ts';
+import { decideOrdinaryUpdate, decideUpdate } from '../../src/mutate/jobs/decide-update.ts';
+import { applyPatch } from '../support/https.ts';
+import { job } from '../support/objects.ts';
+import {
+  BY_APPLY,
+  BY_HELM,
+  FAILED,
+  FORBIDDEN,
+  historyOf,
+  lineage,
+  NOW,
+  orphan,
+  record,
+  run,
+  SETTINGS,
+} from '../support/runs.ts';
+
+const upgrading = [record(2, 'pending-upgrade'), record(1, 'deployed')];
+const rollingBack = [record(4, 'pending-rollback')];
+const hashOf = (image) => contentHash(job({ image }));
+
+function situation(
+  manifest,
+  { jobs = [], records = [], policy = {}, requester = {}, isDryRun = false, settings = {}, ...facts },
+) {
+  const ref = { namespace: 'shop', name: 'db-migrate' };
+  return [
+    {
+      job: manifest,
+      ref,
+      requester,
+      recognition: 'migration',
+      isDryRun,
+      settings: { ...SETTINGS, ...settings },
+      now: NOW,
+    },
+    {
+      namespace: known({ metadata: {} }),
+      policy: { ...policyOf(manifest), ...policy },
+      lineage: known(lineage(jobs, records)),
+      history: historyOf(records),
+      canRelease: true,
+      ...facts,
+    },
+  ];
+}
+
+/** As in `held run`, `waiting receipt` or `done placeholder`. */
+function shapeOf({ metadata: { labels, annotations }, spec }) {
+  const role = labels['jobgate.io/role'] ?? 'run';
+  const hold = annotations['jobgate.io/hold'];
+  if (role === 'run') return spec.parallelism === 0 ? `run held for ${hold}` : 'run';
+  return `${spec.completions === 0 ? '' : 'waiting '}${annotations['jobgate.io/done'] && role !== 'receipt' ? 'done ' : ''}${role}`;
+}
+
+describe('a new Job', () => {
+  const ran = run(1, { revision: 1 });
+  const other = run(1, { image: 'shop:0', state: 'Running', revision: 1 });
+  const running = { jobs: [other], records: upgrading };
+  const queue = { concurrency: 'Queue' };
+  const behind = (image, notes = {}) => run(2, { image, state: 'Queued', revision: 1, notes });
+
+  test.for([
+    { name: 'with no earlier run', is: 'run' },
+    { name: 'after other content', jobs: [run(2, { image: 'shop:2' }), run(1)], by: BY_APPLY, is: 'run' },
+    { name: 'after a failed run', jobs: [run(1, { state: 'Failed' })], by: BY_APPLY, is: 'run' },
+    { name: 'after a run that succeeded', jobs: [run(1)], by: BY_APPLY, is: 'receipt' },
+    { name: 'during its own run', jobs: [run(1, { state: 'Running' })], by: BY_APPLY, is: 'waiting receipt' },
+    { name: 'from kubectl create', jobs: [run(1)], by: {}, is: 'run' },
+    {
+      name: 'after a superseded run',
+      jobs: [run(1, { annotations: { 'jobgate.io/superseded': 'true' } })],
+      by: BY_APPLY,
+      is: 'run',
+    },
+    { name: 'after a race with other content', jobs: [run(1), run(1, { image: 'shop:2' })], by: BY_APPLY, is: 'run' },
+    { name: 'after a receipt', jobs: [run(2, { role: 'receipt', standsFor: 1 }), run(1)], by: BY_APPLY, is: 'receipt' },
+    {
+      name: 'after a receipt whose run is gone',
+      jobs: [run(2, { role: 'receipt', standsFor: 1 })],
+      by: BY_APPLY,
+      is: 'run',
+    },
+    { name: 'after a placeholder', jobs: [run(2, { role: 'placeholder' }), run(1)], by: BY_APPLY, is: 'run' },
+    {
+      name: 'after a placeholder that is done',
+      jobs: [run(1, { role: 'placeholder', notes: { isDone: true } })],
+      by: BY_APPLY,
+      is: 'receipt',
+    },
+    { name: 'in the next Helm revision', jobs: [ran], records: upgrading, is: 'receipt' },
+    { name: 'after its record was pruned', jobs: [ran], records: [upgrading[0]], is: 'receipt' },
+    {
+      name: 'after a revision that jobgate did not see',
+      jobs: [ran],
+      records: [record(3, 'pending-upgrade'), record(2)],
+      is: 'run',
+    },
+    { name: 'in an install', jobs: [ran], records: [record(2, 'pending-install'), record(1)], is: 'run' },
+    {
+      name: 'in a release installed anew',
+      jobs: [ran],
+      records: [upgrading[0], record(1, 'deployed', 'another')],
+      is: 'run',
+    },
+    {
+      name: 'during its own run, without evidence',
+      jobs: [run(1, { state: 'Running' })],
+      records: upgrading,
+      is: 'waiting placeholder',
+    },
+    { name: 'beside a running container', ...running, is: 'refused' },
+    { name: 'beside one, in a dry run', ...running, isDryRun: true, is: 'run' },
+    {
+      name: "beside one, in Flux's dry run",
+      ...running,
+      isDryRun: true,
+      requester: { client: 'kustomize-controller' },
+      is: 'refused',
+    },
+    { name: 'beside one, under Queue', ...running, policy: queue, is: 'run held for queue' },
+    {
+      name: 'beside one, under Queue, with a deadline',
+      ...running,
+      policy: queue,
+      options: { spec: { activeDeadlineSeconds: 60 } },
+      is: 'refused',
+    },
+    {
+      name: 'beside one, under Queue, without leave to release it',
+      ...running,
+      policy: queue,
+      canRelease: false,
+      is: 'refused',
+    },
+    {
+      name: 'beside one, under Replace',
+      ...running,
+      policy: { concurrency: 'Replace' },
+      is: 'run held for queue',
+      stops: 1,
+    },
+    {
+      name: "beside one, under Replace, without Helm's records",
+      jobs: [other],
+      policy: { concurrency: 'Replace' },
+      is: 'refused',
+    },
+    {
+      name: 'beside a stuck run',
+      jobs: [run(1, { image: 'shop:0', state: 'Starting' })],
+      is: 'run held for queue',
+      stops: 1,
+    },
+    {
+      name: 'beside a terminating pod',
+      jobs: [run(1, { image: 'shop:0', state: 'Terminating' })],
+      is: 'run held for queue',
+    },
+    {
+      name: 'behind a queued run',
+      jobs: [behind('shop:2'), other],
+      records: upgrading,
+      policy: queue,
+      is: 'run held for queue',
+      stops: 1,
+    },
+    { name: 'that is queued already', jobs: [behind('shop:1'), other], records: upgrading, is: 'waiting receipt' },
+    {
+      name: 'that is running, with another queued',
+      jobs: [behind('shop:2'), run(1, { state: 'Running' })],
+      records: upgrading,
+      is: 'waiting receipt',
+    },
+    { name: 'in a rollback, beside a running container', jobs: [other], records: rollingBack, is: 'placeholder' },
+    {
+      name: 'in a rollback to content that never ran',
+      jobs: [behind('shop:2', { displaced: [hashOf('shop:1')] }), other],
+      records: rollingBack,
+      policy: { rollback: 'Skip' },
+      is: 'run held for queue',
+      stops: 1,
+    },
+    {
+      name: 'in a rollback, under Skip',
+      jobs: [run(1, { image: 'shop:0' })],
+      records: rollingBack,
+      policy: { rollback: 'Skip' },
+      is: 'done placeholder',
+    },
+    { name: 'beside an orphan of its own content', jobs: [orphan(1)], keepsName: true, is: 'waiting done placeholder' },
+    { name: 'when its runs cannot be listed', lineage: FAILED, is: 'run held for facts' },
+    { name: 'when they cannot, and it keeps its name', lineage: FAILED, keepsName: true, is: 'run held for queue' },
+    { name: 'when they may not be listed', lineage: FORBIDDEN, keepsName: true, is: 'run' },
+    { name: 'when its records cannot be read', jobs: [ran], records: FAILED, is: 'run held for facts' },
+    {
+      name: 'of another release',
+      jobs: [run(1, { revision: 1, annotations: { ...BY_HELM, 'meta.helm.sh/release-name': 'other' } })],
+      records: upgrading,
+      is: 'refused',
+    },
+    {
+      name: 'whose run a controller suspended',
+      jobs: [run(1, { state: 'Suspended', spec: { suspend: true }, notes: { origin: { reason: 'first run' } } })],
+      by: BY_APPLY,
+      is: 'waiting receipt',
+    },
+    {
+      name: 'with an ignored change',
+      jobs: [run(1)],
+      by: BY_APPLY,
+      options: { podLabels: { a: 'b' } },
+      policy: { ignore: ['labels'] },
+      is: 'receipt',
+    },
+    {
+      name: 'with one, after a failure',
+      jobs: [run(1, { state: 'Failed' })],
+      by: BY_APPLY,
+      options: { podLabels: { a: 'b' } },
+      policy: { ignore: ['labels'] },
+      is: 'run',
+    },
+    {
+      name: 'with new inputs',
+      jobs: [run(1, { notes: { inputs: { sql: 'a' } } })],
+      by: BY_APPLY,
+      inputs: { sql: 'b' },
+      is: 'run',
+    },
+    {
+      name: 'with new inputs, during its run',
+      jobs: [run(1, { state: 'Running', notes: { inputs: { sql: 'a' } } })],
+      by: BY_APPLY,
+      inputs: { sql: 'b' },
+      is: 'run held for queue',
+    },
+    { name: 'with inputs that were never recorded', jobs: [run(1)], by: BY_APPLY, inputs: { sql: 'b' }, is: 'receipt' },
+  ])('$name becomes: $is', ({ name: _, by = BY_HELM, options, is, stops = 0, keepsName = false, ...given }) => {
+    const manifest = job({ annotations: by, ...options });
+    const [submission, facts] = situation(manifest, given);
+    const content = contentOfCreate(submission, facts);
+    const decision = decideCreate(submission, facts, content, keepsName);
+    const verdict = answerCreate(submission, facts, content, keepsName ? { is: 'policy' } : undefined, decision);
+    expect(verdict.outcome === 'refused' ? 'refused' : shapeOf(applyPatch(manifest, verdict.patch))).toBe(is);
+    expect(decision.stops ?? []).toHaveLength(stops);
+  });
+});
+
+describe('a Job keeps its name', () => {
+  const created = (manager) => ({ metadata: { managedFields: [{ manager, operation: 'Update' }] } });
+
+  test.for([
+    { name: 'from kubectl', client: 'kubectl-client-side-apply', is: undefined },
+    { name: 'from Helm', client: 'helm', by: BY_HELM, is: undefined },
+    { name: 'from Argo CD with Replace=true', client: 'argocd-application-controller', is: 'watched' },
+    {
+      name: 'from Argo CD, even under strategy: suffix',
+      client: 'argocd-controller',
+      policy: { strategy: 'suffix' },
+      is: 'watched',
+    },
+    ...['HashiCorp', 'pulumi-kubernetes-8f2a', 'kapp', 'zarf'].map((client) => ({
+      name: `from ${client}`,
+      client,
+      wasRenamed: true,
+      is: 'watched',
+    })),
+    { name: 'from an unknown client', client: 'deployer', is: 'unknown client' },
+    { name: 'from one whose Jobs were renamed before', client: 'deployer', wasRenamed: true, is: undefined },
+    { name: 'from one that asks for a suffix', client: 'deployer', policy: { strategy: 'suffix' }, is: undefined },
+    ...['migrate-7', 'migrate-20260101', 'migrate-v1-2-3', 'migrate-x7k2p'].map((jobName) => ({
+      name: `named ${jobName} by Helm`,
+      jobName,
+      by: BY_HELM,
+      is: 'varies',
+    })),
+    { name: 'named oauth2-migrate by Helm', jobName: 'oauth2-migrate', by: BY_HELM, is: undefined },
+    { name: 'named migrate-7 by kubectl', jobName: 'migrate-7', is: undefined },
+    { name: 'without a Helm record', by: BY_HELM, history: ABSENT, is: 'no record' },
+    { name: 'when a first lookup of waiters fails', waiter: FAILED, is: 'lookup failed' },
+    { name: 'when a later one does', waiter: FAILED, wasRenamed: true, is: undefined },
+    { name: 'recognised by a wider word', recognition: 'wider match', is: 'wider match' },
+  ])('$name: $is', ({ name: _, client, jobName, by, is, ...given }) => {
+    const facts = {
+      job: job({ name: jobName, annotations: by }),
+      requester: requesterOf({}, client ? created(client) : job()),
+      recognition: 'migration',
+      watchingManagers: SETTINGS.watchingManagers,
+      policy: {},
+      history: known(upgrading),
+      waiter: ABSENT,
+      quota: ABSENT,
+    };
+    expect(reasonToKeepName({ ...facts, ...given })?.is).toBe(is);
+  });
+});
+
+describe('an update', () => {
+  const live = (options = {}) => run(2, { keepsName: true, annotations: BY_APPLY, ...options });
+  const setImage = (job) => {
+    job.spec.template.spec.containers[0].image = 'shop:2';
+  };
+  const setLabel = (job) => {
+    job.spec.template.metadata = { labels: { version: '2' } };
+  };
+  const setSpec = (fields) => (job) => Object.assign(job.spec, fields);
+  const annotate = (annotations) => (job) => Object.assign(job.metadata.annotations, annotations);
+  const affinity = (term) => ({
+    affinity: { podAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [{ topologyKey: 'zone', ...term }] } },
+  });
+  const queue = { concurrency: 'Queue' };
+
+  test.for([
+    { name: 'that changes nothing', is: 'kept as run' },
+    { name: 'of a mutable field', edit: setSpec({ backoffLimit: 3 }), is: 'kept as run' },
+    { name: 'of the image', edit: setImage, is: 'replaced by run held for commit' },
+    { name: 'of the image, without leave to release', edit: setImage, canRelease: false, is: 'replaced by run' },
+    {
+      name: 'of a field that is newer than jobgate',
+      edit: setSpec({ scheduling: {} }),
+      is: 'replaced by run held for commit',
+    },
+    {
+      name: 'that adds an empty selector',
+      old: live({ pod: affinity({}) }),
+      edit: (job) => Object.assign(job.spec.template.spec, affinity({ namespaceSelector: {} })),
+      is: 'replaced by run held for commit',
+    },
+    {
+      name: 'that gives a suspended Job pod affinity',
+      old: live({ state: 'Suspended', spec: { suspend: true } }),
+      edit: (job) => Object.assign(job.spec.template.spec, affinity({})),
+      is: 'replaced by run held for commit',
+    },
+    {
+      name: 'that sets jobgate.io/rerun',
+      edit: annotate({ 'jobgate.io/rerun': '1' }),
+      is: 'replaced by run held for commit',
+    },
+    {
+      name: 'that removes it',
+      old: live({ annotations: { 'jobgate.io/rerun': '1' } }),
+      edit: annotate({ 'jobgate.io/rerun': undefined }),
+      is: 'kept as run',
+    },
+    { name: 'during a run', old: live({ state: 'Running' }), edit: setImage, is: 'refused' },
+    {
+      name: 'during a run, under Queue',
+      old: live({ state: 'Running' }),
+      edit: setImage,
+      policy: queue,
+      is: 'orphaned for run held for commit',
+    },
+    {
+      name: 'during a run that needs more pods',
+      old: live({ state: 'Running', spec: { completions: 2 } }),
+      edit: setImage,
+      policy: queue,
+      is: 'refused',
+    },
+    {
+      name: 'during a run, under Replace',
+      old: live({ state: 'Running' }),
+      edit: setImage,
+      policy: { concurrency: 'Replace' },
+      is: 'replaced by run held for commit',
+    },
+    {
+      name: 'by a rollback during a run',
+      old: live({ state: 'Running' }),
+      edit: setImage,
+      records: rollingBack,
+      is: 'orphaned for placeholder',
+    },
+    {
+      name: 'by a rollback that cannot orphan',
+      old: live({ state: 'Running', spec: { completions: 2 } }),
+      edit: setImage,
+      records: rollingBack,
+      is: 'kept as run',
+    },
+    {
+      name: 'after a failure, under Keep',
+      old: live({ state: 'Failed' }),
+      edit: setImage,
+      policy: { 'failed-pods': 'Keep' },
+      is: 'orphaned for run held for commit',
+    },
+    {
+      name: 'that undoes a hold',
+      old: live({ state: 'Queued' }),
+      edit: setSpec({ parallelism: 1 }),
+      is: 'kept as run held for queue',
+    },
+    { name: 'that commits a successor', old: live({ state: 'Queued', hold: 'commit' }), is: 'kept as run' },
+    {
+      name: 'that commits one behind an orphan',
+      old: live({ state: 'Queued', hold: 'commit' }),
+      others: [orphan(1, { image: 'shop:0' })],
+      is: 'kept as run held for queue',
+    },
+    {
+      name: 'by a bystander, of a successor that is not committed',
+      old: live({ state: 'Queued', hold: 'commit', notes: { origin: { requester: 'ci' } } }),
+      requester: { client: 'labeller', username: 'bot' },
+      is: 'kept as run held for commit',
+    },
+    { name: "of a rollback's placeholder", old: live({ role: 'placeholder' }), is: 'replaced by run held for commit' },
+    {
+      name: 'of it while the orphan runs',
+      old: live({ role: 'placeholder' }),
+      others: [orphan(1, { image: 'shop:0' })],
+      is: 'kept as placeholder',
+    },
+    {
+      name: 'of a placeholder that is done',
+      old: live({ role: 'placeholder', notes: { isDone: true } }),
+      is: 'kept as done placeholder',
+    },
+    { name: 'of what is ignored', edit: setLabel, policy: { ignore: ['labels'] }, is: 'replaced by done placeholder' },
+    {
+      name: 'of it during a run',
+      old: live({ state: 'Running' }),
+      edit: setLabel,
+      policy: { ignore: ['labels'] },
+      is: 'orphaned for waiting done placeholder',
+    },
+    {
+      name: 'of it after a failure',
+      old: live({ state: 'Failed' }),
+      edit: setLabel,
+      policy: { ignore: ['labels'] },
+      is: 'replaced by run held for commit',
+    },
+    {
+      name: 'of the inputs during a run',
+      old: live({ state: 'Running', notes: { inputs: { sql: 'a' } } }),
+      inputs: { sql: 'b' },
+      is: 'orphaned for run held for commit',
+    },
+    { name: 'when the runs cannot be listed', edit: setImage, lineage: FAILED, is: 'unchecked' },
+  ])('$name is $is', ({ name: _, old = live(), others = [], edit = () => {}, is, ...given }) => {
+    expect(outcomeOf(old, others, edit, given).is).toBe(is);
+  });
+
+  test.for([{ suspend: true }, { parallelism: 0 }, { completions: 0 }])('a successor does not inherit %j', (spec) => {
+    const { successor } = outcomeOf(live({ state: 'Suspended', spec }), [], setImage, { canRelease: false });
+    expect(successor.spec).not.toMatchObject(spec);
+  });
+
+  test('but keeps a pause that its manifest states', () => {
+    const annotations = { 'kubectl.kubernetes.io/last-applied-configuration': '{"spec":{"suspend":true}}' };
+    const old = live({ state: 'Suspended', spec: { suspend: true }, annotations });
+    expect(outcomeOf(old, [], setImage, {}).successor.spec.suspend).toBe(true);
+  });
+
+  function outcomeOf(old, others, edit, given) {
+    const edited = structuredClone(old.job);
+    edit(edited);
+    const manifest = JSON.parse(JSON.stringify(edited));
+    const [submission, facts] = situation(manifest, { jobs: [old, ...others], ...given });
+    const ordinary = decideOrdinaryUpdate(submission, old.job);
+    const { verdict, replacement } = ordinary ? { verdict: ordinary } : decideUpdate(submission, old.job, facts, false);
+    if (verdict.outcome === 'refused' || verdict.outcome === 'unchecked') return { is: verdict.outcome };
+    const answer = applyPatch(manifest, verdict.patch);
+    expect(answer.spec.template, 'the API server accepts no other template').toEqual(old.job.spec.template);
+    if (!replacement) return { is: `kept as ${shapeOf(answer)}` };
+    const { orphans, successor } = replacement;
+    return { is: `${orphans ? 'orphaned for' : 'replaced by'} ${shapeOf(successor)}`, successor };
+  }
+});
