@@ -6,6 +6,7 @@ import { HANDOVER } from '../src/mutate/bundledeployments/declaration.ts';
 import { MIGRATIONS } from '../src/mutate/jobs/declaration.ts';
 import { ROOT } from '../src/sandbox/paths.ts';
 import { run } from '../src/sandbox/run.ts';
+import { DELETIONS, HELD_DELETIONS } from '../src/validate/deletions/declaration.ts';
 import { GITREPO_GUARD } from '../src/validate/gitrepos/declaration.ts';
 import { EXPIRY } from '../src/validate/jobs/declaration.ts';
 import { RELEASE_OBSERVER } from '../src/validate/releases/declaration.ts';
@@ -15,10 +16,9 @@ export const WEBHOOKS_FILE = join(CHART, 'files/webhooks.yaml');
 export const INSTALL_FILE = join(ROOT, 'manifests/install.yaml');
 
 export function webhooksText(): string {
-  const entries = [MIGRATIONS, EXPIRY, GITREPO_GUARD, HANDOVER, RELEASE_OBSERVER].map((each) => [
-    each.name,
-    webhookEntry(each),
-  ]);
+  const entries = [MIGRATIONS, EXPIRY, GITREPO_GUARD, HANDOVER, RELEASE_OBSERVER, DELETIONS, HELD_DELETIONS].map(
+    (each) => [each.name, webhookEntry(each)],
+  );
   const text = yaml.dump(Object.fromEntries(entries), { lineWidth: -1, quotingType: '"' });
   return `# Generated from the rules' declarations by \`npm run manifests\`.\n${text}`;
 }

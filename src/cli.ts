@@ -41,7 +41,7 @@ clusterFlags(program.command('retire'))
   .description('remove one superseded Fleet release, with your own credentials')
   .argument('<namespace/release>', 'the old release')
   .option('--yes', 'carry out the plan instead of only printing it')
-  .option('--successor <namespace/release>', 'the release that replaced it; by default, the newest of its bundle')
+  .option('--successor <namespace/release>', 'the release that replaced it; by default, the one its bundle wants')
   .option('--jobgate-namespace <name>', 'where jobgate keeps its notes', parseName, OWN_NAMESPACE)
   .action(async (release, options) => (await import('./commands/retire.ts')).retireCommand(release, options));
 

@@ -58,6 +58,9 @@ releases:
   namespaceSelector: {}
   # The namespaces of the downstream clusters that run jobgate, where their BundleDeployments live.
   clusterNamespaceSelector: {}
+  # What Fleet's agent cannot delete while jobgate is down, and so retries later: none, held or all.
+  # held is whatever is in a handover or holds data, such as a volume claim.
+  failClosed: held
 
 audit:
   # "0" turns the server's audit off, along with the permissions that only it needs.

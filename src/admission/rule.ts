@@ -15,7 +15,7 @@ export interface Declaration {
   subject: string;
   group: string;
   version: string;
-  /** With its subresource, if any: `gitrepos/status`. */
+  /** With its subresource, if any: `gitrepos/status`. `*` is every resource, in a namespace or not. */
   resource: string;
   operations: AdmissionRequest['operation'][];
   namespaceSelector?: LabelSelector;
@@ -23,6 +23,8 @@ export interface Declaration {
   /** CEL expressions by name. The API server calls jobgate only when all hold. */
   matchConditions: Record<string, string>;
   timeoutSeconds: number;
+  /** The default is `Ignore`. */
+  failurePolicy?: 'Fail';
 }
 
 export interface Context {
@@ -49,7 +51,7 @@ export function routeOf({ phase, subject }: Declaration): string {
 export function covers(declaration: Declaration, { operation, resource, subResource }: AdmissionRequest): boolean {
   if (!declaration.operations.includes(operation)) return false;
   // The API server always names the resource. A review written by hand need not.
-  if (!resource) return true;
+  if (!resource || declaration.resource === '*') return true;
   const name = subResource ? `${resource.resource}/${subResource}` : resource.resource;
   return (resource.group ?? '') === declaration.group && name === declaration.resource;
 }

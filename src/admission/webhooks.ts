@@ -19,13 +19,14 @@ export function webhookName({ name }: Pick<Declaration, 'name'>): string {
 /** A webhook entry less its `clientConfig`, which depends on how jobgate is installed. */
 export function webhookEntry(declaration: Declaration): WebhookEntry {
   const { group, version, resource, operations, namespaceSelector, objectSelector, matchConditions } = declaration;
+  const scope = resource === '*' ? '*' : 'Namespaced';
   return {
     name: webhookName(declaration),
     admissionReviewVersions: ['v1'],
-    failurePolicy: 'Ignore',
+    failurePolicy: declaration.failurePolicy ?? 'Ignore',
     sideEffects: 'NoneOnDryRun',
     timeoutSeconds: declaration.timeoutSeconds,
-    rules: [{ apiGroups: [group], apiVersions: [version], resources: [resource], operations, scope: 'Namespaced' }],
+    rules: [{ apiGroups: [group], apiVersions: [version], resources: [resource], operations, scope }],
     namespaceSelector: namespaceSelector ?? {},
     ...(objectSelector && { objectSelector }),
     matchConditions: Object.entries(matchConditions).map(([name, expression]) => ({ name, expression })),

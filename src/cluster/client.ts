@@ -146,6 +146,11 @@ export class Cluster {
     return this.#write('PATCH', 'application/merge-patch+json', kind, refOf(object), patch, options);
   }
 
+  /** A server-side apply, which fails with 409 rather than take a field from another manager. */
+  apply<T extends KubeObject>(kind: Kind<T>, object: { metadata: Partial<Ref> }, options: WriteOptions): Promise<T> {
+    return this.#write('PATCH', 'application/apply-patch+yaml', kind, object.metadata, object, options);
+  }
+
   /** Deletes this very object, never a later one of its name. One that is already gone is no error. */
   async delete(kind: Kind, object: KubeObject, { ifUnchanged = false, orphan = false } = {}): Promise<void> {
     const { uid, resourceVersion } = object.metadata;

@@ -13,6 +13,8 @@ export interface Served {
   namespaced: boolean;
 }
 
+export class NotServedError extends Error {}
+
 export function groupOf(apiVersion: string): string {
   return apiVersion.includes('/') ? apiVersion.slice(0, apiVersion.indexOf('/')) : '';
 }
@@ -27,7 +29,7 @@ export async function discover(cluster: Cluster, apiVersion: string, kindName: s
     const other = await findIn(cluster, groupVersion, kindName);
     if (other) return other;
   }
-  throw new Error(`the cluster does not serve ${kindName} (${apiVersion})`);
+  throw new NotServedError(`the cluster does not serve ${kindName} (${apiVersion})`);
 }
 
 async function findIn(cluster: Cluster, apiVersion: string, kindName: string): Promise<Served | undefined> {

@@ -1,11 +1,17 @@
+import { causeOf } from '../basics/errors.ts';
 import { Cluster } from '../cluster/client.ts';
 import { userCredentials } from '../cluster/credentials.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
 import { formatRef, type NamespacedRef, parseRef } from '../cluster/metadata.ts';
+import { localDeployment } from '../fleet/deployments.ts';
 import { Inventory } from '../fleet/inventory.ts';
+import { settle } from '../releases/adoption.ts';
+import { objectionTo } from '../releases/decide.ts';
+import { wantedRelease } from '../releases/handover.ts';
+import { describe } from '../releases/locate.ts';
 import { findForeignWrite } from '../releases/notes.ts';
 import { type Release, readRelease } from '../releases/release.ts';
-import { describe, planRetirement, retire } from '../releases/retire.ts';
+import { planRetirement, retire } from '../releases/retire.ts';
 import type { ClusterOptions } from './flags.ts';
 import { plural, printLines } from './output.ts';
 
@@ -26,13 +32,20 @@ export async function retireCommand(argument: string, options: RetireOptions): P
 
   const old = await read(cluster, ref);
   if (!old.bundle) return decline('it belongs to no Fleet bundle that jobgate may touch');
-  const successorRef = named ?? (await new Inventory().siblings(cluster, old.bundle, ref))[0]?.record.release;
+  const deployment = await localDeployment(cluster, old.bundle);
+  const requested = deployment && wantedRelease(deployment);
+  const siblings = named
+    ? []
+    : (await new Inventory().siblings(cluster, old.bundle, ref)).map(({ record }) => record.release);
+  const successorRef = named ?? siblings.find((each) => formatRef(each) === requested) ?? siblings[0];
   if (!successorRef) return decline(`it is the only release of bundle ${formatRef(old.bundle)}`);
   const successor = await read(cluster, successorRef);
   const records = [old.newest, successor.newest];
   const foreign = await findForeignWrite(cluster, options.jobgateNamespace, records).catch(ignoreStatus(403));
   if (foreign) return decline(foreign);
-  const steps = await planRetirement(cluster, { old, successor });
+  const steps =
+    objectionTo({ old, successor }, { requested, isNamed: named !== undefined }) ??
+    (await planRetirement(cluster, { old, successor }));
   if (!Array.isArray(steps)) return decline(steps.because);
 
   printLines([
@@ -44,8 +57,14 @@ export async function retireCommand(argument: string, options: RetireOptions): P
     `  delete  ${plural(old.history.length, 'release record')}`,
   ]);
   if (!options.yes) return printLines(['Nothing was changed. Add --yes to carry this out.']);
-  await retire({ reader: cluster, actor: cluster }, { old, successor }, steps);
+  const credentials = { reader: cluster, actor: cluster };
+  await retire(credentials, { old, successor }, steps);
   printLines([`Retired ${formatRef(ref)}.`]);
+  // The release is gone either way, and a user who may only delete has done what they came for.
+  const refused = await settle(credentials, successor, { previous: old, serverSide: old.appliesServerSide }).catch(
+    (error: unknown) => [`Its objects (${causeOf(error)})`],
+  );
+  printLines(refused.map((each) => `${each} may keep fields that only ${formatRef(ref)} declared.`));
 }
 
 function parseRelease(text: string): NamespacedRef {

@@ -22,6 +22,8 @@ import { keepHeapSmall } from '../server/memory.ts';
 import { Metrics } from '../server/metrics.ts';
 import { listenForOps } from '../server/ops.ts';
 import type { ActiveRule, Surroundings } from '../server/reviewer.ts';
+import { DELETIONS, HELD_DELETIONS } from '../validate/deletions/declaration.ts';
+import { deletionRule } from '../validate/deletions/rule.ts';
 import { userPattern } from '../validate/gitrepos/decide.ts';
 import { gitRepoRule } from '../validate/gitrepos/rule.ts';
 import { expiryRule } from '../validate/jobs/rule.ts';
@@ -83,8 +85,15 @@ function rulesOf(options: ServeOptions, migrations: MigrationSettings, inventory
     { rule: migrationsRule(migrations), mode: options.migrations },
     { rule: expiryRule(migrations), mode: options.migrations },
     { rule: gitRepoRule(userPattern(options.exemptUsers)), mode: options.gitrepos },
-    { rule: handoverRule, mode: options.releases },
+    { rule: handoverRule(namespace), mode: options.releases },
     { rule: releaseObserverRule({ namespace, agentNamespaces, inventory }), mode: options.releases },
+    // Only an adoption makes a deletion dangerous, and warn mode adopts nothing.
+    ...[DELETIONS, HELD_DELETIONS].map(
+      (declaration): ActiveRule => ({
+        rule: deletionRule(declaration, { namespace, agentNamespaces, inventory }),
+        mode: options.releases === 'enforce' ? 'enforce' : 'off',
+      }),
+    ),
   ];
 }
 

@@ -19,27 +19,34 @@ export interface BundleRelease extends Membership {
 
 /** Finds the Helm releases that belong to Fleet bundles. Of a payload it remembers the bundle and the time, no more. */
 export class Inventory {
-  #known = new Map<string, Membership | undefined>();
+  readonly #known = new Map<string, Membership | undefined>();
 
   async releases(cluster: Cluster, namespace?: string): Promise<BundleRelease[]> {
-    const known = new Map<string, Membership | undefined>();
+    const seen = new Set<string>();
     const releases: BundleRelease[] = [];
     for (const record of await newestRecords(cluster, namespace)) {
       const version = `${record.uid}/${record.secret.metadata.resourceVersion}`;
       const membership = this.#known.has(version) ? this.#known.get(version) : await readMembership(cluster, record);
-      known.set(version, membership);
+      // Kept at once, so that a search which runs out of time brings the next one further.
+      this.#known.set(version, membership);
+      seen.add(version);
       if (membership) releases.push({ ...membership, record });
     }
-    this.#known = known;
+    for (const version of this.#known.keys()) if (!seen.has(version)) this.#known.delete(version);
     return releases;
   }
 
-  /** The other releases of a bundle, most recently deployed first. */
-  async siblings(cluster: Cluster, bundle: NamespacedRef, release: NamespacedRef): Promise<BundleRelease[]> {
+  /** The releases of a bundle, most recently deployed first. */
+  async ofBundle(cluster: Cluster, bundle: NamespacedRef): Promise<BundleRelease[]> {
     return (await this.releases(cluster))
       .filter((each) => formatRef(each.bundle) === formatRef(bundle))
-      .filter(({ record }) => formatRef(record.release) !== formatRef(release))
       .sort((a, b) => b.deployedAt - a.deployedAt);
+  }
+
+  async siblings(cluster: Cluster, bundle: NamespacedRef, release: NamespacedRef): Promise<BundleRelease[]> {
+    return (await this.ofBundle(cluster, bundle)).filter(
+      ({ record }) => formatRef(record.release) !== formatRef(release),
+    );
   }
 }
 

@@ -33,15 +33,16 @@ export const BUNDLES = kind(FLEET_API_VERSION, 'bundles', {
 });
 
 const helmOptions = v.object({ releaseName: optionalString, takeOwnership: optionalBoolean, atomic: optionalBoolean });
+const options = v.nullish(
+  v.object({ namespace: optionalString, defaultNamespace: optionalString, helm: v.nullish(helmOptions) }),
+);
 export const BUNDLE_DEPLOYMENTS = kind(FLEET_API_VERSION, 'bundledeployments', {
   spec: v.nullish(
-    v.object({
-      options: v.nullish(
-        v.object({ namespace: optionalString, defaultNamespace: optionalString, helm: v.nullish(helmOptions) }),
-      ),
-    }),
+    v.object({ deploymentID: optionalString, options, stagedDeploymentID: optionalString, stagedOptions: options }),
   ),
-  status: v.nullish(v.object({ release: optionalString, conditions: conditionsSchema })),
+  status: v.nullish(
+    v.object({ release: optionalString, appliedDeploymentID: optionalString, conditions: conditionsSchema }),
+  ),
 });
 export type BundleDeployment = ObjectOf<typeof BUNDLE_DEPLOYMENTS>;
 

@@ -1,6 +1,6 @@
 // A record's payload holds the release's values and Secrets. It is never logged, and never kept.
 import { promisify } from 'node:util';
-import { gunzip } from 'node:zlib';
+import { gunzip, gzip } from 'node:zlib';
 import * as v from 'valibot';
 import { checked, MalformedError, optionalString, optionalStrings, parseJson, stringMap } from '../basics/wire.ts';
 import type { Secret } from '../cluster/kinds.ts';
@@ -12,7 +12,8 @@ export const MAX_UNPACKED_BYTES = 16 * 1024 * 1024;
 const payloadSchema = v.object({
   manifest: optionalString,
   info: v.nullish(v.object({ last_deployed: optionalString })),
-  hooks: v.nullish(v.array(v.object({ events: optionalStrings }))),
+  apply_method: optionalString,
+  hooks: v.nullish(v.array(v.object({ kind: optionalString, name: optionalString, events: optionalStrings }))),
   chart: v.nullish(v.object({ metadata: v.nullish(v.object({ annotations: v.nullish(stringMap) })) })),
 });
 
@@ -22,6 +23,9 @@ export interface Payload {
   /** In milliseconds since the epoch, or NaN. */
   deployedAt: number;
   hasDeleteHooks: boolean;
+  /** As `Kind/name`. */
+  hooks: string[];
+  appliesServerSide: boolean;
 }
 
 /** One at a time, so that many records at once cost the memory of one. */
@@ -36,16 +40,33 @@ export function readPayload(secret: Secret): Promise<Payload> {
   return payload;
 }
 
-async function decode(secret: Secret): Promise<Payload> {
+/**
+ * A record's data, saying that it was applied server-side, or nothing if it does not say otherwise. The text is
+ * edited, because parsing it would round large numbers among the values. Helm writes this field last.
+ */
+export async function withServerSideApply(secret: Secret): Promise<Secret['data']> {
+  const json = await textOf(secret);
+  const edited = json.replace(/"apply_method":"csa"\}$/, '"apply_method":"ssa"}');
+  if (edited === json) return undefined;
+  return { release: Buffer.from((await promisify(gzip)(edited)).toString('base64')).toString('base64') };
+}
+
+async function textOf(secret: Secret): Promise<string> {
   const packed = Buffer.from(Buffer.from(secret.data?.release ?? '', 'base64').toString('latin1'), 'base64');
   const isGzipped = packed[0] === 0x1f && packed[1] === 0x8b;
-  const json = (isGzipped ? await unpack(packed) : packed).toString();
-  const { manifest, info, hooks, chart } = checked(payloadSchema, parseJson(json, 'its payload'), 'payload');
+  return (isGzipped ? await unpack(packed) : packed).toString();
+}
+
+async function decode(secret: Secret): Promise<Payload> {
+  const json = parseJson(await textOf(secret), 'its payload');
+  const { manifest, info, hooks, chart, apply_method } = checked(payloadSchema, json, 'payload');
   return {
     manifest: manifest ?? '',
     chartAnnotations: chart?.metadata?.annotations ?? {},
     deployedAt: Date.parse(info?.last_deployed ?? ''),
     hasDeleteHooks: (hooks ?? []).some(({ events }) => events?.some((event) => event.endsWith('-delete'))),
+    hooks: (hooks ?? []).map(({ kind, name }) => `${kind}/${name}`),
+    appliesServerSide: apply_method === 'ssa',
   };
 }
 

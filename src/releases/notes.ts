@@ -10,33 +10,44 @@ export const NOTE_LABEL = 'jobgate.io/note';
 const MAX_ATTEMPTS = 3;
 
 /**
- * Who wrote a record that names a bundle.
- * - `handover`: Fleet's agent did, so any other release of the bundle is due to retire. One per bundle.
- * - `claim`: someone else did, so the record proves nothing. One per record, so no later write displaces it.
+ * What became of a record that names a bundle.
+ * - `handover`: Fleet's agent is deploying it, or has. Once it is deployed, the bundle's others retire. One per bundle.
+ * - `uninstall`: the agent is uninstalling it, which cannot end while another release needs its objects. One per release.
+ * - `settle`: it has taken objects over, and is tidied once it is deployed and alone. One per bundle.
+ * - `claim`: someone else wrote it, so it proves nothing. One per record, so no later write displaces it.
  */
+const KINDS = ['handover', 'uninstall', 'settle', 'claim'] as const;
+
 export interface Note {
-  kind: 'handover' | 'claim';
+  kind: (typeof KINDS)[number];
   bundle: NamespacedRef;
   release: NamespacedRef;
   recordUid: string;
   writer: string;
+  /** The status that was written. A `handover` without one was deployed. */
+  status?: string;
+  /** In a `settle` note: an earlier release was applied server-side. */
+  serverSide?: boolean;
 }
 
 export function isAgent(user: string, bundle: NamespacedRef): boolean {
   return user.startsWith(`system:serviceaccount:${bundle.namespace}:`);
 }
 
-function noteName(kind: Note['kind'], subject: string): string {
+export function noteName(kind: Note['kind'], subject: string): string {
   return `${kind}-${createHash('sha256').update(subject).digest('hex').slice(0, 20)}`;
 }
 
 /** Replaces the earlier note on the same subject, so the release most recently deployed is the successor. */
 export async function storeNote(cluster: Cluster, namespace: string, note: Note): Promise<void> {
-  const { kind, bundle, release, recordUid, writer } = note;
-  const ref = { namespace, name: noteName(kind, kind === 'handover' ? formatRef(bundle) : recordUid) };
+  const { kind, bundle, release, recordUid, writer, status } = note;
+  const subject = kind === 'claim' ? recordUid : formatRef(kind === 'uninstall' ? release : bundle);
+  const ref = { namespace, name: noteName(kind, subject) };
+  // Left out unless true, so that it outlasts a release in between which only ever adopted.
+  const serverSide = note.serverSide ? 'true' : undefined;
   const stored = {
     metadata: { ...ref, labels: { [NOTE_LABEL]: kind } },
-    data: { bundle: formatRef(bundle), release: formatRef(release), recordUid, writer },
+    data: { bundle: formatRef(bundle), release: formatRef(release), recordUid, writer, status, serverSide },
   };
   for (let attempt = 1; ; attempt++) {
     try {
@@ -50,11 +61,11 @@ export async function storeNote(cluster: Cluster, namespace: string, note: Note)
 }
 
 export function noteIn(configMap: ObjectOf<typeof CONFIG_MAPS>): Note | undefined {
-  const kind = labelOf(configMap, NOTE_LABEL);
-  const { recordUid, writer, ...data } = configMap.data ?? {};
+  const kind = KINDS.find((each) => each === labelOf(configMap, NOTE_LABEL));
+  const { recordUid, writer, status, ...data } = configMap.data ?? {};
   const [bundle, release] = [parseRef(data.bundle), parseRef(data.release)];
-  if ((kind !== 'handover' && kind !== 'claim') || !bundle || !release || !recordUid || !writer) return undefined;
-  return { kind, bundle, release, recordUid, writer };
+  if (!kind || !bundle || !release || !recordUid || !writer) return undefined;
+  return { kind, bundle, release, recordUid, writer, status, serverSide: data.serverSide === 'true' || undefined };
 }
 
 /** Names the first of these records that someone other than Fleet's agent wrote. */
@@ -69,4 +80,17 @@ export async function findForeignWrite(
     if (note) return `${note.writer}, not Fleet's agent, wrote ${formatRef(refOf(secret))}`;
   }
   return undefined;
+}
+
+/**
+ * Whether a record has a say in keeping an object of that namespace. One that the agent did not write has it in its own
+ * namespace alone: a restored release stays safe, and a tenant cannot pin what is not theirs.
+ */
+export async function mayKeep(
+  cluster: Cluster,
+  notesNamespace: string,
+  record: ReleaseRecord,
+  objectNamespace: string,
+): Promise<boolean> {
+  return record.release.namespace === objectNamespace || !(await findForeignWrite(cluster, notesNamespace, [record]));
 }

@@ -6,25 +6,43 @@ import { SECRETS } from '../cluster/kinds.ts';
 import { formatRef, type NamespacedRef, refOf } from '../cluster/metadata.ts';
 import { bundleOf, keepsResources } from '../fleet/bundle.ts';
 import { type Payload, readPayload } from '../helm/payload.ts';
-import { RESOURCE_POLICY_ANNOTATION, type ReleaseRecord, readHistory } from '../helm/records.ts';
+import {
+  isPending,
+  RESOURCE_POLICY_ANNOTATION,
+  type ReleaseRecord,
+  readHistory,
+  SETTLED_STATUSES,
+} from '../helm/records.ts';
 import { readManifests } from '../manifests/read.ts';
 
 const declaredSchema = v.object({
-  metadata: v.object({ name: optionalString, namespace: optionalString, annotations: v.nullish(jsonObject) }),
+  metadata: v.object({
+    name: optionalString,
+    namespace: optionalString,
+    labels: v.nullish(jsonObject),
+    annotations: v.nullish(jsonObject),
+  }),
 });
 
-/** An object as a manifest names it. None of its contents is kept. */
-export interface Declared {
-  apiVersion: string;
+export interface Identity {
   group: string;
   kind: string;
-  /** The release's, unless the manifest gives one. Means nothing for a cluster-scoped kind. */
+  /** In a manifest it is the release's, unless one is given, and means nothing for a cluster-scoped kind. */
   namespace: string;
   name: string;
+}
+
+/** An object as a manifest names it. None of its contents is kept. */
+export interface Declared extends Identity {
+  apiVersion: string;
   hasResourcePolicy: boolean;
 }
 
-/** What retirement needs to know about a release. */
+export interface Rendered extends Declared {
+  content: v.InferInput<typeof declaredSchema>;
+}
+
+/** What a handover needs to know about a release. */
 export interface Release {
   ref: NamespacedRef;
   newest: ReleaseRecord;
@@ -34,7 +52,37 @@ export interface Release {
   deployedAt: number;
   keepsResources: boolean;
   hasDeleteHooks: boolean;
+  /** As `Kind/name`. */
+  hooks: string[];
+  appliesServerSide: boolean;
+  /** Those of the newest revision, and of the last good one. */
   objects: Declared[];
+  /** Those of the newest revision alone. */
+  latest: Declared[];
+}
+
+export interface Credentials {
+  /** Reads release records. */
+  reader: Cluster;
+  /** Reads and writes the release's objects, and writes its records. No stronger identity is ever tried. */
+  actor: Cluster;
+}
+
+export const UNINSTALLING = 'uninstalling';
+
+/** Whether a release whose newest record has this status may be the wanted one. */
+export function isStanding(status: string): boolean {
+  return SETTLED_STATUSES.includes(status) || isPending(status);
+}
+
+/** A release moved on while it was being worked on. The work starts again. */
+export class OvertakenError extends Error {}
+
+export async function confirmUnchanged(reader: Cluster, { ref, newest }: Release): Promise<void> {
+  const [current] = await readHistory(reader, ref);
+  if (current?.uid !== newest.uid || current.status !== newest.status) {
+    throw new OvertakenError(`release ${formatRef(ref)} changed during the retirement`);
+  }
 }
 
 /** Throws MalformedError if any part of the release cannot be understood. */
@@ -48,6 +96,7 @@ export async function readRelease(cluster: Cluster, ref: NamespacedRef): Promise
     const lastGood = history.find(({ status }) => status === 'deployed');
     const earlier = lastGood && lastGood !== newest ? [await payloadOf(cluster, lastGood)] : [];
     const payloads = [payload, ...earlier];
+    const latest = declaredIn(payload.manifest, ref.namespace);
     return {
       ref,
       newest,
@@ -56,7 +105,10 @@ export async function readRelease(cluster: Cluster, ref: NamespacedRef): Promise
       deployedAt: payload.deployedAt,
       keepsResources: payloads.some(keepsResources),
       hasDeleteHooks: payloads.some(({ hasDeleteHooks }) => hasDeleteHooks),
-      objects: payloads.flatMap(({ manifest }) => declaredIn(manifest, ref.namespace)),
+      hooks: payload.hooks,
+      appliesServerSide: payload.appliesServerSide,
+      objects: [...latest, ...earlier.flatMap(({ manifest }) => declaredIn(manifest, ref.namespace))],
+      latest,
     };
   } catch (error) {
     if (!(error instanceof MalformedError)) throw error;
@@ -67,17 +119,27 @@ export async function readRelease(cluster: Cluster, ref: NamespacedRef): Promise
 async function payloadOf(cluster: Cluster, record: ReleaseRecord): Promise<Payload> {
   const secret = await cluster.get(SECRETS, refOf(record.secret));
   if (secret?.metadata.uid !== record.uid)
-    throw new Error(`release ${formatRef(record.release)} changed while it was read`);
+    throw new OvertakenError(`release ${formatRef(record.release)} changed while it was read`);
   return readPayload(secret);
 }
 
+/** The objects of the newest revision, with their contents. */
+export async function readRendered(cluster: Cluster, { newest, ref }: Release): Promise<Rendered[]> {
+  return renderedIn((await payloadOf(cluster, newest)).manifest, ref.namespace);
+}
+
 export function declaredIn(manifest: string, releaseNamespace: string): Declared[] {
+  return renderedIn(manifest, releaseNamespace).map(({ content, ...declared }) => declared);
+}
+
+function renderedIn(manifest: string, releaseNamespace: string): Rendered[] {
   const { manifests, problems } = readManifests(manifest);
   // The parser's own words could quote a name from the manifest.
   if (problems[0]) throw new MalformedError(`its manifest is broken at line ${problems[0].line}`);
   return manifests.flatMap(({ object }) => {
     const { apiVersion, kind } = object;
-    const { name, namespace, annotations } = checked(declaredSchema, object, 'manifest').metadata;
+    const content = checked(declaredSchema, object, 'manifest');
+    const { name, namespace, annotations } = content.metadata;
     if (!name) return [];
     const hasResourcePolicy = annotations?.[RESOURCE_POLICY_ANNOTATION] !== undefined;
     return {
@@ -87,6 +149,7 @@ export function declaredIn(manifest: string, releaseNamespace: string): Declared
       namespace: namespace || releaseNamespace,
       name,
       hasResourcePolicy,
+      content,
     };
   });
 }

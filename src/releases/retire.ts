@@ -1,84 +1,66 @@
 // Shared by the background worker and `jobgate retire`, which differ only in whose credentials they use.
 import type { Cluster } from '../cluster/client.ts';
-import { discover, type Served } from '../cluster/discovery.ts';
 import { SECRETS } from '../cluster/kinds.ts';
-import { formatRef, type Ref } from '../cluster/metadata.ts';
 import { inUninstallOrder } from '../helm/order.ts';
-import { readHistory } from '../helm/records.ts';
-import { type Fate, fateOf, isShared, type Objection, objectionTo, type Succession } from './decide.ts';
-import type { Declared, Release } from './release.ts';
+import { declares, type Fate, fateOf, type Objection, type Succession } from './decide.ts';
+import { addressOf, type Located, locate } from './locate.ts';
+import { type Credentials, confirmUnchanged, type Release } from './release.ts';
+import { claimOwners, mayOwnClaims } from './volumes.ts';
 
-export interface Step {
-  object: Declared;
-  served: Served;
+export interface Step extends Located {
   fate: Fate;
 }
 
-export interface Credentials {
-  /** Reads release records. */
-  reader: Cluster;
-  /** Reads and deletes the release's objects, and deletes its records. No stronger identity is ever tried. */
-  actor: Cluster;
-}
-
-export function describe({ object, served }: Step): string {
-  return `${object.kind} ${formatRef(locate(object, served))}`;
-}
-
-function locate({ namespace, name }: Declared, { namespaced }: Served): Ref {
-  return namespaced ? { namespace, name } : { name };
-}
-
-/** Reads only. Throws if any object cannot be looked up, so that a retirement is never begun half-blind. */
+/** Reads only. The caller has made sure that the old release is not the wanted one. */
 export async function planRetirement(actor: Cluster, succession: Succession): Promise<Step[] | Objection> {
-  const objection = objectionTo(succession);
-  if (objection) return objection;
   const { old, successor } = succession;
-  const kinds = new Map<string, Served>();
-  const steps = new Map<string, Step>();
-  for (const object of inUninstallOrder(old.objects)) {
-    const type = `${object.group}/${object.kind}`;
-    const served = kinds.get(type) ?? (await discover(actor, object.apiVersion, object.kind));
-    kinds.set(type, served);
-    const ref = locate(object, served);
-    const key = `${type} ${formatRef(ref)}`;
-    // An object may be listed twice, and then the entry that spares it counts.
-    if (steps.has(key) && !object.hasResourcePolicy) continue;
-    const live = await actor.get(served.kind, ref);
-    steps.set(key, { object, served, fate: fateOf(object, served.namespaced, live, succession) });
+  const steps: Step[] = (await locate(actor, inUninstallOrder(old.objects))).map((located) => ({
+    ...located,
+    fate: fateOf(located.object, located.served.namespaced, located.live, succession),
+  }));
+  const suspects = steps.filter(({ object, fate }) => fate.action === 'delete' && mayOwnClaims(object));
+  const owners = await claimOwners(actor, new Set(suspects.map(({ object }) => object.namespace)));
+  let ownsClaims = false;
+  for (const step of suspects) {
+    const claim = owners.get(step.live?.metadata.uid ?? '');
+    if (!claim) continue;
+    step.fate = { action: 'keep', because: `PersistentVolumeClaim ${claim} would go with it` };
+    ownsClaims = true;
   }
-  const planned = [...steps.values()];
-  if (old.hasDeleteHooks && !planned.some(({ object, served }) => isShared(object, served.namespaced, successor))) {
-    return {
-      because: 'it has delete hooks and shares nothing with its successor, so Fleet uninstalls it',
-      mayPass: false,
-    };
+  const sharesNothing = !steps.some(({ object, served }) => declares(successor.objects, object, served.namespaced));
+  if (sharesNothing && (old.hasDeleteHooks || ownsClaims)) {
+    const has = old.hasDeleteHooks ? 'delete hooks' : 'objects that own claims';
+    return { because: `it has ${has} and shares nothing with its successor, so Fleet uninstalls it`, mayPass: false };
   }
-  return planned;
+  return steps;
 }
 
 /**
  * Deletes the planned objects, then the records. Until the last record is gone the work can be resumed, and
- * after that Fleet's sweep finds nothing to uninstall. Stops with an error as soon as either release changes.
+ * after that Fleet's sweep finds nothing to uninstall. Stops with an error as soon as either release changes,
+ * or `confirmWanted` throws.
  */
-export async function retire({ reader, actor }: Credentials, succession: Succession, steps: Step[]): Promise<void> {
+export async function retire(
+  { reader, actor }: Credentials,
+  succession: Succession,
+  steps: Step[],
+  confirmWanted?: () => Promise<void>,
+): Promise<void> {
   const { old, successor } = succession;
   const confirm = (): Promise<unknown> =>
-    Promise.all([old, successor].map((release) => confirmUnchanged(reader, release)));
-  for (const { object, served } of steps.filter(({ fate }) => fate.action === 'delete')) {
+    Promise.all([confirmUnchanged(reader, old), confirmUnchanged(reader, successor), confirmWanted?.()]);
+  for (const step of steps.filter(({ fate }) => fate.action === 'delete')) {
+    const { object, served } = step;
     await confirm();
-    const live = await actor.get(served.kind, locate(object, served));
+    const live = await actor.get(served.kind, addressOf(step));
     if (!live || fateOf(object, served.namespaced, live, succession).action !== 'delete') continue;
     // Adoption keeps an object's UID, so only its version shows that it still is the old release's.
     await actor.delete(served.kind, live, { ifUnchanged: true });
   }
   await confirm();
-  for (const { secret } of old.history.toReversed()) await actor.delete(SECRETS, secret, { ifUnchanged: true });
+  await deleteRecords(actor, old);
 }
 
-async function confirmUnchanged(reader: Cluster, { ref, newest }: Release): Promise<void> {
-  const [current] = await readHistory(reader, ref);
-  if (current?.uid !== newest.uid || current.status !== newest.status) {
-    throw new Error(`release ${formatRef(ref)} changed during the retirement`);
-  }
+export async function deleteRecords(actor: Cluster, { history }: Release): Promise<void> {
+  for (const { secret } of history.toReversed()) await actor.delete(SECRETS, secret, { ifUnchanged: true });
 }

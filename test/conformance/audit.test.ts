@@ -3,9 +3,11 @@ import { fleetJobName } from '../../src/fleet/names.ts';
 import { REPO } from '../fixtures/gitrepo-cases.ts';
 import { AGENT_NAMESPACE, Bundle, prepareAgent, releasesIn } from '../support/agent.ts';
 import { eventually } from '../support/eventually.ts';
-import { exec, fails, jobgate, ok } from '../support/exec.ts';
+import { fails, jobgate, ok } from '../support/exec.ts';
+import { INVALID, liveObjects, NEW, OLD } from '../support/histories.ts';
 import { HOME, Installation } from '../support/installation.ts';
 import { configMap, deployment, fleet, grant, job, object } from '../support/objects.ts';
+import { mend } from '../support/remedy.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
@@ -20,11 +22,11 @@ async function audit(...flags: string[]) {
 }
 
 const findingsIn = async (space) => (await audit(`--namespace=${space.name}`)).findings;
-const mend = ({ remedy }) => ok(exec('sh', ['-c', remedy], { env: bed.sandbox.env }));
 
-async function duplicates(helm = {}) {
+async function duplicates(helm = {}, isLocal = true) {
   const space = await bed.space();
   const bundle = new Bundle(space);
+  bundle.isLocal = isLocal;
   await ok(bundle.deploy({ space, release: 'old', objects: [configMap('shared'), configMap('old')] }));
   await bundle.deploy({ space, release: 'new', objects: [configMap('shared')], helm });
   return { space, bundle };
@@ -71,7 +73,7 @@ describe.concurrent('audit', () => {
       'it has no Bundles, so its first deployment was probably missed',
       'force sync 2 was missed',
     ]);
-    for (const finding of findings) await mend(finding);
+    for (const finding of findings) await mend(bed, finding);
     expect(await findingsIn(space)).toEqual([]);
   });
 
@@ -81,7 +83,7 @@ describe.concurrent('audit', () => {
     await Promise.all([...Array.from({ length: 210 }, (_, index) => create(`backup-${index}`)), create('z-migrate')]);
     const findings = await findingsIn(space);
     expect(findings).toMatchObject([{ check: 'unguarded-migrations', subject: `Job ${space.name}/z-migrate` }]);
-    await mend(findings[0]);
+    await mend(bed, findings[0]);
     expect(await findingsIn(space)).toEqual([]);
   });
 
@@ -94,7 +96,7 @@ describe.concurrent('audit', () => {
     expect(findings).toMatchObject([
       { subject: `Job ${space.name}/setup`, problem: expect.stringMatching(/no longer enabled.*comes from Git/) },
     ]);
-    await mend(findings[0]);
+    await mend(bed, findings[0]);
     expect(await findingsIn(space)).toEqual([]);
   });
 
@@ -106,22 +108,57 @@ describe.concurrent('audit', () => {
     await poll(Date.now() - 2 * 86_400_000);
     const findings = await findingsIn(space);
     expect(findings).toMatchObject([{ problem: expect.stringContaining('has not polled it since') }]);
-    await mend(findings[0]);
+    await mend(bed, findings[0]);
     const poller = await bed.api('GET', `/apis/apps/v1/namespaces/${AGENT_NAMESPACE}/deployments/gitjob`);
     expect(poller.spec.template.metadata.annotations).toHaveProperty(['kubectl.kubernetes.io/restartedAt']);
     await poll(Date.now());
     expect(await findingsIn(space)).toEqual([]);
   });
 
-  test('finds an ownership conflict, and its remedy lets the bundle take over', async () => {
-    const { space, bundle } = await duplicates();
-    await ok(space.apply([fleet('Bundle', bundle.id)]));
+  test.for([
+    ['its own earlier release', 'from', true],
+    ['the release of a bundle whose path was renamed', 'to', true],
+    ['a release on a downstream cluster', 'to', false],
+  ])('finds a conflict with %s, and its remedy loses nothing', async ([, id, isLocal]) => {
+    const space = await bed.space();
+    const [from, to] = ['from', id].map((name) => new Bundle(space, 'helm4', `${name}-${space.name}`));
+    from.isLocal = to.isLocal = isLocal;
+    await ok(from.deploy({ space, ...OLD }));
+    const { archive, data, shared } = await liveObjects(space);
+    await fails(to.deploy({ space, ...NEW }));
+    await ok(space.apply([fleet('Bundle', to.id)]));
+    const [finding, ...others] = await findingsIn(space);
+    expect([finding.check, others]).toEqual(['ownership-conflicts', []]);
+
+    const mending = mend(bed, finding);
+    const { helm } = await until(async () => (await space.list('fleet.cattle.io/v1alpha1', 'bundles'))[0].spec);
+    await ok(to.deploy({ space, ...NEW, helm }));
+    await mending;
+    if (!isLocal) await mend(bed, { remedy: finding.problem.match(/run "(.*)" on its cluster/)[1] });
+    expect(await fails(from.sweep(space, 'old'))).toContain('not found');
+    expect(await findingsIn(space)).toEqual([]);
+    expect(await liveObjects(space)).toEqual({ archive, data, shared, 'only-new': expect.any(String) });
+    expect((await bed.api('GET', space.path('v1', 'configmaps/shared'))).data).toEqual(NEW.data);
+  });
+
+  test.for([true, false])('after a revert, retires the newer release (management cluster: %s)', async (isLocal) => {
+    const space = await bed.space();
+    const bundle = new Bundle(space, 'helm4');
+    bundle.isLocal = isLocal;
+    await ok(bundle.deploy({ space, ...OLD }));
+    const original = await liveObjects(space);
+    await fails(bundle.deploy({ space, ...INVALID, helm: { takeOwnership: true } }));
+    if (isLocal) expect(await findingsIn(space)).toEqual([]);
+    expect((await bundle.deploy({ space, ...OLD })).output).toContain('already applied');
+    await fails(bed.jobgate('retire', `${space.name}/old`, '--yes'));
+
     const findings = await findingsIn(space);
-    expect(findings).toMatchObject([{ check: 'ownership-conflicts' }]);
-    await mend(findings[0]);
-    expect(await space.list('fleet.cattle.io/v1alpha1', 'bundles')).toMatchObject([
-      { spec: { helm: { takeOwnership: true } } },
-    ]);
+    expect(findings).toMatchObject([{ check: 'duplicate-releases', subject: `Release ${space.name}/new` }]);
+    await mend(bed, findings[0]);
+    expect(await findingsIn(space)).toEqual([]);
+    expect(await liveObjects(space)).toEqual(original);
+    expect((await bed.api('GET', space.path('v1', 'configmaps/shared'))).data).toEqual(OLD.data);
+    await ok(bundle.deploy({ space, ...OLD, objects: [...OLD.objects, configMap('more')] }));
   });
 
   test('says what it may not read, and goes on', async () => {
@@ -180,7 +217,7 @@ describe.concurrent('retire', () => {
   });
 
   test("declines the newer release, and uses no credentials but the caller's", async () => {
-    const { space } = await duplicates({ takeOwnership: true });
+    const { space } = await duplicates({ takeOwnership: true }, false);
     expect(await fails(bed.jobgate('retire', `${space.name}/new`, '--yes'))).toContain('was deployed after');
     const reads = [{ apiGroups: [''], resources: ['*'], verbs: ['get', 'list'] }];
     await ok(

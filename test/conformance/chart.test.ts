@@ -3,6 +3,8 @@ import yaml from 'js-yaml';
 import { describe, expect, test } from 'vitest';
 import manifest from '../../package.json';
 import { CHART, INSTALL_FILE, installText, WEBHOOKS_FILE, webhooksText } from '../../scripts/generated.ts';
+import { webhookEntry } from '../../src/admission/webhooks.ts';
+import { DELETIONS, forAgents } from '../../src/validate/deletions/declaration.ts';
 import { exec, fails, ok } from '../support/exec.ts';
 import { needTools, tools } from '../support/suite.ts';
 
@@ -82,6 +84,18 @@ describe.concurrent('the chart', () => {
     expect(entries.map(({ failurePolicy, namespaceSelector }) => [failurePolicy, namespaceSelector])).toEqual(
       Array(4).fill(['Ignore', { matchExpressions: [spared] }]),
     );
+  });
+
+  test.for([
+    ['held', ['held-deletions.jobgate.io']],
+    ['all', ['deletions.jobgate.io', 'held-deletions.jobgate.io']],
+    ['none', []],
+  ])("with failClosed=%s, fails closed only for those deletions of Fleet's agent", async ([failClosed, names]) => {
+    const entries = webhooks(await render({ releases: { mode: 'enforce', failClosed } }));
+    const closed = entries.filter(({ failurePolicy }) => failurePolicy !== 'Ignore');
+    expect(closed.map(({ name }) => name)).toEqual(names);
+    const { matchConditions } = webhookEntry(forAgents(DELETIONS, ['cattle-fleet-system']));
+    for (const entry of closed) expect(entry.matchConditions.at(-1)).toEqual(matchConditions.at(-1));
   });
 
   test.for(['off', false])('registers nothing when every mode is %j', async (mode) => {

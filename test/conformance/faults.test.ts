@@ -172,10 +172,9 @@ describe('jobgate killed', () => {
     async (target) => {
       const space = await bed.space();
       const bundle = new Bundle(space);
-      for (const _ of [1, 2])
-        await ok(
-          bundle.deploy({ space, release: 'old', objects: ['a', 'b', 'shared'].map((name) => configMap(name)) }),
-        );
+      const objects = ['a', 'b', 'shared'].map((name) => configMap(name));
+      for (const maxHistory of [2, 3])
+        await ok(bundle.deploy({ space, release: 'old', objects, helm: { maxHistory } }));
       const killed = killAt('before', (call) => call.method === 'DELETE' && call.url.endsWith(target));
       await ok(bundle.deploy({ space, release: 'new', objects: [configMap('shared')] }));
       await killed;

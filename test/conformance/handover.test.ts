@@ -1,7 +1,21 @@
-import { describe, expect, test } from 'vitest';
-import { AGENT, AGENT_NAMESPACE, Bundle, EVERYTHING, prepareAgent, releasesIn } from '../support/agent.ts';
+import { beforeAll, describe, expect, test } from 'vitest';
+import { AGENT, AGENT_NAMESPACE, Bundle, EVERYTHING, notesOf, prepareAgent, releasesIn } from '../support/agent.ts';
 import { eventually } from '../support/eventually.ts';
 import { fails, ok } from '../support/exec.ts';
+import {
+  claim,
+  expectOutcome,
+  HISTORIES,
+  type History,
+  INVALID,
+  liveObjects,
+  NEW,
+  OLD,
+  quiet,
+  type Step,
+  WITHOUT_CLAIM_PROTECTION,
+  wantedAfter,
+} from '../support/histories.ts';
 import { Installation } from '../support/installation.ts';
 import { configMap, deployment, grant, job, object, toYaml } from '../support/objects.ts';
 import { bomb, bundlePayload, releaseRecord } from '../support/records.ts';
@@ -19,7 +33,7 @@ const bed = useBed(async (bed) => {
   const selector = { matchExpressions: [{ key: 'unguarded', operator: 'DoesNotExist' }] };
   const releases = { mode: 'enforce', namespaceSelector: selector, clusterNamespaceSelector: selector };
   installation = await new Installation(bed).install({ releases });
-});
+}, WITHOUT_CLAIM_PROTECTION);
 
 const configMaps = (space) => space.names('v1', 'configmaps');
 const reported = (space, reason) => until(async () => (await space.events(reason))[0]?.message);
@@ -71,8 +85,9 @@ describe.concurrent.each(['helm3', 'helm4'])('with %s as the agent', (tool) => {
     const [ver1, ver2] = [await bed.space(), await bed.space()];
     const bundle = new Bundle(ver1, tool);
     const objects = [configMap('settings'), deployment('api')];
-    await ok(bundle.deploy({ space: ver1, release: 'release1', objects }));
-    await ok(bundle.deploy({ space: ver1, release: 'release1', objects }));
+    for (const maxHistory of [2, 3]) {
+      await ok(bundle.deploy({ space: ver1, release: 'release1', objects, helm: { maxHistory } }));
+    }
     await ok(bundle.deploy({ space: ver2, release: 'release2', objects }));
     const contents = async (space) => [
       ...(await configMaps(space)),
@@ -116,7 +131,15 @@ describe.concurrent('the BundleDeployment rule', () => {
     expect(handover(await bundle.request(named('new')))).toEqual([`default/${bundle.id}`, true]);
     expect(handover(await bundle.request(named('new', { force: true })))).toEqual([`default/${bundle.id}`, true]);
     await bed.api('PATCH', `${bundle.path}/status`, { status: { release: 'default/new:1' } });
-    expect(handover(await bundle.request(named('new')))).toEqual([undefined, undefined]);
+    await eventually(async () => handover(await bed.api('GET', bundle.path))).toEqual([undefined, undefined]);
+  });
+
+  test("leaves the bundle's own takeOwnership", async () => {
+    const bundle = new Bundle(await bed.space());
+    await bundle.request({});
+    await bundle.request(named('new', { takeOwnership: true }));
+    await bed.api('PATCH', `${bundle.path}/status`, { status: { release: 'default/new:1' } });
+    await eventually(async () => handover(await bed.api('GET', bundle.path))).toEqual([undefined, true]);
   });
 
   test('changes nothing under helm.atomic, and says so', async () => {
@@ -199,7 +222,7 @@ describe.concurrent('nothing is deleted', () => {
     const hook = job({ outcome: 'run', annotations: { 'helm.sh/hook': 'post-install' } });
     const install = fails(subject.rename([...fresh, hook]));
     await subject.space.running();
-    await expectUntouched(subject);
+    expect(await configMaps(subject.space)).toEqual(['new', 'old']);
     await subject.space.finish('fail');
     await install;
     await expectUntouched(subject);
@@ -208,7 +231,7 @@ describe.concurrent('nothing is deleted', () => {
   test('by an upgrade, a rollback or a dry run', async () => {
     const subject = await deployed(old);
     const { space, bundle } = subject;
-    await ok(bundle.deploy({ space, release: 'old', objects: old }));
+    await ok(bundle.deploy({ space, release: 'old', objects: old, helm: { maxHistory: 3 } }));
     await ok(bed.run('helm3', ['rollback', 'old', `--namespace=${space.name}`, `--kube-as-user=${AGENT}`]));
     await ok(subject.rename(fresh, { flags: ['--dry-run=server'] }));
     await expectUntouched(subject, ['old']);
@@ -339,8 +362,182 @@ test.concurrent('going back to the first release retires the second', async () =
   expect(await configMaps(space)).toEqual(['old']);
 });
 
+describe.concurrent('nothing is lost', () => {
+  const deleteAs = (user, space, name) => space.kubectl('delete', name, `--as=${user}`);
+
+  test("that is not the bundle's own, since the new release may not adopt it unless told to", async () => {
+    const { space, bundle, rename } = await deployed(OLD.objects, { tool: 'helm4' });
+    await ok(space.apply([claim('theirs')]));
+    const original = await liveObjects(space);
+    const objects = [...NEW.objects, claim('theirs')];
+    expect(await fails(rename(objects))).toContain(`would take over PersistentVolumeClaim ${space.name}/theirs`);
+    expect([await releasesIn(space), await liveObjects(space)]).toEqual([['old'], original]);
+
+    const owner = ['meta.helm.sh/release-name=new', `meta.helm.sh/release-namespace=${space.name}`];
+    await ok(space.kubectl('annotate', 'pvc', 'theirs', ...owner));
+    await ok(bundle.reconcile());
+  });
+
+  test('with the object that owns it: a claim keeps its StatefulSet', async () => {
+    const { spec } = deployment('db');
+    const database = object('apps/v1', 'StatefulSet', 'db', { spec });
+    const { space, rename } = await deployed([database, configMap('shared')]);
+    const { uid } = (await bed.api('GET', space.path('apps/v1', 'statefulsets/db'))).metadata;
+    await ok(
+      space.apply([
+        claim('db-0', { ownerReferences: [{ apiVersion: 'apps/v1', kind: 'StatefulSet', name: 'db', uid }] }),
+      ]),
+    );
+    await ok(rename([configMap('shared')]));
+    expect(await reported(space, 'ReleaseRetired')).toContain('PersistentVolumeClaim db-0 would go with it');
+    expect(await space.names('apps/v1', 'statefulsets')).toEqual(['db']);
+  });
+
+  test('to a sweep that read the old record before it was retired, while a person may still delete', async () => {
+    const { space, bundle, rename } = await deployed(OLD.objects);
+    await ok(rename(NEW.objects));
+    await until(async () => (await notesOf(bed, bundle.id, 'handover,settle')).length === 0);
+    expect(await fails(deleteAs(AGENT, space, 'pvc/data'))).toContain(`release ${space.name}/new declares it`);
+    await ok(deleteAs(OTHER_AGENT, space, 'pvc/data'));
+  });
+
+  test('when the bundle is reverted while the new release is being installed', async () => {
+    const { space, bundle, rename } = await deployed(OLD.objects);
+    const original = await liveObjects(space);
+    const install = ok(
+      rename([...NEW.objects, job({ outcome: 'run', annotations: { 'helm.sh/hook': 'post-install' } })]),
+    );
+    await space.running();
+    await bundle.ask({ space, ...OLD });
+    await space.finish('succeed');
+    await install;
+    await ok(bundle.reconcile());
+    await eventually(() => releasesIn(space)).toEqual(['old']);
+    expect(await liveObjects(space)).toEqual(original);
+  });
+
+  test('when a handover is reverted to a release under helm.atomic, even if that fails', async () => {
+    const helm = { atomic: true };
+    const { space, bundle, rename } = await deployed(OLD.objects, { helm });
+    const { data, shared } = await liveObjects(space);
+    await ok(rename(NEW.objects));
+    await bundle.settled();
+    const back = (objects) =>
+      bundle.deploy({ space, release: 'old', objects, helm, flags: ['--atomic', '--timeout=5s'] });
+    await fails(back(INVALID.objects));
+    await eventually(() => releasesIn(space)).toEqual(['new']);
+    await ok(back(OLD.objects.slice(0, 2)));
+    await bundle.settled();
+    expect(await liveObjects(space)).toMatchObject({ data, shared });
+  });
+
+  test('of a release that a backup has restored, but a record elsewhere pins nothing', async () => {
+    const { space, bundle } = await deployed([configMap('kept'), configMap('pinned')]);
+    const elsewhere = await bed.space();
+    const plantAs = (home, name) =>
+      ok(
+        home.apply([
+          releaseRecord('restored', bundlePayload(bundle.id, toYaml([configMap(name, { namespace: space.name })]))),
+        ]),
+      );
+    await plantAs(space, 'kept');
+    await plantAs(elsewhere, 'pinned');
+    await fails(bundle.sweep(space, 'old'));
+    await eventually(() => releasesIn(space)).toEqual(['restored']);
+    expect(await configMaps(space)).toEqual(['kept']);
+  });
+});
+
+/** Takes a bundle through the steps of a history, with the stand-in agent. */
+async function player(history: History, role = history.needsLocal ? 'local' : 'downstream') {
+  const [space, home] = [
+    await bed.space(role === 'control' ? UNGUARDED : {}),
+    await bed.space(role === 'control' ? UNGUARDED : {}),
+  ];
+  const bundle = new Bundle(home, 'helm4');
+  bundle.isLocal = role === 'local';
+  const subject = { space, id: bundle.id, path: bundle.path, role };
+  await ok(bundle.deploy({ space, ...OLD }));
+  const original = await liveObjects(space);
+  let [wanted, isAgentUp] = [OLD, true];
+  const isWatched = () => installation.replicas.length > 0;
+  const unwanted = async () => (await releasesIn(space)).filter((release) => release !== wanted?.release);
+
+  async function take(step: Step) {
+    if (step === 'delete bundle') {
+      wanted = undefined;
+      await bed.api('DELETE', bundle.path);
+    } else if (typeof step === 'string') {
+      isAgentUp = step !== 'agent down';
+    } else {
+      wanted = step;
+      await bundle.ask({ space, ...step });
+    }
+    // The worse order: an agent that has just started sweeps before it deploys.
+    if (step === 'sweep') {
+      for (const release of await unwanted()) {
+        await bundle.sweep(space, release);
+        const mayEnd = isWatched() && (!wanted || (await releasesIn(space)).includes(wanted.release));
+        if (mayEnd) await until(async () => !(await unwanted()).includes(release));
+      }
+    }
+    if (isAgentUp && wanted && !(step === 'sweep' && wanted.flaw)) await bundle.reconcile();
+    if (isWatched()) await quiet(subject);
+  }
+
+  return {
+    async take(steps: Step[]) {
+      for (const step of steps) await take(step);
+    },
+    check: () => expectOutcome(history, subject, original, () => wantedAfter(history) && bundle.reconcile()),
+    subject,
+  };
+}
+
+describe.concurrent('a rename that', () => {
+  const play = async (history, role?) => {
+    const { take, check } = await player(history, role);
+    await take(history.steps);
+    await check();
+  };
+  test.for(HISTORIES.filter(({ outage }) => !outage))('$name', (history) => play(history));
+  test.for(HISTORIES.filter(({ name }) => /^(succeeds|fails and is reverted exactly)$/.test(name)))(
+    '$name, without jobgate',
+    (history) => play(history, 'control'),
+  );
+});
+
 test('of two replicas, one does the retiring, and no payload reaches a log', async () => {
   const logs = installation.replicas.map(({ daemon }) => daemon.log());
   expect(logs.filter((log) => log.includes('retired release'))).toHaveLength(1);
   expect(logs.join('')).not.toMatch(/H4sI|SDRzS|apiVersion/);
+});
+
+describe('through an outage', () => {
+  const histories = HISTORIES.filter(({ outage }) => outage);
+  let players;
+  let deletions;
+  beforeAll(async () => {
+    players = await Promise.all(histories.map((history) => player(history)));
+    const all = (stepsOf) => Promise.all(players.map(({ take }, index) => take(stepsOf(histories[index]))));
+    await all(({ steps }) => steps);
+    const { space } = await deployed([configMap('a'), claim('b'), claim('c')]);
+    for (const replica of [...installation.replicas]) await installation.removeReplica(replica);
+    await all(({ outage }) => outage.during);
+    const attempt = async (name, user) => (await space.kubectl('delete', name, `--as=${user}`)).code === 0;
+    deletions = [
+      await attempt('configmap/a', AGENT),
+      await attempt('pvc/b', AGENT),
+      await attempt('pvc/c', OTHER_AGENT),
+    ];
+    await installation.addReplica();
+    await Promise.all(players.map(({ subject }) => quiet(subject)));
+    await all(({ outage }) => ['agent up', ...outage.after]);
+  });
+
+  test("the agent's deletion of a claim waits, and no other does", () => {
+    expect(deletions).toEqual([true, false, true]);
+  });
+
+  test.concurrent.for(histories)('a rename that $name', (history) => players[histories.indexOf(history)].check());
 });

@@ -1,159 +1,208 @@
-import { createHash } from 'node:crypto';
-import { readFileSync } from 'node:fs';
-import { gzipSync } from 'node:zlib';
-import { expect, test } from 'vitest';
+import { afterEach, beforeEach, describe, expect, test } from 'vitest';
 import { defaultReleaseName } from '../../src/fleet/names.ts';
-import { AGENT_NAMESPACE, releasesIn } from '../support/agent.ts';
-import { accountFor, fromEnvironment, GUARDED_ONLY, startController, UNGUARDED } from '../support/controller.ts';
+import { newestRecord, releasesIn } from '../support/agent.ts';
+import { fromEnvironment, UNGUARDED } from '../support/controller.ts';
 import { eventually } from '../support/eventually.ts';
-import { ok } from '../support/exec.ts';
-import { Installation } from '../support/installation.ts';
-import { configMap, fleet, job, object, toYaml } from '../support/objects.ts';
+import {
+  expectOutcome,
+  HISTORIES,
+  type History,
+  liveObjects,
+  NEW,
+  OLD,
+  quiet,
+  type Step,
+  WITHOUT_CLAIM_PROTECTION,
+  wantedAfter,
+  wasTried,
+} from '../support/histories.ts';
+import { configMap, job, object } from '../support/objects.ts';
+import { startPipeline } from '../support/pipeline.ts';
+import { mend } from '../support/remedy.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
-const given = fromEnvironment('FLEET_AGENT', 'FLEET_FIXED_CRDS');
-const digest = (text: string) => createHash('sha256').update(text).digest('hex');
+const ROLES = ['local', 'downstream', 'control'] as const;
 
-let cluster;
-let agent;
-let startAgent;
-const bed =
-  given &&
-  useBed(async (bed) => {
-    await bed.sandbox.defineTypes(given[1]);
-    const KUBECONFIG = await accountFor(bed, AGENT_NAMESPACE, 'fleet-agent');
-    const releases = { mode: 'enforce', namespaceSelector: GUARDED_ONLY };
-    await new Installation(bed).install({ releases });
-    cluster = await bed.space({ name: 'cluster-local', enabled: false });
+describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
+  const given = fromEnvironment(`FLEET_${version}_CONTROLLER`, `FLEET_${version}_AGENT`, `FLEET_${version}_CRDS`);
+  let pipeline;
+  let bundles = [];
+  const bed =
+    given &&
+    useBed(async (bed) => {
+      pipeline = await startPipeline(bed, ...given);
+    }, WITHOUT_CLAIM_PROTECTION);
+  const eachAgent = (action) => Promise.all(Object.values(pipeline.agents).map(action));
+  const eachBundle = (action) => Promise.all(bundles.map(action));
+  const bundle = async (...args) => {
+    const made = await pipeline.bundle(...args);
+    bundles.push(made);
+    return made;
+  };
 
-    // With this Secret, the agent takes itself to be registered.
-    const upstream = JSON.parse(readFileSync(KUBECONFIG, 'utf8'));
-    upstream.contexts[0].context.namespace = cluster.name;
-    const registration = { kubeconfig: JSON.stringify(upstream), clusterNamespace: cluster.name, clusterName: 'local' };
-    const settings = [
-      object('v1', 'Secret', 'fleet-agent', { stringData: registration }),
-      object('v1', 'ConfigMap', 'fleet-agent', { data: { config: '{}' } }),
-    ];
-    await ok(bed.apply(settings, `--namespace=${AGENT_NAMESPACE}`));
-    const env = {
-      KUBECONFIG,
-      NAMESPACE: AGENT_NAMESPACE,
-      FLEET_AGENT_METRICS_BIND_ADDRESS: '0',
-      FLEET_AGENT_PROBE_BIND_ADDRESS: '0',
-      FLEET_AGENT_PPROF_DISABLED: 'true',
-    };
-    startAgent = () => {
-      agent = startController(bed, given[0], ['--leader-elect=false'], env);
-    };
-    startAgent();
+  beforeEach(async () => {
+    if (pipeline.installation.replicas.length === 0) await pipeline.installation.addReplica();
+    await eachAgent((agent) => agent.start());
+  });
+  // What one test left behind would hold up the sweeps of the next.
+  afterEach(async () => {
+    if (!pipeline) return;
+    await eachAgent((agent) => agent.stop());
+    await eachBundle(async ({ space, remove }) => {
+      await remove();
+      await bed.api('DELETE', space.path('v1', 'secrets'));
+    });
+    bundles = [];
   });
 
-/** Writes what Fleet's controller would, and resolves to the Installed condition once the agent has acted. */
-async function deploy(name: string, space, objects: object[], helm = {}) {
-  const manifest = JSON.stringify({ resources: [{ name: 'objects.yaml', content: toYaml(objects) }] });
-  const content = `s-${digest(manifest).slice(0, 61)}`;
-  await ok(
-    bed.apply([
-      fleet('Content', content, { content: gzipSync(manifest).toString('base64'), sha256sum: digest(manifest) }),
-    ]),
-  );
-  const options = { namespace: space.name, helm };
-  const deploymentID = `${content}:${digest(JSON.stringify(options))}`;
-  const spec = { deploymentID, options, stagedDeploymentID: deploymentID, stagedOptions: options };
-  const path = cluster.path('fleet.cattle.io/v1alpha1', 'bundledeployments');
-  const write = async () => {
-    const existing = await bed.find(`${path}/${name}`);
-    return existing
-      ? bed.api('PUT', `${path}/${name}`, { ...existing, spec })
-      : bed.api('POST', path, fleet('BundleDeployment', name, { spec }));
-  };
-  await until(write);
-  return until(async () => {
-    const { status } = await bed.api('GET', `${path}/${name}`);
-    return status.appliedDeploymentID === deploymentID && status.conditions.find(({ type }) => type === 'Installed');
-  });
-}
+  async function play(history: History, variants: boolean[]) {
+    const { installation } = pipeline;
+    for (const role of ROLES) for (const isRich of variants) await bundle(role, { isRich });
+    await eachBundle((each) => each.deploy(OLD));
+    const originals = await eachBundle(({ space }) => liveObjects(space));
+    let [wanted, isAgentUp, untried] = [OLD, true, []];
 
-const INSTALLED = { status: 'True' };
-const contents = async (space) => ({
-  objects: await space.names('v1', 'configmaps'),
-  releases: await releasesIn(space),
-});
+    /** A sweep stops at the first release that it cannot uninstall, so they come fast until each has been tried. */
+    async function sweep() {
+      const stamps = new Map();
+      const unwanted = async ({ space }) => {
+        const names = (await releasesIn(space)).filter((name) => name !== wanted?.release);
+        return Promise.all(names.map((name) => newestRecord(space, name)));
+      };
+      for (const record of (await eachBundle(unwanted)).flat()) stamps.set(record?.uid, record?.resourceVersion);
+      await eachAgent((agent) => agent.start('500ms'));
+      const isRefused = (record) =>
+        record?.labels.status === 'uninstalling' && stamps.get(record.uid) !== record.resourceVersion;
+      await eachBundle((each) =>
+        until(async () => {
+          const left = await unwanted(each);
+          const mayStay = installation.replicas.length === 0 || wanted?.flaw === 'unrenderable';
+          return left.length === 0 || (mayStay && each.role !== 'control' && left.every(isRefused));
+        }),
+      );
+    }
 
-async function renamed(name: string, namespace: object, shared: string[], helm = {}) {
-  const space = await bed.space(namespace);
-  const objects = (own) => [...shared, own].map((each) => configMap(each));
-  expect(await deploy(name, space, objects('old'), { releaseName: 'old' })).toMatchObject(INSTALLED);
-  const uids = async () =>
-    (await space.list('v1', 'configmaps?fieldSelector=metadata.name=shared')).map(({ metadata }) => metadata.uid);
-  const before = await uids();
-  const installed = await deploy(name, space, objects('new'), { releaseName: 'new', ...helm });
-  return { space, installed, keptUids: async () => expect(await uids()).toEqual(before) };
-}
+    async function take(step: Step) {
+      if (step === 'agent down' || step === 'agent up') {
+        await eachAgent((agent) => agent.signal(step === 'agent up' ? 'SIGCONT' : 'SIGSTOP'));
+      } else if (step === 'sweep') await sweep();
+      else if (step === 'delete bundle') {
+        wanted = undefined;
+        await eachBundle((each) => each.remove());
+      } else {
+        wanted = step;
+        untried = await eachBundle((each) => each.push(step));
+      }
+      if (typeof step === 'string' && step !== 'delete bundle') isAgentUp = step !== 'agent down';
+      if (isAgentUp) await Promise.all(untried.splice(0).map((tried) => tried()));
+      if (installation.replicas.length > 0) await eachBundle(quiet);
+    }
 
-/** The agent sweeps when it starts. */
-async function sweep() {
-  await agent.stop();
-  startAgent();
-}
-
-const guarded = {};
-
-test.for([
-  ['A', [], {}],
-  ['B', ['shared'], {}],
-  ['C', ['shared'], { takeOwnership: true }],
-])('with jobgate, case %s ends with the new release alone', async ([name, shared, helm]) => {
-  const { space, installed, keptUids } = await renamed(`guarded-${name.toLowerCase()}`, {}, shared, helm);
-  expect(installed).toMatchObject(INSTALLED);
-  guarded[name] = async () => {
-    await eventually(() => contents(space), 10_000).toEqual({ objects: ['new', ...shared], releases: ['new'] });
-    await keptUids();
-  };
-  await guarded[name]();
-});
-
-test('a release with a derived name moves to another namespace', async () => {
-  const name = `shop.api-${'x'.repeat(50)}`;
-  const [from, to] = [await bed.space(), await bed.space()];
-  await deploy(name, from, [configMap('settings')]);
-  await deploy(name, to, [configMap('settings')]);
-  await eventually(() => contents(from)).toEqual({ objects: [], releases: [] });
-  expect(await contents(to)).toEqual({ objects: ['settings'], releases: [defaultReleaseName(name)] });
-});
-
-test('a migration in a bundle runs once per content', async () => {
-  const space = await bed.space();
-  for (const [step, image] of ['shop:1', 'shop:2', 'shop:2', 'shop:1'].entries()) {
-    expect(await deploy('migrating', space, [job({ image }), configMap(`step-${step}`)])).toMatchObject(INSTALLED);
-    await space.ran();
+    for (const step of history.steps) await take(step);
+    if (history.outage) {
+      await installation.removeReplica(installation.replicas[0]);
+      for (const step of history.outage.during) await take(step);
+      await installation.addReplica();
+      await eachBundle(quiet);
+      await eachBundle((each) => until(() => wasTried(each, wanted)));
+      for (const step of history.outage.after) await take(step);
+    }
+    await eachBundle(async (each, index) => {
+      await expectOutcome(history, each, originals[index]);
+      if (wantedAfter(history) && (each.role === 'local' || (each.role === 'downstream' && !history.needsLocal)))
+        await each.ready();
+    });
   }
-  expect(await space.started()).toEqual(['shop:1', 'shop:2', 'shop:1']);
-  expect(await space.jobNames()).toEqual(['db-migrate']);
-});
 
-test("without jobgate the three cases go wrong, and the same sweep leaves jobgate's alone", async () => {
-  await bed.api('DELETE', '/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/jobgate');
-  await bed.untilCalled(false);
-  const a = await renamed('unguarded-a', UNGUARDED, []);
-  const b = await renamed('unguarded-b', UNGUARDED, ['shared']);
-  const c = await renamed('unguarded-c', UNGUARDED, ['shared'], { takeOwnership: true });
-  expect(await contents(a.space)).toEqual({ objects: ['new', 'old'], releases: ['new', 'old'] });
-  expect(b.installed).toMatchObject({
-    status: 'False',
-    message: expect.stringContaining('invalid ownership metadata'),
+  describe('a rename that', () => {
+    // While one uninstall is refused, an agent's sweeps reach no other bundle.
+    const stopsSweeps = ({ outage, steps }: History) =>
+      outage?.during.includes('sweep') || steps.some((step) => step.flaw === 'unrenderable');
+    test.for(HISTORIES.filter((each) => !stopsSweeps(each)))('$name', (history) => play(history, [false, true]));
+    test.for(HISTORIES.filter(stopsSweeps))('$name', (history) => play(history, [false]));
+    test.for(HISTORIES.filter(stopsSweeps))('$name, with values and correctDrift', (history) => play(history, [true]));
   });
-  const { findings } = JSON.parse((await bed.jobgate('audit', '--output=json')).stdout);
-  expect(findings.map(({ check }) => check)).toEqual([
-    'duplicate-releases',
-    'duplicate-releases',
-    'ownership-conflicts',
-  ]);
 
-  await sweep();
-  await eventually(() => contents(a.space)).toEqual({ objects: ['new'], releases: ['new'] });
-  await eventually(() => contents(b.space)).toEqual({ objects: [], releases: [] });
-  await eventually(() => contents(c.space)).toEqual({ objects: ['new'], releases: ['new'] });
-  for (const check of Object.values(guarded)) await check();
+  test('after a handover, drift is corrected and an upgrade meets no conflict', async () => {
+    const each = await bundle('local', { isRich: true });
+    await each.deploy(OLD);
+    const original = await liveObjects(each.space);
+    await each.deploy(NEW);
+    await expectOutcome(HISTORIES[0], each, original);
+    const changed = NEW.objects.map((one) => (one.data ? { ...one, data: { keep: 'newer' } } : one));
+    await each.deploy({ ...NEW, data: { keep: 'newer' }, objects: changed });
+    const data = async () => (await each.space.list('v1', 'configmaps')).map((one) => one.data);
+    expect(await data()).toEqual([{ keep: 'newer' }, { keep: 'newer' }]);
+    await bed.api('DELETE', each.space.path('v1', 'configmaps/shared'));
+    await eventually(data).toEqual([{ keep: 'newer' }, { keep: 'newer' }]);
+  });
+
+  test('an ordinary upgrade removes a claim, a hook replaces its namesake, and a deleted bundle leaves nothing', async () => {
+    const each = await bundle('downstream');
+    const account = (annotations) => object('v1', 'ServiceAccount', 'app', { metadata: { annotations } });
+    const hook = account({ 'helm.sh/hook': 'pre-upgrade' });
+    await each.deploy({ ...OLD, objects: [...OLD.objects, account({})] });
+    await each.deploy({ ...OLD, objects: [...OLD.objects.slice(0, -1), account({}), hook] });
+    expect((await newestRecord(each.space, 'old')).labels).toMatchObject({ status: 'deployed', version: '2' });
+    expect(Object.keys(await liveObjects(each.space))).toEqual(['only-old', 'shared', 'data']);
+    await each.remove();
+    await eventually(() => liveObjects(each.space)).toEqual({});
+  });
+
+  test("a path is renamed in Git: audit's remedy hands the objects to the new bundle, without jobgate", async () => {
+    const space = await bed.space(UNGUARDED);
+    const [from, to] = [await bundle('local', { space, id: 'from' }), await bundle('local', { space, id: 'to' })];
+    await from.deploy(OLD);
+    const { data, shared } = await liveObjects(space);
+    await to.deploy(NEW);
+    const findings = async () =>
+      JSON.parse((await bed.jobgate('audit', '--output=json')).stdout).findings.filter(({ check }) =>
+        /conflicts|duplicate/.test(check),
+      );
+    expect(await findings()).toMatchObject([{ subject: 'BundleDeployment cluster-local/to' }]);
+    await mend(bed, (await findings())[0]);
+    await from.remove();
+    await to.ready();
+    expect(await findings()).toEqual([]);
+    expect(await releasesIn(space)).toEqual(['new']);
+    expect(await liveObjects(space)).toMatchObject({ data, shared });
+  });
+
+  test('a bundle that is removed leaves what another has adopted', async () => {
+    const from = await bundle('downstream');
+    const to = await bundle('downstream', { space: from.space, id: 'adopter' });
+    await from.deploy(OLD);
+    const original = await liveObjects(from.space);
+    await to.deploy(NEW, { helm: { releaseName: 'new', takeOwnership: true } });
+    await from.remove();
+    await eventually(() => releasesIn(from.space)).toEqual(['new']);
+    expect(await liveObjects(from.space)).toEqual({
+      data: original.data,
+      shared: original.shared,
+      'only-new': expect.any(String),
+    });
+  });
+
+  test('a release with a derived name moves to another namespace', async () => {
+    const id = `shop.api-${'x'.repeat(50)}`;
+    const each = await bundle('downstream', { id });
+    const to = await bed.space();
+    const commit = { release: 'unused', data: {}, objects: [configMap('settings')] };
+    await each.deploy(commit, { helm: {} });
+    await each.deploy(commit, { helm: {}, defaultNamespace: to.name });
+    await eventually(async () => [await liveObjects(each.space), await releasesIn(each.space)]).toEqual([{}, []]);
+    expect(await releasesIn(to)).toEqual([defaultReleaseName(id)]);
+    await bed.api('DELETE', to.path('v1', 'secrets'));
+  });
+
+  test('a migration in a bundle runs once per content', async () => {
+    const { space, deploy } = await bundle('local');
+    for (const [step, image] of ['shop:1', 'shop:2', 'shop:2', 'shop:1'].entries()) {
+      await deploy({ release: 'shop', data: {}, objects: [job({ image }), configMap(`step-${step}`)] });
+      await space.ran();
+    }
+    expect(await space.started()).toEqual(['shop:1', 'shop:2', 'shop:1']);
+    expect(await space.jobNames()).toEqual(['db-migrate']);
+  });
 });

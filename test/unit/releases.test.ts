@@ -4,8 +4,10 @@ import { inUninstallOrder } from '../../src/helm/order.ts';
 import { readPayload } from '../../src/helm/payload.ts';
 import { decideHandover } from '../../src/mutate/bundledeployments/decide.ts';
 import { fateOf, objectionTo } from '../../src/releases/decide.ts';
+import { nextMove } from '../../src/releases/handover.ts';
 import { noteIn } from '../../src/releases/notes.ts';
 import { declaredIn } from '../../src/releases/release.ts';
+import { keeperOf } from '../../src/validate/deletions/decide.ts';
 import { decideNote } from '../../src/validate/releases/decide.ts';
 import { applyPatch } from '../support/https.ts';
 import { configMap, fleet, object, toYaml } from '../support/objects.ts';
@@ -50,20 +52,104 @@ describe('a BundleDeployment', () => {
     { name: 'going back meanwhile', from: named('y'), noted: 'default/x', to: named('x'), previous: 'default/y' },
     { name: 'that has handed over', from: named('y'), noted: 'default/x', installed: 'default/y:1', to: named('y') },
     { name: 'under atomic', from: named('x'), to: named('y', { atomic: true }) },
+    {
+      name: 'going back under atomic',
+      from: named('y'),
+      noted: 'default/x',
+      to: named('x', { atomic: true }),
+      previous: 'default/y',
+    },
+    { name: 'where jobgate does not look', from: named('x'), to: { namespace: 'kube-system', ...named('x') } },
     { name: 'of the agent', id: 'fleet-agent-local', from: named('x'), to: named('y') },
   ])('$name', ({ id = 'app', from, to, noted, installed, previous }) => {
     const metadata = { annotations: noted && { 'jobgate.io/previous-release': noted } };
     const [old, updated] = [from, to].map((options) =>
       fleet('BundleDeployment', id, { metadata, spec: { options }, status: { release: installed } }),
     );
-    const stored = applyPatch(updated, decideHandover(old, updated).patch);
+    const stored = applyPatch(updated, decideHandover(old, updated, ['kube-system']).patch);
     expect(stored.metadata.annotations?.['jobgate.io/previous-release']).toBe(previous);
     expect(stored.spec.options.helm?.takeOwnership).toBe(previous && true);
   });
 });
 
+describe("the leader's next move", () => {
+  const refused = [{ type: 'Installed', status: 'False', message: 'invalid ownership metadata' }];
+
+  test.for([
+    { name: 'for a bundle at rest', installed: 'y', applied: 'wanted' },
+    { name: 'for a first install' },
+    { name: 'for a rename that went unseen', installed: 'x', applied: 'earlier', move: 'open' },
+    { name: 'for a release whose name jobgate gets wrong', installed: 'x', applied: 'wanted' },
+    { name: 'for a refused install', applied: 'wanted', conditions: refused, move: 'open' },
+    { name: 'for a revert that went unseen after a handover', last: 'x', applied: 'wanted', move: 'open' },
+    { name: 'for a rename that needed no handover', last: 'x', installed: 'y', applied: 'wanted', move: 'close' },
+    { name: 'if its options come back', last: 'y', installed: 'y', applied: 'wanted', adopts: true, move: 'close' },
+    { name: 'as a handover opens', previous: 'x', installed: 'x', applied: 'earlier', move: 'forget' },
+    { name: 'while the new release fails', previous: 'x', installed: 'x' },
+    { name: 'once it is deployed', previous: 'x', installed: 'y', applied: 'wanted', move: 'close' },
+    { name: 'when its options were overwritten unseen', previous: 'x', installed: 'x', adopts: false, move: 'open' },
+    {
+      name: 'after an install that did not adopt',
+      previous: 'x',
+      applied: 'wanted',
+      conditions: refused,
+      move: 'forget',
+    },
+    { name: 'if that is refused again', previous: 'x', phase: 'redeploying', applied: 'wanted', conditions: refused },
+    { name: 'for an exact revert', previous: 'x', phase: 'stale', installed: 'y', applied: 'wanted', move: 'forget' },
+    { name: 'for one that went unseen', previous: 'y', installed: 'y', applied: 'wanted', move: 'forget' },
+    { name: 'once the agent has forgotten', previous: 'x', phase: 'stale', installed: 'y', move: 'redeploy' },
+    { name: 'until it has deployed again', previous: 'x', phase: 'redeploying', installed: 'y' },
+    { name: 'once it has', previous: 'y', phase: 'redeploying', installed: 'y', applied: 'wanted', move: 'close' },
+  ])('$name', ({ previous, phase, last, installed, applied, conditions, adopts = Boolean(previous), move }) => {
+    const annotations = {
+      'jobgate.io/previous-release': previous && `default/${previous}`,
+      'jobgate.io/handover': phase,
+      'jobgate.io/last-release': last && `default/${last}`,
+    };
+    const deployment = fleet('BundleDeployment', 'app', {
+      metadata: { annotations },
+      spec: {
+        deploymentID: 'wanted',
+        stagedDeploymentID: 'wanted',
+        options: { helm: { releaseName: 'y', takeOwnership: adopts } },
+      },
+      status: { release: installed && `default/${installed}:1`, appliedDeploymentID: applied, conditions },
+    });
+    expect(nextMove(deployment)?.action).toBe(move);
+  });
+});
+
+describe("the agent's deletion of an object", () => {
+  const settings = { group: '', kind: 'ConfigMap', namespace: 'shop', name: 'x' };
+  const volume = { ...settings, kind: 'PersistentVolumeClaim' };
+  const standing = (status, objects, latest = objects, hooks = []) => ({ newest: { status }, objects, latest, hooks });
+  const [has, lacks] = [standing('deployed', [settings, volume]), standing('failed', [])];
+  const prunes = standing('pending-upgrade', [settings], []);
+  const hooked = standing('pending-install', [settings], [settings], ['ConfigMap/x', 'PersistentVolumeClaim/x']);
+
+  test.for([
+    { name: 'by an ordinary uninstall', releases: [], isAnyUninstalling: true },
+    { name: 'that the other release lacks', releases: [lacks], isAnyUninstalling: true },
+    { name: 'that the other release has', releases: [has], isAnyUninstalling: true, isRefused: true },
+    { name: 'by an uninstall whose record is gone', releases: [has], isRefused: true },
+    { name: 'by an ordinary upgrade', releases: [prunes] },
+    { name: 'by an upgrade of the reverted release', releases: [prunes, has] },
+    { name: 'by a sweep during such an upgrade', releases: [prunes], isAnyUninstalling: true, isRefused: true },
+    { name: 'by a release that was never deployed', releases: [standing('pending-upgrade', []), has], isRefused: true },
+    { name: 'for a hook of its name', releases: [hooked, has] },
+    { name: "for a hook of a claim's name", object: volume, releases: [hooked, has], isRefused: true },
+    { name: 'in another namespace', object: { ...settings, namespace: 'other' }, releases: [has] },
+    { name: 'that is cluster-scoped', object: { ...settings, namespace: '' }, releases: [has], isRefused: true },
+  ])('$name', ({ object = settings, releases, isAnyUninstalling = false, isRefused = false }) => {
+    expect(keeperOf(object, { standing: releases, isAnyUninstalling }) !== undefined).toBe(isRefused);
+  });
+});
+
 test.for([
   ["the agent's deployment", {}, 'handover'],
+  ['its start', { record: record(1, 'pending-install'), previousStatus: undefined }, 'handover'],
+  ['its uninstall', { record: record(1, 'uninstalling'), previousStatus: 'deployed' }, 'uninstall'],
   ['a record of no bundle', { bundle: undefined }, undefined],
   ["another agent's", { bundle: { ...BUNDLE, namespace: 'other' } }, undefined],
   ['a record that was not pending', { previousStatus: 'superseded' }, undefined],
@@ -111,8 +197,18 @@ test.for([
   ['another bundle', { bundle: { ...BUNDLE, name: 'other' } }, {}, 'for good'],
   ['being the newer one', { deployedAt: 3 }, {}, 'for good'],
   ['having no time', { deployedAt: Number.NaN }, {}, 'for good'],
-])('a retirement is stopped by %s', ([, old, successor, expected]) => {
-  const objection = objectionTo({ old: release('old', 1, old), successor: release('new', 2, successor) });
+  ['nothing, if the bundle asks for the older one', { deployedAt: 3 }, {}, undefined, { requested: 'shop/new' }],
+  ['nothing, if a person names the older one', { deployedAt: 3 }, {}, undefined, { isNamed: true }],
+  ['being the one that the bundle asks for', {}, {}, 'for now', { requested: 'shop/old', isNamed: true }],
+  [
+    'a named successor in another bundle that shares nothing',
+    { bundle: { ...BUNDLE, name: 'other' } },
+    {},
+    'for good',
+    { isNamed: true },
+  ],
+])('a retirement is stopped by %s', ([, old, successor, expected, wish]) => {
+  const objection = objectionTo({ old: release('old', 1, old), successor: release('new', 2, successor) }, wish);
   expect(objection && (objection.mayPass ? 'for now' : 'for good')).toBe(expected);
 });
 

@@ -107,7 +107,7 @@ bundledeployments:
     - name: not-the-agent
       expression: "!object.metadata.name.startsWith('fleet-agent')"
     - name: changes-its-release
-      expression: object.?spec.?options.?namespace.orValue('') != oldObject.?spec.?options.?namespace.orValue('') || object.?spec.?options.?defaultNamespace.orValue('') != oldObject.?spec.?options.?defaultNamespace.orValue('') || object.?spec.?options.?helm.?releaseName.orValue('') != oldObject.?spec.?options.?helm.?releaseName.orValue('') || 'jobgate.io/previous-release' in oldObject.metadata.?annotations.orValue({})
+      expression: object.?spec.?options.?namespace.orValue('') != oldObject.?spec.?options.?namespace.orValue('') || object.?spec.?options.?defaultNamespace.orValue('') != oldObject.?spec.?options.?defaultNamespace.orValue('') || object.?spec.?options.?helm.?releaseName.orValue('') != oldObject.?spec.?options.?helm.?releaseName.orValue('') || 'jobgate.io/previous-release' in oldObject.metadata.?annotations.orValue({}) || 'jobgate.io/previous-release' in object.metadata.?annotations.orValue({})
 releases:
   name: releases.jobgate.io
   admissionReviewVersions:
@@ -136,10 +136,76 @@ releases:
         values:
           - deployed
           - failed
+          - pending-install
+          - pending-upgrade
+          - pending-rollback
+          - uninstalling
   matchConditions:
     - name: a-release-record
       expression: object.?type.orValue('') == 'helm.sh/release.v1'
-    - name: is-settled
-      expression: object.metadata.?labels.?status.orValue('') in ["deployed","failed"]
+    - name: is-observed
+      expression: object.metadata.?labels.?status.orValue('') in ["deployed","failed","pending-install","pending-upgrade","pending-rollback","uninstalling"]
     - name: is-news
       expression: oldObject == null || object.?data.orValue({}) != oldObject.?data.orValue({}) || ['owner', 'name', 'version', 'status'].exists(key, object.metadata.?labels[?key].orValue('') != oldObject.metadata.?labels[?key].orValue(''))
+deletions:
+  name: deletions.jobgate.io
+  admissionReviewVersions:
+    - v1
+  failurePolicy: Ignore
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+  rules:
+    - apiGroups:
+        - "*"
+      apiVersions:
+        - "*"
+      resources:
+        - "*"
+      operations:
+        - DELETE
+      scope: "*"
+  namespaceSelector: {}
+  objectSelector:
+    matchLabels:
+      app.kubernetes.io/managed-by: Helm
+    matchExpressions:
+      - key: objectset.rio.cattle.io/hash
+        operator: Exists
+  matchConditions:
+    - name: not-a-controller
+      expression: "![\"fleet-controller\",\"gitjob\",\"helmops\"].exists(name, request.userInfo.username.endsWith(':' + name))"
+    - name: not-a-retirement
+      expression: "!has(request.options.preconditions)"
+    - name: is-selected
+      expression: "!('jobgate.io/held-for' in oldObject.metadata.?annotations.orValue({}) || oldObject.metadata.?managedFields.orValue([]).exists(a, a.operation == 'Apply' && oldObject.metadata.managedFields.exists(b, b.operation == 'Update' && b.manager == a.manager && !has(b.subresource))) || request.resource.resource in ['persistentvolumeclaims', 'persistentvolumes', 'namespaces', 'customresourcedefinitions'] || (request.resource.resource == 'statefulsets' && oldObject.?spec.?persistentVolumeClaimRetentionPolicy.?whenDeleted.orValue('') == 'Delete'))"
+held-deletions:
+  name: held-deletions.jobgate.io
+  admissionReviewVersions:
+    - v1
+  failurePolicy: Fail
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+  rules:
+    - apiGroups:
+        - "*"
+      apiVersions:
+        - "*"
+      resources:
+        - "*"
+      operations:
+        - DELETE
+      scope: "*"
+  namespaceSelector: {}
+  objectSelector:
+    matchLabels:
+      app.kubernetes.io/managed-by: Helm
+    matchExpressions:
+      - key: objectset.rio.cattle.io/hash
+        operator: Exists
+  matchConditions:
+    - name: not-a-controller
+      expression: "![\"fleet-controller\",\"gitjob\",\"helmops\"].exists(name, request.userInfo.username.endsWith(':' + name))"
+    - name: not-a-retirement
+      expression: "!has(request.options.preconditions)"
+    - name: is-selected
+      expression: "'jobgate.io/held-for' in oldObject.metadata.?annotations.orValue({}) || oldObject.metadata.?managedFields.orValue([]).exists(a, a.operation == 'Apply' && oldObject.metadata.managedFields.exists(b, b.operation == 'Update' && b.manager == a.manager && !has(b.subresource))) || request.resource.resource in ['persistentvolumeclaims', 'persistentvolumes', 'namespaces', 'customresourcedefinitions'] || (request.resource.resource == 'statefulsets' && oldObject.?spec.?persistentVolumeClaimRetentionPolicy.?whenDeleted.orValue('') == 'Delete')"

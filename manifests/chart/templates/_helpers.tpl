@@ -40,6 +40,8 @@ are left out: jobgate writes them, and an upgrade does not touch what the chart 
 {{- $spared := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" (list "kube-system" .root.Release.Namespace | uniq) }}
 {{- $_ := set $selector "matchExpressions" (append ($selector.matchExpressions | default list) $spared) }}
 {{- $_ := set $entry "namespaceSelector" $selector }}
+{{- with .condition }}{{ $_ := set $entry "matchConditions" (append $entry.matchConditions .) }}{{ end }}
+{{- with .failurePolicy }}{{ $_ := set $entry "failurePolicy" . }}{{ end }}
 {{- $service := dict "name" "jobgate" "namespace" .root.Release.Namespace "port" (int .root.Values.service.port) }}
 {{- $_ := set $entry "clientConfig" (dict "service" $service) }}
 {{- list $entry | toYaml }}

@@ -90,6 +90,15 @@ rules:
     resources: [secrets]
     verbs: [get, list]
   {{- end }}
+  {{- if eq $releases "enforce" }}
+  # Moving a handover on: closing it, and making the agent deploy a reverted release again.
+  - apiGroups: [fleet.cattle.io]
+    resources: [bundledeployments]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [fleet.cattle.io]
+    resources: [bundledeployments/status]
+    verbs: [patch]
+  {{- end }}
   {{- if $audits }}
   # The audit.
   - apiGroups: [admissionregistration.k8s.io]

@@ -30,6 +30,15 @@ webhooks:
   {{- end }}
   {{- if ne $releases "off" }}
   {{- include "jobgate.webhook" (dict "root" . "rule" "releases" "selector" .Values.releases.namespaceSelector) | nindent 2 }}
+  {{- if eq $releases "enforce" }}
+  {{- $isAgent := "exists(name, request.userInfo.username.startsWith('system:serviceaccount:' + name + ':'))" }}
+  {{- $agents := dict "name" "by-an-agent" "expression" (printf "%s.%s" (toJson .Values.releases.agentNamespaces) $isAgent) }}
+  {{- $closed := .Values.releases.failClosed | default "held" }}
+  {{- range $rule, $isClosed := dict "deletions" (eq $closed "all") "held-deletions" (ne $closed "none") }}
+  {{- $policy := ternary "Fail" "Ignore" $isClosed }}
+  {{- include "jobgate.webhook" (dict "root" $ "rule" $rule "selector" $.Values.releases.namespaceSelector "condition" $agents "failurePolicy" $policy) | nindent 2 }}
+  {{- end }}
+  {{- end }}
   {{- end }}
   {{- if ne $migrations "off" }}
   {{- include "jobgate.webhook" (dict "root" . "rule" "expiry" "selector" .Values.migrations.namespaceSelector) | nindent 2 }}

@@ -1,7 +1,6 @@
 import type { Declaration } from '../../admission/rule.ts';
 import { AGENT_BUNDLE_PREFIX, FLEET_GROUP, FLEET_VERSION } from '../../fleet/kinds.ts';
-
-export const PREVIOUS_RELEASE_ANNOTATION = 'jobgate.io/previous-release';
+import { PREVIOUS_RELEASE_ANNOTATION } from '../../releases/handover.ts';
 
 function changes(option: string): string {
   return `object.?spec.?options.?${option}.orValue('') != oldObject.?spec.?options.?${option}.orValue('')`;
@@ -22,6 +21,7 @@ export const HANDOVER: Declaration = {
       changes('defaultNamespace'),
       changes('helm.?releaseName'),
       `'${PREVIOUS_RELEASE_ANNOTATION}' in oldObject.metadata.?annotations.orValue({})`,
+      `'${PREVIOUS_RELEASE_ANNOTATION}' in object.metadata.?annotations.orValue({})`,
     ].join(' || '),
   },
   timeoutSeconds: 5,

@@ -7,20 +7,24 @@ import { BUNDLE_DEPLOYMENTS, FLEET_API_VERSION } from '../../fleet/kinds.ts';
 import { decideHandover } from './decide.ts';
 import { HANDOVER } from './declaration.ts';
 
-export const handoverRule: Rule = { declaration: HANDOVER, review };
+/** A downstream cluster's jobgate is taken to run in a namespace of the same name as this one. */
+export function handoverRule(ownNamespace: string): Rule {
+  return { declaration: HANDOVER, review: (request) => review(request, ['kube-system', ownNamespace]) };
+}
 
-async function review(request: AdmissionRequest): Promise<Verdict> {
+async function review(request: AdmissionRequest, unwatched: string[]): Promise<Verdict> {
   const old = checked(BUNDLE_DEPLOYMENTS.schema, request.oldObject, 'request.oldObject');
   const updated = checked(BUNDLE_DEPLOYMENTS.schema, request.object, 'request.object');
-  const verdict = decideHandover(old, updated);
+  const verdict = decideHandover(old, updated, unwatched);
   if (!verdict.warnings?.length) return verdict;
   // The writer is a controller, so a warning alone would reach nobody.
   const about = { apiVersion: FLEET_API_VERSION, kind: 'BundleDeployment', ...refOf(old), uid: old.metadata.uid };
   const message = verdict.reason;
   return {
     ...verdict,
-    event: verdict.patch
-      ? { about, type: 'Normal', reason: 'ReleaseHandover', message }
-      : { about, type: 'Warning', reason: 'ReleaseHandoverSkipped', message },
+    event:
+      verdict.outcome === 'patched'
+        ? { about, type: 'Normal', reason: 'ReleaseHandover', message }
+        : { about, type: 'Warning', reason: 'ReleaseHandoverSkipped', message },
   };
 }

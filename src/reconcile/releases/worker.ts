@@ -1,23 +1,27 @@
-import { causeOf } from '../../basics/errors.ts';
 import { WorkQueue } from '../../basics/queue.ts';
-import { MalformedError } from '../../basics/wire.ts';
 import type { Cluster } from '../../cluster/client.ts';
-import { hasStatus, isConflict } from '../../cluster/errors.ts';
 import { follow } from '../../cluster/follow.ts';
 import { CONFIG_MAPS, metadataOf } from '../../cluster/kinds.ts';
-import { formatRef, type KubeObject, type NamespacedRef, nameOf, refOf } from '../../cluster/metadata.ts';
+import { formatRef, type KubeObject, nameOf, refOf } from '../../cluster/metadata.ts';
 import type { Inventory } from '../../fleet/inventory.ts';
-import { isPending, type ReleaseRecord, readHistory } from '../../helm/records.ts';
-import type { Objection } from '../../releases/decide.ts';
-import { findForeignWrite, isAgent, NOTE_LABEL, type Note, noteIn } from '../../releases/notes.ts';
-import { readRelease } from '../../releases/release.ts';
-import { describe, planRetirement, retire, type Step } from '../../releases/retire.ts';
+import { type ReleaseRecord, readHistory } from '../../helm/records.ts';
+import { isAgent, NOTE_LABEL, type Note, noteIn, noteName } from '../../releases/notes.ts';
+import { OvertakenError } from '../../releases/release.ts';
 import type { Reporter } from '../reporter.ts';
+import { followDeployment } from './deployment.ts';
+import { keepHandovers } from './handovers.ts';
+import { settleSuccessor } from './settlement.ts';
+import { isRoutine, type Progress, type Task } from './task.ts';
+import { finishUninstall } from './uninstall.ts';
 
 /** A note is written during admission, a moment before the record that it describes. */
 const COMMIT_MS = 200;
+/** After this long, the write that a note describes has failed or has been overtaken. */
+const COMMIT_DEADLINE_MS = 10_000;
 const MAX_WAIT_MS = 60_000;
 const CLAIM_RECHECK_MS = 600_000;
+
+const WORK = { handover: followDeployment, uninstall: finishUninstall, settle: settleSuccessor };
 
 export interface RetirementSettings {
   namespace: string;
@@ -31,27 +35,32 @@ export class RetirementWorker {
   readonly #settings: RetirementSettings;
   readonly #reporter: Reporter;
   readonly #signal: AbortSignal;
+  readonly #queue: WorkQueue;
 
   constructor(cluster: Cluster, settings: RetirementSettings, reporter: Reporter, signal: AbortSignal) {
     this.#cluster = cluster.with({ signal });
     this.#settings = settings;
     this.#reporter = reporter;
     this.#signal = signal;
+    const handle = (name: string): Promise<number | undefined> => this.#handle(name);
+    // One note at a time, since several may concern one bundle.
+    this.#queue = new WorkQueue(
+      { name: 'releases', handle, maxBackoffMs: MAX_WAIT_MS, isRoutine, onFailure: () => reporter.count('failure') },
+      reporter.log,
+    );
   }
 
   async run(): Promise<void> {
-    const { log, count } = this.#reporter;
-    const handle = (name: string): Promise<number | undefined> => this.#handle(name);
-    const queue = new WorkQueue(
-      { name: 'releases', handle, maxBackoffMs: MAX_WAIT_MS, isRoutine: isConflict, onFailure: () => count('failure') },
-      log,
-    );
     const notes = {
       kind: metadataOf(CONFIG_MAPS),
       query: { namespace: this.#settings.namespace, labelSelector: NOTE_LABEL },
-      onObject: (note: KubeObject) => queue.add(nameOf(note)),
+      onObject: (note: KubeObject) => this.#queue.add(nameOf(note)),
     };
-    await Promise.all([queue.run(this.#signal), follow(this.#cluster, notes, log, this.#signal)]);
+    await Promise.all([
+      this.#queue.run(this.#signal),
+      follow(this.#cluster, notes, this.#reporter.log, this.#signal),
+      keepHandovers(this.#cluster, this.#settings.inventory, this.#reporter, this.#signal),
+    ]);
   }
 
   /** Resolves to the time after which the note needs another look. */
@@ -63,75 +72,48 @@ export class RetirementWorker {
     const history = await readHistory(this.#cluster, note.release);
     if (note.kind === 'claim') {
       if (ageMs < CLAIM_RECHECK_MS || history.some(({ uid }) => uid === note.recordUid)) return CLAIM_RECHECK_MS;
-    } else if (await this.#mustWait(note, history)) {
-      return Math.min(Math.max(ageMs / 4, COMMIT_MS), MAX_WAIT_MS);
+    } else if (ageMs < COMMIT_DEADLINE_MS && isUncommitted(note, history[0])) {
+      return Math.max(ageMs / 4, COMMIT_MS);
+    } else if ((await this.#work(note.kind, note, stored, history[0], ageMs)) === 'waiting') {
+      return Math.min(Math.max(ageMs / 2, COMMIT_MS), MAX_WAIT_MS);
     }
     await this.#cluster.delete(CONFIG_MAPS, stored, { ifUnchanged: true });
+    // This may have been what the bundle's settlement was waiting for.
+    if (note.kind !== 'settle') this.#queue.add(noteName('settle', formatRef(note.bundle)));
     return undefined;
   }
 
-  /** Retires what can be retired now. Resolves to whether more may follow. */
-  async #mustWait(note: Note, [newest]: ReleaseRecord[]): Promise<boolean> {
-    const { agentNamespaces, inventory } = this.#settings;
-    if (!isAgent(note.writer, note.bundle) || !agentNamespaces.includes(note.bundle.namespace)) return false;
-    if (isPending(newest?.status)) return true;
-    // Admission is not commit: the write may have failed, or a later one may have overtaken it.
-    if (newest?.uid !== note.recordUid || newest.status !== 'deployed') return false;
-
-    let mustWait = false;
-    let failure: unknown;
-    for (const { record } of await inventory.siblings(this.#cluster, note.bundle, note.release)) {
-      const subject = `release ${formatRef(record.release)}`;
-      try {
-        const objection = await this.#retire(record.release, note, newest);
-        if (objection?.mayPass) mustWait = true;
-        else if (objection) this.#tell(newest, 'release_left', `${subject} was left in place: ${objection.because}`);
-      } catch (error) {
-        const isTransient = hasStatus(error, 409) || this.#signal.aborted;
-        if (!isTransient) this.#tell(newest, 'release_left', `${subject} keeps its record: ${causeOf(error)}`);
-        if (!(error instanceof MalformedError)) failure = error;
-      }
-    }
-    if (failure) throw failure;
-    return mustWait;
-  }
-
-  async #retire(ref: NamespacedRef, note: Note, noted: ReleaseRecord): Promise<Objection | undefined> {
+  async #work(
+    kind: keyof typeof WORK,
+    note: Note,
+    stored: KubeObject,
+    newest: ReleaseRecord | undefined,
+    ageMs: number,
+  ): Promise<Progress> {
+    const { namespace, agentNamespaces, inventory } = this.#settings;
+    if (!isAgent(note.writer, note.bundle) || !agentNamespaces.includes(note.bundle.namespace)) return 'done';
     const reader = this.#cluster;
-    const old = await readRelease(reader, ref);
-    const successor = await readRelease(reader, note.release);
-    if (!old) return undefined;
-    if (successor?.newest.uid !== noted.uid) return { because: 'its successor has moved on', mayPass: true };
-    const foreign = await findForeignWrite(reader, this.#settings.namespace, [old.newest, successor.newest]);
-    if (foreign) return { because: foreign, mayPass: false };
+    const confirmNote = async (): Promise<void> => {
+      const current = await reader.get(metadataOf(CONFIG_MAPS), refOf(stored));
+      if (current?.metadata.resourceVersion === stored.metadata.resourceVersion) return;
+      throw new OvertakenError(`bundle ${formatRef(note.bundle)} is being deployed again`);
+    };
     const actor = reader.with({ user: note.writer });
-    const steps = await planRetirement(actor, { old, successor });
-    if (!Array.isArray(steps)) return steps;
-    await retire({ reader, actor }, { old, successor }, steps);
-    this.#tell(noted, 'release_retired', `retired release ${formatRef(ref)}: ${summarize(steps)}`);
-    return undefined;
-  }
-
-  /** The Event is about the successor's record, which outlasts the old release. */
-  #tell(successor: ReleaseRecord, action: 'release_retired' | 'release_left', message: string): void {
-    const { log, events, count } = this.#reporter;
-    const about = { apiVersion: 'v1', kind: 'Secret', ...refOf(successor.secret), uid: successor.uid };
-    const isDone = action === 'release_retired';
-    log[isDone ? 'info' : 'warn']({ successor: formatRef(successor.release) }, message);
-    events.record({
-      about,
-      type: isDone ? 'Normal' : 'Warning',
-      reason: isDone ? 'ReleaseRetired' : 'ReleaseNotRetired',
-      message,
-    });
-    count(action);
+    const task: Task = {
+      note,
+      ageMs,
+      reader,
+      actor,
+      namespace,
+      inventory,
+      reporter: this.#reporter,
+      confirmNote,
+    };
+    return WORK[kind](task, newest);
   }
 }
 
-function summarize(steps: Step[]): string {
-  const deleted = steps.filter(({ fate }) => fate.action === 'delete').map(describe);
-  const kept = steps.flatMap((step) =>
-    step.fate.action === 'keep' ? `kept ${describe(step)} (${step.fate.because})` : [],
-  );
-  return [...kept, `deleted ${deleted.join(', ') || 'no object'}`].join('; ');
+function isUncommitted({ kind, recordUid, status = 'deployed' }: Note, newest: ReleaseRecord | undefined): boolean {
+  if (kind === 'settle' || (kind === 'uninstall' && !newest)) return false;
+  return newest?.uid !== recordUid || newest.status !== status;
 }

@@ -1,10 +1,11 @@
 import type { NamespacedRef } from '../../cluster/metadata.ts';
 import { isPending, type ReleaseRecord } from '../../helm/records.ts';
 import { isAgent, type Note } from '../../releases/notes.ts';
+import { UNINSTALLING } from '../../releases/release.ts';
 
 export const DEFAULT_AGENT_NAMESPACES = ['cattle-fleet-system', 'cattle-fleet-local-system'];
 
-/** A write of a deployed or failed record. */
+/** A write of a release's record. */
 export interface Sighting {
   record: ReleaseRecord;
   previousStatus?: string;
@@ -17,8 +18,11 @@ export function decideNote(sighting: Sighting, agentNamespaces: string[]): Note 
   const { record, previousStatus, bundle, writer } = sighting;
   if (!bundle) return 'it belongs to no bundle that jobgate may touch';
   if (!agentNamespaces.includes(bundle.namespace)) return 'it belongs to another agent';
-  const note = { bundle, release: record.release, recordUid: record.uid, writer };
+  const { release, uid: recordUid, status } = record;
+  const note = { bundle, release, recordUid, writer };
   if (!isAgent(writer, bundle)) return { kind: 'claim', ...note };
-  const endsDeployment = record.status === 'deployed' && isPending(previousStatus);
-  return endsDeployment ? { kind: 'handover', ...note } : 'it does not end a successful deployment';
+  if (status === UNINSTALLING) return { kind: 'uninstall', ...note, status };
+  // Helm also writes an earlier record back as it was, after an upgrade has failed.
+  if (!isPending(status) && !isPending(previousStatus)) return 'it neither starts nor ends a deployment';
+  return { kind: 'handover', ...note, status };
 }

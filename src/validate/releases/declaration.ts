@@ -1,6 +1,16 @@
 import type { Declaration } from '../../admission/rule.ts';
 import { RECORD_TYPE } from '../../helm/payload.ts';
 import { RECORD_LABELS, SETTLED_STATUSES } from '../../helm/records.ts';
+import { UNINSTALLING } from '../../releases/release.ts';
+
+/** All that a release's newest record can be while its objects exist. */
+export const OBSERVED_STATUSES = [
+  ...SETTLED_STATUSES,
+  'pending-install',
+  'pending-upgrade',
+  'pending-rollback',
+  UNINSTALLING,
+];
 
 export const RELEASE_OBSERVER: Declaration = {
   name: 'releases',
@@ -9,15 +19,14 @@ export const RELEASE_OBSERVER: Declaration = {
   group: '',
   version: 'v1',
   resource: 'secrets',
-  // Helm only updates a record into these states. One that is created so comes from a restore, or from a forger.
   operations: ['CREATE', 'UPDATE'],
   objectSelector: {
     matchLabels: RECORD_LABELS,
-    matchExpressions: [{ key: 'status', operator: 'In', values: SETTLED_STATUSES }],
+    matchExpressions: [{ key: 'status', operator: 'In', values: OBSERVED_STATUSES }],
   },
   matchConditions: {
     'a-release-record': `object.?type.orValue('') == '${RECORD_TYPE}'`,
-    'is-settled': `object.metadata.?labels.?status.orValue('') in ${JSON.stringify(SETTLED_STATUSES)}`,
+    'is-observed': `object.metadata.?labels.?status.orValue('') in ${JSON.stringify(OBSERVED_STATUSES)}`,
     'is-news':
       'oldObject == null || object.?data.orValue({}) != oldObject.?data.orValue({}) || ' +
       "['owner', 'name', 'version', 'status'].exists(key, " +

@@ -1,19 +1,20 @@
 import type { Logger } from 'pino';
 import type { AdmissionRequest } from '../../admission/request.ts';
 import type { Context, Rule } from '../../admission/rule.ts';
-import { allow, unchecked, type Verdict } from '../../admission/verdict.ts';
+import { allow, refuse, unchecked, type Verdict } from '../../admission/verdict.ts';
 import { causeOf } from '../../basics/errors.ts';
 import { checked } from '../../basics/wire.ts';
 import type { Cluster } from '../../cluster/client.ts';
 import { SECRETS } from '../../cluster/kinds.ts';
-import { formatRef, labelOf } from '../../cluster/metadata.ts';
+import { formatRef, labelOf, refOf } from '../../cluster/metadata.ts';
 import { bundleOf } from '../../fleet/bundle.ts';
 import type { Inventory } from '../../fleet/inventory.ts';
 import { RECORD_TYPE, readPayload } from '../../helm/payload.ts';
-import { recordOf, SETTLED_STATUSES } from '../../helm/records.ts';
+import { type ReleaseRecord, recordOf, SETTLED_STATUSES } from '../../helm/records.ts';
 import { type Note, storeNote } from '../../releases/notes.ts';
 import { decideNote } from './decide.ts';
-import { RELEASE_OBSERVER } from './declaration.ts';
+import { OBSERVED_STATUSES, RELEASE_OBSERVER } from './declaration.ts';
+import { findStranger } from './strangers.ts';
 
 export interface ObserverSettings {
   namespace: string;
@@ -21,7 +22,7 @@ export interface ObserverSettings {
   inventory: Inventory;
 }
 
-/** Always allows. It only notes what it sees: the search for other releases would slow every deployment. */
+/** Notes what it sees, and leaves the work to the leader. It refuses only an adoption from outside the bundle. */
 export function releaseObserverRule(settings: ObserverSettings): Rule {
   return { declaration: RELEASE_OBSERVER, review: (request, context) => review(request, context, settings) };
 }
@@ -30,7 +31,7 @@ async function review(request: AdmissionRequest, context: Context, settings: Obs
   const secret = checked(SECRETS.schema, request.object, 'request.object');
   const old = request.oldObject ? checked(SECRETS.schema, request.oldObject, 'request.oldObject') : undefined;
   const record = secret.type === RECORD_TYPE ? recordOf(secret) : undefined;
-  if (!record || !SETTLED_STATUSES.includes(record.status)) return allow('it is not a deployed or failed release');
+  if (!record || !OBSERVED_STATUSES.includes(record.status)) return allow('it is not a current release record');
   const { cluster, mode, isTrusted, log } = context;
   if (request.dryRun) return allow('it is a dry run');
   const release = formatRef(record.release);
@@ -39,26 +40,42 @@ async function review(request: AdmissionRequest, context: Context, settings: Obs
   if (!isTrusted) return failOpen("this review came with neither jobgate's token nor a client certificate");
 
   try {
-    const bundle = bundleOf(await readPayload(secret));
+    const payload = await readPayload(secret);
+    const bundle = bundleOf(payload);
     const writer = request.userInfo?.username ?? '';
     const previousStatus = old && labelOf(old, 'status');
     const note = decideNote({ record, previousStatus, bundle, writer }, settings.agentNamespaces);
     if (typeof note === 'string') return allow(note);
     const afterwards = (unhurried: Cluster): Promise<void> => reportSiblings(unhurried, note, settings.inventory, log);
-    if (mode === 'warn') return { ...allow(`release ${release} belongs to a bundle`), afterwards };
+    if (mode === 'warn') {
+      const verdict = allow(`release ${release} belongs to a bundle`);
+      return record.status === 'deployed' ? { ...verdict, afterwards } : verdict;
+    }
     await storeNote(cluster, settings.namespace, note);
-    return verdictFor(note, record.secret.metadata.name ?? '');
+    const isStart = note.kind === 'handover' && !old;
+    const stranger = isStart && (await findStranger(cluster, settings.inventory, note, payload));
+    return stranger ? refuse(refusal(note, stranger)) : verdictFor(note, record);
   } catch (error) {
     return failOpen(causeOf(error));
   }
 }
 
-function verdictFor({ kind, bundle, release, writer }: Note, secret: string): Verdict {
+function refusal({ bundle, release }: Note, stranger: string): string {
+  return (
+    `release ${formatRef(release)} would take over ${stranger}, which does not belong to bundle ${bundle.name}. ` +
+    `If it should, annotate it with meta.helm.sh/release-name=${release.name} and ` +
+    `meta.helm.sh/release-namespace=${release.namespace}, and Fleet retries by itself`
+  );
+}
+
+function verdictFor({ kind, bundle, release, writer }: Note, { secret, status }: ReleaseRecord): Verdict {
   const subject = `release ${formatRef(release)}`;
-  if (kind === 'handover')
-    return { outcome: 'noted', reason: `${subject} is the newest of bundle ${formatRef(bundle)}` };
+  // Of the writes of one deployment, only the last draws a warning.
+  if (kind !== 'claim' || !SETTLED_STATUSES.includes(status)) {
+    return { outcome: 'noted', reason: `${subject} of bundle ${formatRef(bundle)} is ${status}` };
+  }
   const reason = `${subject} claims bundle ${formatRef(bundle)}, but ${writer} is not Fleet's agent, so nothing is retired`;
-  const about = { apiVersion: 'v1', kind: 'Secret', namespace: release.namespace, name: secret };
+  const about = { apiVersion: 'v1', kind: 'Secret', ...refOf(secret) };
   return {
     outcome: 'noted',
     reason,

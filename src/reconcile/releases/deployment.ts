@@ -1,0 +1,77 @@
+import { formatRef, type NamespacedRef } from '../../cluster/metadata.ts';
+import { localDeployment } from '../../fleet/deployments.ts';
+import { isPending, type ReleaseRecord } from '../../helm/records.ts';
+import { hold } from '../../releases/adoption.ts';
+import { declares, type Objection, objectionTo } from '../../releases/decide.ts';
+import { wantedRelease } from '../../releases/handover.ts';
+import { locate } from '../../releases/locate.ts';
+import { findForeignWrite, storeNote } from '../../releases/notes.ts';
+import { OvertakenError, readRelease } from '../../releases/release.ts';
+import { planRetirement, retire } from '../../releases/retire.ts';
+import { type Progress, type Task, tell, tellFailure, tellRetired } from './task.ts';
+
+/** The bundle may have been reverted during the deployment. The agent then starts on that at once, and shows it. */
+const QUIET_MS = 5000;
+
+/** Holds what the noted release shares with the others of its bundle, and retires those once it is deployed. */
+export async function followDeployment(task: Task, newest?: ReleaseRecord): Promise<Progress> {
+  const { note, reader, inventory } = task;
+  // Admission is not commit: the write may have failed, or a later one may have overtaken it.
+  if (newest?.uid !== note.recordUid) return 'done';
+  const siblings = (await inventory.siblings(reader, note.bundle, note.release)).map(({ record }) => record.release);
+  let mustWait = siblings.length > 0 && isPending(newest.status);
+  let failure: unknown;
+  for (const sibling of siblings) {
+    try {
+      const objection = await succeed(task, newest, sibling, [note.release, ...siblings]);
+      if (objection?.mayPass) mustWait = true;
+      else if (objection) {
+        tell(task, newest, 'release_left', `release ${formatRef(sibling)} was left in place: ${objection.because}`);
+      }
+    } catch (error) {
+      if (tellFailure(task, newest, sibling, error)) failure = error;
+    }
+  }
+  if (failure) throw failure;
+  return mustWait ? 'waiting' : 'done';
+}
+
+async function succeed(
+  task: Task,
+  newest: ReleaseRecord,
+  ref: NamespacedRef,
+  owners: NamespacedRef[],
+): Promise<Objection | undefined> {
+  const { note, reader, actor, namespace } = task;
+  const old = await readRelease(reader, ref);
+  const successor = await readRelease(reader, note.release);
+  if (!old) return undefined;
+  if (successor?.newest.uid !== newest.uid || successor.newest.status !== newest.status) {
+    throw new OvertakenError(`release ${formatRef(note.release)} has moved on`);
+  }
+  const forged = await findForeignWrite(reader, namespace, [newest]);
+  if (forged) return { because: forged, mayPass: false };
+  const shared = successor.objects.filter((object) => declares(old.objects, object, false));
+  await hold(actor, await locate(actor, shared), note.bundle, owners);
+  if (newest.status !== 'deployed') return undefined;
+  const foreign = await findForeignWrite(reader, namespace, [old.newest]);
+  if (foreign) return { because: foreign, mayPass: false };
+
+  const requestedNow = async (): Promise<string | undefined> => {
+    const deployment = await localDeployment(reader, note.bundle);
+    return deployment && wantedRelease(deployment);
+  };
+  const requested = await requestedNow();
+  const objection = objectionTo({ old, successor }, { requested });
+  if (objection) return objection;
+  if (!requested && task.ageMs < QUIET_MS) return { because: 'its successor is too young', mayPass: true };
+  await storeNote(reader, namespace, { ...note, kind: 'settle', serverSide: old.appliesServerSide });
+  const steps = await planRetirement(actor, { old, successor });
+  if (!Array.isArray(steps)) return steps;
+  await retire(task, { old, successor }, steps, async () => {
+    await task.confirmNote();
+    if ((await requestedNow()) !== requested) throw new OvertakenError('the bundle asks for another release');
+  });
+  tellRetired(task, newest, ref, steps);
+  return undefined;
+}

@@ -1,0 +1,94 @@
+import { formatRef } from '../../cluster/metadata.ts';
+import { localDeployment } from '../../fleet/deployments.ts';
+import { owningRelease, type ReleaseRecord } from '../../helm/records.ts';
+import { hold } from '../../releases/adoption.ts';
+import { declares } from '../../releases/decide.ts';
+import { openHandover, wantedRelease } from '../../releases/handover.ts';
+import { type Located, locate } from '../../releases/locate.ts';
+import { mayKeep, storeNote } from '../../releases/notes.ts';
+import { isStanding, type Release, readRelease, UNINSTALLING } from '../../releases/release.ts';
+import { deleteRecords, planRetirement, retire } from '../../releases/retire.ts';
+import { type Progress, type Task, tell, tellFailure, tellRetired } from './task.ts';
+
+/** Most uninstalls are over by then, and cost no lookup of their objects. */
+const PATIENCE_MS = 2000;
+
+/**
+ * Ends an uninstall that Helm cannot, because jobgate refuses it an object. Left as it is, it would stop each of
+ * Fleet's sweeps, and Fleet could not install that release again.
+ */
+export async function finishUninstall(task: Task, newest?: ReleaseRecord): Promise<Progress> {
+  if (newest?.status !== UNINSTALLING) return 'done';
+  if (task.ageMs < PATIENCE_MS) return 'waiting';
+  try {
+    return await finish(task);
+  } catch (error) {
+    if (tellFailure(task, newest, task.note.release, error)) throw error;
+    return 'done';
+  }
+}
+
+async function finish(task: Task): Promise<Progress> {
+  const { note, reader, actor, namespace } = task;
+  const old = await readRelease(reader, note.release);
+  if (old?.newest.status !== UNINSTALLING) return 'done';
+  const remaining = (await locate(actor, old.objects)).filter(({ live }) => live);
+
+  const deployment = await localDeployment(reader, note.bundle);
+  if (deployment && openHandover(deployment) && wantedRelease(deployment) === formatRef(old.ref)) {
+    await hold(actor, remaining, note.bundle, [old.ref]);
+    await storeNote(reader, namespace, { ...note, kind: 'settle', serverSide: old.appliesServerSide });
+    await deleteRecords(actor, old);
+    const message = `release ${formatRef(old.ref)} is wanted again, so its uninstall is called off and its objects stay`;
+    tell(task, old.newest, 'release_left', message);
+    return 'done';
+  }
+
+  const keepers = await keepersOf(task, remaining);
+  const [first] = keepers;
+  if (!first) return 'waiting';
+  for (const { release, objects } of keepers) {
+    // Helm may still be deleting, and once the old records are gone only the hold leads to the keeper.
+    const owners = [old.ref, ...keepers.map((each) => each.release.ref)];
+    const bundle = release.bundle ?? note.bundle;
+    await hold(
+      actor,
+      await locate(
+        actor,
+        objects.map(({ object }) => object),
+      ),
+      bundle,
+      owners,
+    );
+    const kept = { bundle, release: release.ref, recordUid: release.newest.uid };
+    await storeNote(reader, namespace, { ...note, ...kept, kind: 'settle', serverSide: old.appliesServerSide });
+  }
+  const successor = { ...first.release, objects: keepers.flatMap(({ release }) => release.objects) };
+  const steps = await planRetirement(actor, { old, successor });
+  if (!Array.isArray(steps)) return 'waiting';
+  await retire(task, { old, successor }, steps);
+  tellRetired(task, successor.newest, old.ref, steps);
+  return 'done';
+}
+
+/** The releases that declare some of these objects, latest first: those of this bundle, and of any that adopted one. */
+async function keepersOf(task: Task, objects: Located[]): Promise<{ release: Release; objects: Located[] }[]> {
+  const { note, reader, inventory, namespace } = task;
+  const owners = objects.flatMap(({ live }) => (live && owningRelease(live)) ?? []).map(formatRef);
+  const releases = (await inventory.releases(reader)).sort((a, b) => b.deployedAt - a.deployedAt);
+  const adopters = releases.filter(({ record }) => owners.includes(formatRef(record.release)));
+  const bundles = [note.bundle, ...adopters.map(({ bundle }) => bundle)].map(formatRef);
+  const keepers = [];
+  for (const { bundle, record } of releases) {
+    if (!bundles.includes(formatRef(bundle)) || !isStanding(record.status)) continue;
+    const release = await readRelease(reader, record.release);
+    const kept: Located[] = [];
+    for (const located of objects) {
+      const { object, served } = located;
+      if (!release || !declares(release.objects, object, served.namespaced)) continue;
+      if (await mayKeep(reader, namespace, record, served.namespaced ? object.namespace : '')) kept.push(located);
+    }
+    if (release && kept.length > 0) keepers.push({ release, objects: kept });
+  }
+  return keepers;
+}

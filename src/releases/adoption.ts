@@ -1,0 +1,133 @@
+// What jobgate does to the objects that two releases share: it holds them during a handover, and settles them after.
+import type { Cluster } from '../cluster/client.ts';
+import { hasStatus, ignoreStatus } from '../cluster/errors.ts';
+import { SECRETS } from '../cluster/kinds.ts';
+import { annotationOf, formatRef, type KubeObject, type NamespacedRef, refOf } from '../cluster/metadata.ts';
+import { withServerSideApply } from '../helm/payload.ts';
+import { owningRelease, readHistory } from '../helm/records.ts';
+import { helmManagerOf, withHelmFieldsApplied } from './fields.ts';
+import { describe, type Located, locate } from './locate.ts';
+import { type Credentials, confirmUnchanged, type Release, type Rendered, readRendered } from './release.ts';
+
+/** Names the bundle. While jobgate is down, the agent cannot delete an object that has it. */
+export const HELD_ANNOTATION = 'jobgate.io/held-for';
+
+/** A Job cannot change, and the agent writes labels on a Namespace that no manifest has. */
+const NEVER_APPLIED = ['batch/Job', '/Pod', '/Namespace'];
+
+/** Holds those of these objects that one of the owners has, and clears the way for either to deploy them. */
+export async function hold(
+  actor: Cluster,
+  objects: Located[],
+  bundle: NamespacedRef,
+  owners: NamespacedRef[],
+): Promise<void> {
+  const mark = formatRef(bundle);
+  for (const { served, live } of objects) {
+    if (!live) continue;
+    const isHeld = annotationOf(live, HELD_ANNOTATION) === mark;
+    if (!isHeld && !isOwnedBy(live, owners)) continue;
+    const managedFields = withHelmFieldsApplied(live);
+    if (isHeld && !managedFields) continue;
+    const metadata = { annotations: { [HELD_ANNOTATION]: mark }, managedFields };
+    await actor.patch(served.kind, live, { metadata }).catch(ignoreStatus(404));
+  }
+}
+
+export interface Settlement {
+  /** A release whose objects count as the successor's, since it may have been the last to write them. */
+  previous?: Release;
+  /** The bundle was applied server-side before the handover. */
+  serverSide: boolean;
+}
+
+/**
+ * Leaves a deployed release as an ordinary upgrade would have: without the fields that only its predecessor declared,
+ * and with the bundle's way of applying. Resolves to the objects that refused, which stay as they are.
+ */
+export async function settle(
+  { reader, actor }: Credentials,
+  release: Release,
+  { previous, serverSide }: Settlement,
+): Promise<string[]> {
+  const owners = previous ? [release.ref, previous.ref] : [release.ref];
+  const refused: string[] = [];
+  for (const located of await locate(actor, await readRendered(reader, release))) {
+    const { object, served, live } = located;
+    if (!live || !(isOwnedBy(live, owners) || (await isLeftBehind(reader, live)))) continue;
+    await confirmUnchanged(reader, release);
+    const managedFields = withHelmFieldsApplied(live);
+    let current = managedFields ? await actor.patch(served.kind, live, { metadata: { managedFields } }) : live;
+    const isHeld = annotationOf(live, HELD_ANNOTATION) !== undefined;
+    const wasShared =
+      isHeld || previous?.objects.some(({ kind, name }) => kind === object.kind && name === object.name);
+    if (wasShared && !NEVER_APPLIED.includes(`${object.group}/${object.kind}`)) {
+      const applied = await applyAsHelm(actor, located, current, release.ref);
+      if (applied) current = applied;
+      else refused.push(describe(located));
+    }
+    if (isHeld) {
+      const unheld: Record<string, unknown> = { metadata: { annotations: { [HELD_ANNOTATION]: null } } };
+      await actor.patch(served.kind, current, unheld);
+    }
+  }
+  // What refused this apply would refuse the agent's too.
+  if (serverSide && !release.appliesServerSide && refused.length === 0)
+    await restoreServerSideApply({ reader, actor }, release);
+  return refused;
+}
+
+/** Never forces, and never creates. Resolves to nothing if the API server will not have it. */
+async function applyAsHelm(
+  actor: Cluster,
+  { object, served }: Located<Rendered>,
+  live: KubeObject,
+  release: NamespacedRef,
+): Promise<KubeObject | undefined> {
+  const { uid, resourceVersion } = live.metadata;
+  const declared = object.content.metadata;
+  const metadata = {
+    ...declared,
+    name: object.name,
+    namespace: served.namespaced ? object.namespace : undefined,
+    uid,
+    resourceVersion,
+    labels: { ...declared.labels, 'app.kubernetes.io/managed-by': 'Helm' },
+    annotations: {
+      ...declared.annotations,
+      'meta.helm.sh/release-name': release.name,
+      'meta.helm.sh/release-namespace': release.namespace,
+    },
+  };
+  const fieldManager = helmManagerOf(live);
+  if (!fieldManager) return undefined;
+  try {
+    return await actor.apply(served.kind, { ...object.content, metadata }, { fieldManager });
+  } catch (error) {
+    // The API server answers 500 for a field that the type does not have, which a client-side patch lets pass.
+    const isRefusal =
+      hasStatus(error, 400, 403, 422) ||
+      (hasStatus(error, 409, 500) && /^Apply failed|typed patch object/.test(error.message));
+    if (!isRefusal) throw error;
+    return undefined;
+  }
+}
+
+/** Helm upgrades a release in the way that its newest record was applied. */
+async function restoreServerSideApply({ reader, actor }: Credentials, release: Release): Promise<void> {
+  const secret = await reader.get(SECRETS, refOf(release.newest.secret));
+  await confirmUnchanged(reader, release);
+  const data = secret && (await withServerSideApply(secret));
+  if (secret && data) await actor.patch(SECRETS, secret, { data });
+}
+
+/** Held, and last written by a release that is gone: the agent has not deployed since a revert. */
+async function isLeftBehind(reader: Cluster, live: KubeObject): Promise<boolean> {
+  const owner = annotationOf(live, HELD_ANNOTATION) === undefined ? undefined : owningRelease(live);
+  return owner !== undefined && (await readHistory(reader, owner)).length === 0;
+}
+
+function isOwnedBy(live: KubeObject, releases: NamespacedRef[]): boolean {
+  const owner = owningRelease(live);
+  return owner !== undefined && releases.some((each) => formatRef(each) === formatRef(owner));
+}

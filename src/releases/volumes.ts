@@ -1,0 +1,39 @@
+// Kubernetes deletes a claim with its owner, such as a database operator's resource or a StatefulSet that is told to.
+import * as v from 'valibot';
+import { checked } from '../basics/wire.ts';
+import type { Cluster } from '../cluster/client.ts';
+import { discover } from '../cluster/discovery.ts';
+import { metadataOf } from '../cluster/kinds.ts';
+import { type KubeObject, nameOf, refOf } from '../cluster/metadata.ts';
+import type { Declared } from './release.ts';
+
+const CLAIMS = metadataOf({ apiVersion: 'v1', plural: 'persistentvolumeclaims' });
+const ownersSchema = v.array(v.object({ apiVersion: v.string(), kind: v.string(), name: v.string(), uid: v.string() }));
+
+/** No other kind of Kubernetes' own has claims that outlive a pod. */
+export function mayOwnClaims({ group, kind }: Declared): boolean {
+  return kind === 'StatefulSet' || (group.includes('.') && !group.endsWith('.k8s.io'));
+}
+
+/** The UID of each object that owns a claim in these namespaces, at any remove, and the name of that claim. */
+export async function claimOwners(cluster: Cluster, namespaces: Iterable<string>): Promise<Map<string, string>> {
+  const owners = new Map<string, string>();
+  const climb = async (object: KubeObject, claim: KubeObject): Promise<void> => {
+    for (const { apiVersion, kind, name, uid } of checked(
+      ownersSchema,
+      object.metadata.ownerReferences ?? [],
+      'owners',
+    )) {
+      // A pod's own claim is scratch space.
+      if (kind === 'Pod' || owners.has(uid)) continue;
+      owners.set(uid, nameOf(claim));
+      const served = await discover(cluster, apiVersion, kind);
+      const owner = await cluster.get(served.kind, served.namespaced ? { ...refOf(claim), name } : { name });
+      if (owner) await climb(owner, claim);
+    }
+  };
+  for (const namespace of namespaces) {
+    for await (const claim of cluster.each(CLAIMS, { namespace })) await climb(claim, claim);
+  }
+  return owners;
+}

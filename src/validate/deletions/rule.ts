@@ -1,0 +1,104 @@
+import * as v from 'valibot';
+import type { AdmissionRequest } from '../../admission/request.ts';
+import type { Context, Declaration, Rule } from '../../admission/rule.ts';
+import { allow, refuse, unchecked, type Verdict } from '../../admission/verdict.ts';
+import { causeOf } from '../../basics/errors.ts';
+import { checked } from '../../basics/wire.ts';
+import type { Cluster } from '../../cluster/client.ts';
+import { groupOf } from '../../cluster/discovery.ts';
+import {
+  annotationOf,
+  formatRef,
+  type KubeObject,
+  metadataSchema,
+  type NamespacedRef,
+  parseRef,
+  refOf,
+} from '../../cluster/metadata.ts';
+import { localDeployment } from '../../fleet/deployments.ts';
+import type { BundleRelease } from '../../fleet/inventory.ts';
+import { owningRelease, type ReleaseRecord } from '../../helm/records.ts';
+import { HELD_ANNOTATION } from '../../releases/adoption.ts';
+import { openHandover, wantedRelease } from '../../releases/handover.ts';
+import { isAgent, mayKeep } from '../../releases/notes.ts';
+import { type Identity, isStanding, type Release, readRelease } from '../../releases/release.ts';
+import type { ObserverSettings } from '../releases/rule.ts';
+import { keeperOf } from './decide.ts';
+import { forAgents } from './declaration.ts';
+
+const deletedSchema = v.object({ apiVersion: v.string(), kind: v.string(), metadata: metadataSchema });
+
+/** Keeps Fleet's agent from deleting an object with one release while another needs it. */
+export function deletionRule(declaration: Declaration, settings: ObserverSettings): Rule {
+  return {
+    declaration: forAgents(declaration, settings.agentNamespaces),
+    review: (request, context) => review(request, context, settings, declaration.failurePolicy === 'Fail'),
+  };
+}
+
+async function review(
+  request: AdmissionRequest,
+  { cluster }: Context,
+  settings: ObserverSettings,
+  failsClosed: boolean,
+): Promise<Verdict> {
+  const live = checked(deletedSchema, request.oldObject, 'request.oldObject');
+  const object = { group: groupOf(live.apiVersion), kind: live.kind, ...refOf(live) };
+  const subject = `${object.kind} ${formatRef(object)}`;
+  const failed = (cause: string): Verdict =>
+    (failsClosed ? refuse : unchecked)(`could not check whether a release needs ${subject}: ${cause}`);
+  if (!cluster) return failed('jobgate runs without a cluster');
+  try {
+    const releases = await settings.inventory.releases(cluster);
+    for (const bundle of bundlesOf(live, releases)) {
+      if (!isAgent(request.userInfo?.username ?? '', bundle)) continue;
+      const records = releases
+        .filter((each) => formatRef(each.bundle) === formatRef(bundle))
+        .map(({ record }) => record);
+      const need = await needFor(cluster, object, bundle, records, settings.namespace);
+      if (!need) continue;
+      const message = `${subject} is kept, because ${need}`;
+      const about = { apiVersion: live.apiVersion, kind: live.kind, ...refOf(live), uid: live.metadata.uid };
+      const event = { about, type: 'Normal' as const, reason: 'DeletionRefused', message };
+      return { ...refuse(message), event: object.namespace ? event : undefined };
+    }
+    return allow('no release needs it');
+  } catch (error) {
+    return failed(causeOf(error));
+  }
+}
+
+/** The bundle of the release that owns an object, and the one that it is held for, whose owner may be gone. */
+function bundlesOf(live: KubeObject, releases: BundleRelease[]): NamespacedRef[] {
+  const owner = owningRelease(live);
+  const owning = owner && releases.find(({ record }) => formatRef(record.release) === formatRef(owner))?.bundle;
+  const holding = parseRef(annotationOf(live, HELD_ANNOTATION));
+  if (owning && holding && formatRef(owning) === formatRef(holding)) return [owning];
+  return [owning, holding].filter((bundle) => bundle !== undefined);
+}
+
+/** Says why a bundle needs the object, if it does. */
+async function needFor(
+  cluster: Cluster,
+  object: Identity,
+  bundle: NamespacedRef,
+  records: ReleaseRecord[],
+  notesNamespace: string,
+): Promise<string | undefined> {
+  const standing: Release[] = [];
+  let isAnyUninstalling = false;
+  for (const record of records) {
+    if (!(await mayKeep(cluster, notesNamespace, record, object.namespace))) continue;
+    const release = isStanding(record.status) ? await readRelease(cluster, record.release) : undefined;
+    if (release && isStanding(release.newest.status)) standing.push(release);
+    else isAnyUninstalling = true;
+  }
+  const keeper = keeperOf(object, { standing, isAnyUninstalling });
+  if (keeper) return `release ${formatRef(keeper.ref)} declares it`;
+
+  // The sweep may come before the wanted release has a record that could say what it declares.
+  const deployment = await localDeployment(cluster, bundle);
+  const wanted = deployment && openHandover(deployment) && wantedRelease(deployment);
+  if (!wanted || standing.some(({ ref }) => formatRef(ref) === wanted)) return undefined;
+  return `bundle ${bundle.name} is moving to release ${wanted}, which may declare it`;
+}
