@@ -6,7 +6,7 @@ import { printable } from './basics/text.ts';
 import { clusterFlags, OWN_NAMESPACE, outputFlag, parseName, wordsFlag } from './commands/flags.ts';
 import { addServeFlags } from './commands/serve-flags.ts';
 
-/** 1 is taken: it means that `audit` has findings, or that `retire` declined. */
+/** 1 is taken: it means that `audit` has findings, or that a command declined to act. */
 const ERROR_STATUS = 2;
 
 const program = new Command('jobgate').description(manifest.description).version(manifest.version).exitOverride();
@@ -44,6 +44,19 @@ clusterFlags(program.command('retire'))
   .option('--successor <namespace/release>', 'the release that replaced it; by default, the one its bundle wants')
   .option('--jobgate-namespace <name>', 'where jobgate keeps its notes', parseName, OWN_NAMESPACE)
   .action(async (release, options) => (await import('./commands/retire.ts')).retireCommand(release, options));
+
+/** `migration` is `<migration>` or `[migration]`. */
+function incidentCommand(name: string, migration: string, description: string): Command {
+  return clusterFlags(program.command(name))
+    .description(description)
+    .argument(migration, 'NAMESPACE/NAME, by the name in its manifest; or NAME with --namespace')
+    .option('-n, --namespace <name>', 'look at this namespace alone', parseName);
+}
+
+incidentCommand('resume', '[migration]', 'release held Jobs with your own credentials, even while jobgate is off')
+  .option('--yes', 'carry out the plan instead of only printing it')
+  .option('--force', 'start the named migration even though an earlier run is still going')
+  .action(async (name, options) => (await import('./commands/resume.ts')).resumeCommand(name, options));
 
 // A reader such as `head` may leave before the output ends.
 process.stdout.on('error', (error: NodeJS.ErrnoException) => {
