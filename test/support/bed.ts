@@ -46,8 +46,8 @@ export class Bed {
     return this.api('GET', path).catch((error) => (error.status === 404 ? undefined : Promise.reject(error)));
   }
 
-  run(tool: string, args: string[], input?: string) {
-    return exec(this.tools[tool], args, { env: this.sandbox.env, input });
+  run(tool: string, args: string[], input?: string, env = {}) {
+    return exec(this.tools[tool], args, { env: { ...this.sandbox.env, ...env }, input });
   }
 
   kubectl(...args: string[]) {
@@ -86,9 +86,15 @@ export class Bed {
   }
 
   /** Starts one jobgate with --register-url. */
-  async register(flags: string[] = [], launch: Launch = {}) {
+  async spawn(flags: string[] = [], launch: Launch = {}) {
     const server = await Jobgate.registered(this.sandbox, ['--shutdown-delay=0', ...flags], launch);
     this.onStop(() => server.daemon.stop());
+    return server;
+  }
+
+  /** Also waits until the API server calls it. */
+  async register(flags: string[] = [], launch: Launch = {}) {
+    const server = await this.spawn(flags, launch);
     await this.untilCalled();
     return server;
   }

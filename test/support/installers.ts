@@ -9,7 +9,7 @@ export interface Installer {
   isHelm: boolean;
   deploy(space: Space, objects: object[], ...flags: string[]): Promise<Result>;
   /** `objects` are those of the revision before, for installers that keep no history. */
-  rollBack(space: Space, objects: object[]): Promise<Result>;
+  rollBack(space: Space, objects: object[], ...flags: string[]): Promise<Result>;
   /** Deploys, then waits for the Job as this installer's users do. */
   deployAndWait(space: Space, objects: object[]): Promise<Result>;
   uninstall(space: Space, objects: object[]): Promise<Result>;
@@ -24,7 +24,7 @@ export function helm(name: string, tool: string, strategy, mode: string[] = [], 
     strategy,
     isHelm: true,
     deploy,
-    rollBack: (space) => run(space, 'rollback', release, ...mode),
+    rollBack: (space, _, ...flags) => run(space, 'rollback', release, ...mode, ...flags),
     deployAndWait: (space, objects) => deploy(space, objects, '--wait', '--wait-for-jobs', '--timeout=25s'),
     uninstall: (space) => run(space, 'uninstall', release),
   };

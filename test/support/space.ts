@@ -81,6 +81,14 @@ export class Space {
       .map(({ spec }) => spec.containers[0].image);
   }
 
+  /** The images of the Jobs that jobgate holds. */
+  async held(): Promise<string[]> {
+    const jobs = (await this.jobs()).filter(
+      ({ metadata, spec }) => metadata.annotations?.['jobgate.io/hold'] && spec.parallelism === 0,
+    );
+    return jobs.map(({ spec }) => spec.template.spec.containers[0].image);
+  }
+
   idle() {
     return until(async () => (await this.live()).length === 0);
   }
