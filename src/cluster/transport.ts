@@ -92,6 +92,7 @@ export class Transport {
         partial = lines.pop() ?? '';
         yield* lines;
       }
+      if (partial) yield partial;
     } finally {
       clearTimeout(watchdog);
       request.destroy();

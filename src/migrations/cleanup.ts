@@ -7,12 +7,13 @@ import { expiryOf, reasonToLetExpire } from './expiry.ts';
 import { LAST_REVISION_ANNOTATION } from './keys.ts';
 import { historyOf, isFromEarlierLife, type Lineage, newestFirst } from './lineage.ts';
 import type { Orphan } from './orphans.ts';
-import { type Attempt, countOf, isFinished, isKept, type Run } from './run.ts';
+import { type Attempt, countOf, endOfJob, isFinished, isKept, type Run } from './run.ts';
 
 /** Records also go missing for a while during a restore, or when `--history-max` prunes before it writes. */
 const LASTING_ABSENCE_MS = { finished: 30_000, unfinished: 10 * 60_000 };
 /** Each of these may have an installer waiting for it. Further ones are from a client that applies in a loop. */
 const MAX_WAITING_STAND_INS = 10;
+const WATCHED_MS = 15_000;
 
 export type Removal =
   | { is: 'uninstalled' | 'dropped'; release: string }
@@ -34,11 +35,19 @@ export function cleanUp(lineage: Lineage, circumstances: Circumstances): Action[
     const because =
       reasonFromRelease(target, lineage, circumstances) ??
       (retention && target.job && reasonFromRetention(target, lineage, retention, circumstances));
+    const watchedUntil = target.job && because?.is === 'retention' ? mayBeWatchedUntil(target) : 0;
+    if (circumstances.now < watchedUntil) return [{ do: 'revisit', at: watchedUntil }];
     if (because) return [{ do: 'remove', target, because }];
     const at = absenceEnd(target, lineage, circumstances);
     return at === undefined ? [] : [{ do: 'revisit', at }];
   });
   return retention ? [...actions, ...expire(lineage, circumstances, actions)] : actions;
+}
+
+/** Helm 3 polls a Job every two seconds and fails if it is gone, so one that has just ended stays a little longer. */
+function mayBeWatchedUntil({ role, job }: Run): number {
+  const hasWaited = role !== 'run' && job.spec.completionMode === 'Indexed';
+  return (hasWaited && Date.parse(endOfJob(job)?.at ?? '') + WATCHED_MS) || 0;
 }
 
 function reasonFromRelease(target: Run | Orphan, lineage: Lineage, circumstances: Circumstances): Removal | undefined {

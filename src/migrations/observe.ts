@@ -17,7 +17,7 @@ import {
 import { ABSENT, ifKnown, type Lookup, look, shared } from '../cluster/lookup.ts';
 import { formatRef, type KubeObject, labelOf, type NamespacedRef, nameOf } from '../cluster/metadata.ts';
 import { selectorFor } from '../cluster/selectors.ts';
-import { owningRelease, readHistory } from '../helm/records.ts';
+import { isPending, owningRelease, readHistory } from '../helm/records.ts';
 import { configMapsOf, type Digests, digestsOf } from './content/inputs.ts';
 import { limitsJobs, roleWaitsFor, workloadWaitsFor } from './dependents.ts';
 import { CONTROLLER_UID_LABEL, JOB_NAME_LABEL, NAME_LABEL } from './keys.ts';
@@ -115,7 +115,7 @@ export async function lookUpRelease(cluster: Cluster, job: Job): Promise<Release
   if (!release) return NO_RELEASE;
   const name = labelOf(job, 'helm.toolkit.fluxcd.io/name');
   const namespace = labelOf(job, 'helm.toolkit.fluxcd.io/namespace');
-  if (!name || !namespace) return { history: await lookUpHistory(cluster, release), detectsDrift: false };
+  if (!name || !namespace) return { history: await lookUpOwnHistory(cluster, release, job), detectsDrift: false };
 
   const helmRelease = await look(cluster.get(HELM_RELEASES, { namespace, name }));
   // Flux may run in another cluster, and then nothing here says where the records are.
@@ -126,6 +126,16 @@ export async function lookUpRelease(cluster: Cluster, job: Job): Promise<Release
     history: await lookUpHistory(cluster, { namespace: storageNamespace || namespace, name: release.name }),
     detectsDrift: (driftDetection?.mode ?? 'disabled') !== 'disabled',
   };
+}
+
+/** A release that was restored into another namespace goes on naming the old one, but keeps its records in the new. */
+async function lookUpOwnHistory(cluster: Cluster, release: NamespacedRef, job: Job): Promise<History> {
+  const isDeploying = (history: History): boolean => isPending(ifKnown(history)?.[0].status);
+  const named = await lookUpHistory(cluster, release);
+  const { namespace } = job.metadata;
+  if (!namespace || namespace === release.namespace || isDeploying(named)) return named;
+  const beside = await lookUpHistory(cluster, { ...release, namespace });
+  return isDeploying(beside) || named.is === 'absent' ? beside : named;
 }
 
 /** Something that waits for the Job by name, such as `Deployment/api`. */

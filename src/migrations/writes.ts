@@ -71,7 +71,7 @@ export async function createFor(
 }
 
 /** A write takes ownership of the fields that it sets, so that whoever applied them would meet a conflict next time. */
-async function restoreOwners(cluster: Cluster, written: Job, owned: Job): Promise<void> {
+export async function restoreOwners(cluster: Cluster, written: Job, owned: Job): Promise<void> {
   const managedFields = owned.metadata.managedFields?.filter(({ subresource }) => !subresource) ?? [];
   if (managedFields.length === 0) return;
   // By UID and not by version, since the Job controller is already writing its status.
