@@ -21,6 +21,7 @@ const CONTROLLERS = [
   'ttl-after-finished',
   'resourcequota',
 ];
+const MANAGER_KUBECONFIG = 'controller-manager.kubeconfig';
 
 /** etcd, kube-apiserver and kube-controller-manager on free loopback ports, with all their files in one folder. */
 export class ControlPlane {
@@ -75,14 +76,7 @@ export class ControlPlane {
       ...extraApiServerFlags,
     ];
     await this.startApiServer();
-    const manager = this.#spawn('kube-controller-manager', [
-      `--kubeconfig=${this.kubeconfig}`,
-      `--controllers=${CONTROLLERS.join(',')}`,
-      '--leader-elect=false',
-      '--secure-port=0',
-      '--kube-api-qps=500',
-      '--kube-api-burst=1000',
-    ]);
+    const manager = this.#startControllers([]);
     const cluster = Cluster.connect(fromFiles([this.kubeconfig]));
     await manager.until(async () => {
       if (!(await cluster.get(NAMESPACES, { name: 'default' }))) throw new Error('there is no default namespace');
@@ -102,6 +96,12 @@ export class ControlPlane {
     await this.#daemons.get('kube-apiserver')?.stop();
   }
 
+  /** As on most clusters, each controller gets a service account of its own. Until then they share one name. */
+  async separateControllers(): Promise<void> {
+    await this.#daemons.get('kube-controller-manager')?.stop();
+    this.#startControllers(['--use-service-account-credentials']);
+  }
+
   async stop(): Promise<void> {
     await Promise.all([...this.#daemons.values()].map((daemon) => daemon.stop()));
   }
@@ -119,11 +119,26 @@ export class ControlPlane {
     return this.#write(file, JSON.stringify(config));
   }
 
+  #startControllers(flags: string[]): Daemon {
+    return this.#spawn('kube-controller-manager', [
+      `--kubeconfig=${join(this.folder, MANAGER_KUBECONFIG)}`,
+      `--controllers=${CONTROLLERS.join(',')}`,
+      '--leader-elect=false',
+      '--secure-port=0',
+      '--kube-api-qps=500',
+      '--kube-api-burst=1000',
+      ...flags,
+    ]);
+  }
+
   async #writeCredentials(): Promise<string[]> {
     const { ca, cert, key } = await issue(['127.0.0.1'], 365);
-    const token = newToken();
+    const [token, managerToken] = [newToken(), newToken()];
+    // jobgate knows the TTL controller by its name.
+    const users = `${token},admin,admin,system:masters\n${managerToken},system:kube-controller-manager,manager,system:masters\n`;
     this.#write('ca.crt', ca);
     this.writeKubeconfig('kubeconfig', token);
+    this.writeKubeconfig(MANAGER_KUBECONFIG, managerToken);
     const { privateKey } = generateKeyPairSync('ec', { namedCurve: 'P-256' });
     const signingKey = this.#write(
       'service-account.key',
@@ -132,7 +147,7 @@ export class ControlPlane {
     return [
       `--tls-cert-file=${this.#write('tls.crt', cert)}`,
       `--tls-private-key-file=${this.#write('tls.key', key)}`,
-      `--token-auth-file=${this.#write('tokens.csv', `${token},admin,admin,system:masters\n`)}`,
+      `--token-auth-file=${this.#write('tokens.csv', users)}`,
       `--service-account-key-file=${signingKey}`,
       `--service-account-signing-key-file=${signingKey}`,
       '--service-account-issuer=https://kubernetes.default.svc',
