@@ -5,12 +5,26 @@ import { SECRETS } from '../cluster/kinds.ts';
 import { annotationOf, formatRef, type KubeObject, type NamespacedRef, refOf } from '../cluster/metadata.ts';
 import { withServerSideApply } from '../helm/payload.ts';
 import { owningRelease, readHistory } from '../helm/records.ts';
+import { isPrecious } from './decide.ts';
 import { helmManagerOf, withHelmFieldsApplied } from './fields.ts';
 import { describe, type Located, locate } from './locate.ts';
 import { type Credentials, confirmUnchanged, type Release, type Rendered, readRendered } from './release.ts';
 
 /** Names the bundle. While jobgate is down, the agent cannot delete an object that has it. */
 export const HELD_ANNOTATION = 'jobgate.io/held-for';
+
+/** When an object that holds data was handed over. */
+const HANDED_OVER_ANNOTATION = 'jobgate.io/handed-over';
+/** Two of Fleet's longest waits for a sweep. Without jobgate, a revert after the first finds the objects gone too. */
+const REVERT_WINDOW_MS = 3_600_000;
+
+/**
+ * Whether an uninstall of this object's release may mean a revert that the management cluster's jobgate has missed.
+ * Nothing tells that from a deletion of the bundle, so the object is kept.
+ */
+export function isFreshlyHandedOver(live: KubeObject, now: number): boolean {
+  return now - Date.parse(annotationOf(live, HANDED_OVER_ANNOTATION) ?? '') < REVERT_WINDOW_MS;
+}
 
 /** A Job cannot change, and the agent writes labels on a Namespace that no manifest has. */
 const NEVER_APPLIED = ['batch/Job', '/Pod', '/Namespace'];
@@ -67,7 +81,9 @@ export async function settle(
       else refused.push(describe(located));
     }
     if (isHeld) {
-      const unheld: Record<string, unknown> = { metadata: { annotations: { [HELD_ANNOTATION]: null } } };
+      const time = isPrecious(object) ? new Date().toISOString() : undefined;
+      const annotations = { [HELD_ANNOTATION]: null, [HANDED_OVER_ANNOTATION]: time };
+      const unheld: Record<string, unknown> = { metadata: { annotations } };
       await actor.patch(served.kind, current, unheld);
     }
   }

@@ -19,7 +19,7 @@ export async function planRetirement(actor: Cluster, succession: Succession): Pr
     fate: fateOf(located.object, located.served.namespaced, located.live, succession),
   }));
   const suspects = steps.filter(({ object, fate }) => fate.action === 'delete' && mayOwnClaims(object));
-  const owners = await claimOwners(actor, new Set(suspects.map(({ object }) => object.namespace)));
+  const owners = await claimOwners(actor, new Set(suspects.map((step) => addressOf(step).namespace)));
   let ownsClaims = false;
   for (const step of suspects) {
     const claim = owners.get(step.live?.metadata.uid ?? '');

@@ -2,7 +2,7 @@
 import * as v from 'valibot';
 import { checked } from '../basics/wire.ts';
 import type { Cluster } from '../cluster/client.ts';
-import { discover } from '../cluster/discovery.ts';
+import { discover, NotServedError } from '../cluster/discovery.ts';
 import { metadataOf } from '../cluster/kinds.ts';
 import { type KubeObject, nameOf, refOf } from '../cluster/metadata.ts';
 import type { Declared } from './release.ts';
@@ -15,8 +15,11 @@ export function mayOwnClaims({ group, kind }: Declared): boolean {
   return kind === 'StatefulSet' || (group.includes('.') && !group.endsWith('.k8s.io'));
 }
 
-/** The UID of each object that owns a claim in these namespaces, at any remove, and the name of that claim. */
-export async function claimOwners(cluster: Cluster, namespaces: Iterable<string>): Promise<Map<string, string>> {
+/** By UID, each object that owns a claim in these namespaces, at any remove, with that claim's name. `undefined` is all. */
+export async function claimOwners(
+  cluster: Cluster,
+  namespaces: Iterable<string | undefined>,
+): Promise<Map<string, string>> {
   const owners = new Map<string, string>();
   const climb = async (object: KubeObject, claim: KubeObject): Promise<void> => {
     for (const { apiVersion, kind, name, uid } of checked(
@@ -27,7 +30,10 @@ export async function claimOwners(cluster: Cluster, namespaces: Iterable<string>
       // A pod's own claim is scratch space.
       if (kind === 'Pod' || owners.has(uid)) continue;
       owners.set(uid, nameOf(claim));
-      const served = await discover(cluster, apiVersion, kind);
+      const served = await discover(cluster, apiVersion, kind).catch((error: unknown) => {
+        if (!(error instanceof NotServedError)) throw error;
+      });
+      if (!served) continue;
       const owner = await cluster.get(served.kind, served.namespaced ? { ...refOf(claim), name } : { name });
       if (owner) await climb(owner, claim);
     }

@@ -401,6 +401,24 @@ describe.concurrent('nothing is lost', () => {
     await ok(deleteAs(OTHER_AGENT, space, 'pvc/data'));
   });
 
+  test.for([
+    ['to a sweep that follows a revert which the management cluster has missed', 0, ['archive', 'data']],
+    ['but an hour after a handover, an uninstall takes the claim as ever', 61, ['archive']],
+  ])('%s', async ([, minutes, left]) => {
+    const { space, bundle, rename } = await deployed(OLD.objects, { tool: 'helm4' });
+    const { data } = await liveObjects(space);
+    await ok(rename(NEW.objects));
+    await until(async () => (await notesOf(bed, bundle.id, 'handover,settle')).length === 0);
+    const time = new Date(Date.now() - minutes * 60_000).toISOString();
+    if (minutes > 0)
+      await ok(space.kubectl('annotate', 'pvc', 'data', '--overwrite', `jobgate.io/handed-over=${time}`));
+    await bundle.sweep(space, 'new');
+    await eventually(() => releasesIn(space)).toEqual([]);
+    expect(Object.keys(await liveObjects(space))).toEqual(left);
+    await ok(bundle.deploy({ space, ...OLD }));
+    expect((await liveObjects(space)).data === data).toBe(left.includes('data'));
+  });
+
   test('when the bundle is reverted while the new release is being installed', async () => {
     const { space, bundle, rename } = await deployed(OLD.objects);
     const original = await liveObjects(space);

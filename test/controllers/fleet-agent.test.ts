@@ -110,7 +110,11 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
     }
     await eachBundle(async (each, index) => {
       await expectOutcome(history, each, originals[index]);
-      if (wantedAfter(history) && (each.role === 'local' || (each.role === 'downstream' && !history.needsLocal)))
+      if (
+        wantedAfter(history) &&
+        !history.isIncomplete &&
+        (each.role === 'local' || (each.role === 'downstream' && !history.needsLocal))
+      )
         await each.ready();
     });
   }

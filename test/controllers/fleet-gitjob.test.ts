@@ -4,6 +4,7 @@ import { eventually } from '../support/eventually.ts';
 import { ok } from '../support/exec.ts';
 import { HELM_SECRET, startGitJob } from '../support/gitjob.ts';
 import { jobQuota } from '../support/objects.ts';
+import { mend } from '../support/remedy.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
@@ -119,6 +120,20 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
   test('a healthy history is never held up, and ends as it does without jobgate', async () => {
     const [guarded, unguarded] = await Promise.all([healthyHistory({}), healthyHistory(UNGUARDED)]);
     expect(guarded).toEqual(unguarded);
+  });
+
+  test('audit finds that polling has stopped, until the controller is restarted', async () => {
+    const repo = await gitRepo();
+    const stalled = async () =>
+      JSON.parse(
+        (await bed.jobgate('audit', '--output=json', `--namespace=${repo.space.name}`)).stdout,
+      ).findings.filter(({ problem }) => problem.includes('has not polled'));
+    expect(await stalled()).toEqual([]);
+    await repo.whileStopped(async () => {
+      await ok(repo.space.writeStatus({ lastPollingTriggered: new Date(Date.now() - 2 * 86_400_000).toISOString() }));
+      await mend(bed, (await stalled())[0]);
+    });
+    await eventually(stalled).toEqual([]);
   });
 
   test('with polling off from the start, a force sync fetches and deploys a new commit', async () => {

@@ -10,6 +10,13 @@ import { skipBecause } from './suite.ts';
 export const UNGUARDED = { labels: { unguarded: 'true' }, enabled: false };
 export const GUARDED_ONLY = { matchExpressions: [{ key: 'unguarded', operator: 'DoesNotExist' }] };
 
+/** Fleet's controllers want these even when they elect no leader. */
+export const ELECTION = {
+  CATTLE_ELECTION_LEASE_DURATION: '30s',
+  CATTLE_ELECTION_RENEW_DEADLINE: '25s',
+  CATTLE_ELECTION_RETRY_PERIOD: '10s',
+};
+
 /** The values of these variables, or nothing, with the tests skipped, if one is not set. */
 export function fromEnvironment(...names: string[]): string[] | undefined {
   const missing = names.filter((name) => !process.env[name]);

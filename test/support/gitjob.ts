@@ -5,7 +5,7 @@ import { OUTCOME_ANNOTATION } from '../../src/sandbox/kubelet.ts';
 import { freePort } from '../../src/sandbox/ports.ts';
 import { AGENT_NAMESPACE } from './agent.ts';
 import type { Bed } from './bed.ts';
-import { accountFor, GUARDED_ONLY, startController } from './controller.ts';
+import { accountFor, ELECTION, GUARDED_ONLY, startController } from './controller.ts';
 import { ok } from './exec.ts';
 import { startFileServer } from './files.ts';
 import { Installation } from './installation.ts';
@@ -41,19 +41,12 @@ export async function startGitJob(bed: Bed, program: string, definitions: string
 
   const KUBECONFIG = await accountFor(bed, AGENT_NAMESPACE, 'gitjob');
   const knownHosts = object('v1', 'ConfigMap', 'known-hosts', { data: { known_hosts: '# none' } });
-  await ok(bed.apply([deployment('fleet-controller'), knownHosts], `--namespace=${AGENT_NAMESPACE}`));
+  await ok(
+    bed.apply([deployment('fleet-controller'), deployment('gitjob'), knownHosts], `--namespace=${AGENT_NAMESPACE}`),
+  );
   const flags = ['gitjob', '--leader-elect=false', '--disable-metrics', `--listen=127.0.0.1:${await freePort()}`];
-  const election = {
-    CATTLE_ELECTION_LEASE_DURATION: '30s',
-    CATTLE_ELECTION_RENEW_DEADLINE: '25s',
-    CATTLE_ELECTION_RETRY_PERIOD: '10s',
-  };
-  startController(bed, program, flags, {
-    KUBECONFIG,
-    NAMESPACE: AGENT_NAMESPACE,
-    GITREPO_RECONCILER_WORKERS: '8',
-    ...election,
-  });
+  const env = { KUBECONFIG, NAMESPACE: AGENT_NAMESPACE, GITREPO_RECONCILER_WORKERS: '8', ...ELECTION };
+  let controller = startController(bed, program, flags, env);
 
   /** A GitRepo in a namespace of its own, whose first commit, `1`, has been deployed. */
   return async (namespace = {}, spec = {}) => {
@@ -67,6 +60,15 @@ export async function startGitJob(bed: Bed, program: string, definitions: string
         const line = (text) => (text.length + 4).toString(16).padStart(4, '0') + text;
         const refs = line(`${String(digit).repeat(40)} refs/heads/master\0ofs-delta\n`);
         git.files.set(`/${space.name}.git/info/refs`, `${line('# service=git-upload-pack\n')}0000${refs}0000`);
+      },
+      /** Stops the controller for every GitRepo, until `action` is done. */
+      async whileStopped(action) {
+        await controller.stop();
+        try {
+          await action();
+        } finally {
+          controller = startController(bed, program, flags, env);
+        }
       },
       edit: (changes) => bed.api('PATCH', path, { spec: changes }),
       policy: (policy) => policies.set(space.name, policy),

@@ -61,6 +61,8 @@ export interface History {
   keptWithout: string[];
   /** Only the management cluster can know enough. A downstream one then fares as it does without jobgate. */
   needsLocal?: boolean;
+  /** A stated limit: the wanted release lacks a shared ConfigMap until it is next deployed. */
+  isIncomplete?: boolean;
 }
 
 const ALL = ['archive', 'data', 'only-old', 'shared'];
@@ -113,6 +115,14 @@ export const HISTORIES: History[] = [
     steps: ['agent down', INVALID],
     outage: { during: ['agent up', OLD, 'sweep'], after: ['sweep'] },
     ...back,
+  },
+  {
+    name: 'is installed, fails before it adopts, is reverted and meets a sweep, all while jobgate is down',
+    steps: ['agent down', HOOK_FAILS],
+    outage: { during: ['agent up', OLD, 'sweep'], after: ['sweep'] },
+    kept: ['archive', 'data', 'only-old'],
+    keptWithout: ALL,
+    isIncomplete: true,
   },
   {
     name: 'comes while jobgate is down',
@@ -180,12 +190,16 @@ export async function expectOutcome(history: History, subject: Subject, original
     return ALL.filter((name) => live[name] === original[name]);
   };
   if (role === 'control' || (role === 'downstream' && history.needsLocal)) {
-    // Whether the sweep or the install comes first is up to the agent.
     if (role === 'control') expect(await survivors()).toEqual(history.keptWithout);
     return;
   }
   if (!wanted) {
     await eventually(async () => [await liveObjects(space), await releasesIn(space)]).toEqual([{}, []]);
+    return;
+  }
+  if (history.isIncomplete) {
+    await eventually(() => releasesIn(space)).toEqual([wanted.release]);
+    expect(await survivors()).toEqual(history.kept);
     return;
   }
   const state = async () => {

@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import yaml from 'js-yaml';
 import { AGENT_NAMESPACE, newestRecord } from './agent.ts';
 import type { Bed } from './bed.ts';
-import { accountFor, GUARDED_ONLY, startController, UNGUARDED } from './controller.ts';
+import { accountFor, ELECTION, GUARDED_ONLY, startController, UNGUARDED } from './controller.ts';
 import { ok } from './exec.ts';
 import { type Commit, type Subject, wasTried } from './histories.ts';
 import { Installation } from './installation.ts';
@@ -10,11 +10,6 @@ import { configMap, fleet, object } from './objects.ts';
 import { until } from './until.ts';
 
 const FLEET_API = 'fleet.cattle.io/v1alpha1';
-const ELECTION = {
-  CATTLE_ELECTION_LEASE_DURATION: '30s',
-  CATTLE_ELECTION_RENEW_DEADLINE: '25s',
-  CATTLE_ELECTION_RETRY_PERIOD: '10s',
-};
 
 /** Three of Fleet's clusters share the API server. Each has an agent of its own, which sweeps only its own releases. */
 const CLUSTERS = {

@@ -1,10 +1,10 @@
 import { formatRef } from '../../cluster/metadata.ts';
 import { localDeployment } from '../../fleet/deployments.ts';
 import { owningRelease, type ReleaseRecord } from '../../helm/records.ts';
-import { hold } from '../../releases/adoption.ts';
+import { hold, isFreshlyHandedOver } from '../../releases/adoption.ts';
 import { declares } from '../../releases/decide.ts';
 import { openHandover, wantedRelease } from '../../releases/handover.ts';
-import { type Located, locate } from '../../releases/locate.ts';
+import { describe, type Located, locate } from '../../releases/locate.ts';
 import { mayKeep, storeNote } from '../../releases/notes.ts';
 import { isStanding, type Release, readRelease, UNINSTALLING } from '../../releases/release.ts';
 import { deleteRecords, planRetirement, retire } from '../../releases/retire.ts';
@@ -35,7 +35,8 @@ async function finish(task: Task): Promise<Progress> {
   const remaining = (await locate(actor, old.objects)).filter(({ live }) => live);
 
   const deployment = await localDeployment(reader, note.bundle);
-  if (deployment && openHandover(deployment) && wantedRelease(deployment) === formatRef(old.ref)) {
+  const isOpen = deployment && openHandover(deployment);
+  if (isOpen && wantedRelease(deployment) === formatRef(old.ref)) {
     await hold(actor, remaining, note.bundle, [old.ref]);
     await storeNote(reader, namespace, { ...note, kind: 'settle', serverSide: old.appliesServerSide });
     await deleteRecords(actor, old);
@@ -46,7 +47,7 @@ async function finish(task: Task): Promise<Progress> {
 
   const keepers = await keepersOf(task, remaining);
   const [first] = keepers;
-  if (!first) return 'waiting';
+  if (!first) return isOpen ? 'waiting' : leaveData(task, old, remaining);
   for (const { release, objects } of keepers) {
     // Helm may still be deleting, and once the old records are gone only the hold leads to the keeper.
     const owners = [old.ref, ...keepers.map((each) => each.release.ref)];
@@ -68,6 +69,22 @@ async function finish(task: Task): Promise<Progress> {
   if (!Array.isArray(steps)) return 'waiting';
   await retire(task, { old, successor }, steps);
   tellRetired(task, successor.newest, old.ref, steps);
+  return 'done';
+}
+
+/** Ends the uninstall of a release that has only just been handed its data, and leaves that for the bundle's return. */
+async function leaveData(task: Task, old: Release, remaining: Located[]): Promise<Progress> {
+  const { note, reader, actor, namespace } = task;
+  const fresh = remaining.filter(({ live }) => live && isFreshlyHandedOver(live, Date.now()));
+  if (fresh.length === 0) return 'waiting';
+  await hold(actor, fresh, note.bundle, [old.ref]);
+  await storeNote(reader, namespace, { ...note, kind: 'settle', serverSide: old.appliesServerSide });
+  const succession = { old, successor: { ...old, objects: fresh.map(({ object }) => object) } };
+  const steps = await planRetirement(actor, succession);
+  if (!Array.isArray(steps)) return 'waiting';
+  await retire(task, succession, steps);
+  const kept = `${fresh.map(describe).join(', ')}, handed over less than an hour ago`;
+  tell(task, old.newest, 'release_left', `release ${formatRef(old.ref)} is uninstalled, and leaves ${kept}`);
   return 'done';
 }
 

@@ -18,7 +18,7 @@ import {
 import { localDeployment } from '../../fleet/deployments.ts';
 import type { BundleRelease } from '../../fleet/inventory.ts';
 import { owningRelease, type ReleaseRecord } from '../../helm/records.ts';
-import { HELD_ANNOTATION } from '../../releases/adoption.ts';
+import { HELD_ANNOTATION, isFreshlyHandedOver } from '../../releases/adoption.ts';
 import { openHandover, wantedRelease } from '../../releases/handover.ts';
 import { isAgent, mayKeep } from '../../releases/notes.ts';
 import { type Identity, isStanding, type Release, readRelease } from '../../releases/release.ts';
@@ -45,6 +45,7 @@ async function review(
   const live = checked(deletedSchema, request.oldObject, 'request.oldObject');
   const object = { group: groupOf(live.apiVersion), kind: live.kind, ...refOf(live) };
   const subject = `${object.kind} ${formatRef(object)}`;
+  if (!owningRelease(live) && !annotationOf(live, HELD_ANNOTATION)) return allow('it belongs to no release');
   const failed = (cause: string): Verdict =>
     (failsClosed ? refuse : unchecked)(`could not check whether a release needs ${subject}: ${cause}`);
   if (!cluster) return failed('jobgate runs without a cluster');
@@ -55,7 +56,7 @@ async function review(
       const records = releases
         .filter((each) => formatRef(each.bundle) === formatRef(bundle))
         .map(({ record }) => record);
-      const need = await needFor(cluster, object, bundle, records, settings.namespace);
+      const need = await needFor(cluster, object, live, bundle, records, settings.namespace);
       if (!need) continue;
       const message = `${subject} is kept, because ${need}`;
       const about = { apiVersion: live.apiVersion, kind: live.kind, ...refOf(live), uid: live.metadata.uid };
@@ -81,6 +82,7 @@ function bundlesOf(live: KubeObject, releases: BundleRelease[]): NamespacedRef[]
 async function needFor(
   cluster: Cluster,
   object: Identity,
+  live: KubeObject,
   bundle: NamespacedRef,
   records: ReleaseRecord[],
   notesNamespace: string,
@@ -95,6 +97,9 @@ async function needFor(
   }
   const keeper = keeperOf(object, { standing, isAnyUninstalling });
   if (keeper) return `release ${formatRef(keeper.ref)} declares it`;
+  if (standing.length === 0 && isFreshlyHandedOver(live, Date.now())) {
+    return 'it was handed over less than an hour ago, and the bundle may have been reverted';
+  }
 
   // The sweep may come before the wanted release has a record that could say what it declares.
   const deployment = await localDeployment(cluster, bundle);
