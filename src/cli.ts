@@ -10,6 +10,17 @@ import { addServeFlags } from './commands/serve-flags.ts';
 const ERROR_STATUS = 2;
 
 const program = new Command('jobgate').description(manifest.description).version(manifest.version).exitOverride();
+// These errors quote what was typed. Only the line break before a suggestion is Commander's own.
+program.configureOutput({
+  outputError: (text, write) =>
+    write(
+      `${text
+        .trimEnd()
+        .split(/\n(?=\(Did you mean)/)
+        .map(printable)
+        .join('\n')}\n`,
+    ),
+});
 
 // Each command is imported when it runs, so that the server holds no code but its own.
 addServeFlags(program.command('serve'))

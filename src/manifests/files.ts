@@ -1,9 +1,9 @@
-import { readdir, readFile, stat } from 'node:fs/promises';
+import { readdir, readFile, realpath, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
+import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
 import { causeOf, codeOf } from '../basics/errors.ts';
 import { type Manifest, readManifests } from './read.ts';
-import { decodeText, EncodingError } from './text.ts';
 
 export interface FileManifest extends Manifest {
   file: string;
@@ -15,39 +15,50 @@ export interface FileProblem {
   cause: string;
 }
 
-const CAUSES: Record<string, string> = { ENOENT: 'no such file', EACCES: 'permission denied' };
+const CAUSES: Record<string, string> = {
+  ENOENT: 'no such file',
+  EACCES: 'permission denied',
+  ELOOP: 'its links form a loop',
+};
 
 /** Reads files, the manifests in folders, and `-`. One that is broken does not keep the rest from being read. */
 export async function loadManifests(paths: string[]): Promise<{ manifests: FileManifest[]; problems: FileProblem[] }> {
   const manifests: FileManifest[] = [];
   const problems: FileProblem[] = [];
-  for (const path of (await Promise.all([...new Set(paths)].map(filesAt))).flat()) {
+  const seen = new Set<string>();
+  const files: string[][] = [];
+  for (const path of new Set(paths)) files.push(await filesAt(path, seen));
+  for (const path of files.flat()) {
     const file = path === '-' ? '<stdin>' : path;
     try {
-      const found = readManifests(decodeText(await (path === '-' ? buffer(process.stdin) : readFile(path))));
+      const bytes = await (path === '-' ? buffer(process.stdin) : readFile(path));
+      // As kubectl reads it: UTF-8, unless a byte order mark says UTF-16, which Windows PowerShell's `>` writes.
+      const found = readManifests(legacyHookDecode(bytes));
       for (const manifest of found.manifests) manifests.push({ file, ...manifest });
       for (const problem of found.problems) problems.push({ file, ...problem });
     } catch (error) {
-      problems.push({
-        file,
-        line: error instanceof EncodingError ? error.line : undefined,
-        cause: CAUSES[codeOf(error)] ?? causeOf(error),
-      });
+      problems.push({ file, cause: CAUSES[codeOf(error)] ?? causeOf(error) });
     }
   }
   return { manifests, problems };
 }
 
-async function filesAt(path: string): Promise<string[]> {
-  try {
-    if (path === '-' || !(await stat(path)).isDirectory()) return [path];
-    const files = await readdir(path, { recursive: true });
-    return files
-      .filter((file) => /\.(ya?ml|json)$/i.test(file))
-      .sort()
-      .map((file) => join(path, file));
-  } catch {
-    // Reading it will fail too, and name the cause.
-    return [path];
+/** Each file once, however many links lead to it. `seen` holds the real paths so far. */
+async function filesAt(path: string, seen: Set<string>): Promise<string[]> {
+  if (path === '-') return [path];
+  // A pipe has no real path. For a path that cannot be read, reading it will fail too and name the cause.
+  const real = await realpath(path).catch(() => path);
+  if (seen.has(real)) return [];
+  seen.add(real);
+  const entries = await readdir(path, { withFileTypes: true }).catch(() => undefined);
+  if (!entries) return [path];
+
+  const files: string[][] = [];
+  // Links come last, so that a file is known by its own name.
+  for (const entry of entries.sort((a, b) => Number(a.isSymbolicLink()) - Number(b.isSymbolicLink()))) {
+    const child = join(path, entry.name);
+    const target = entry.isSymbolicLink() ? await stat(child).catch(() => entry) : entry;
+    if (target.isDirectory() || /\.(ya?ml|json)$/i.test(entry.name)) files.push(await filesAt(child, seen));
   }
+  return files.flat().sort();
 }

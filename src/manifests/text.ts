@@ -1,5 +1,3 @@
-import { MalformedError } from '../basics/wire.ts';
-
 /** A piece of a file that holds one value. */
 export interface Chunk {
   text: string;
@@ -8,29 +6,6 @@ export interface Chunk {
   /** The first line that is neither a separator nor a comment. */
   contentLine: number;
   isJson: boolean;
-}
-
-/** UTF-8, or the UTF-16 that Windows PowerShell's `>` writes. */
-export function decodeText(bytes: Buffer): string {
-  const [first, second] = bytes;
-  const isLittle = (first === 0xff && second === 0xfe) || (first !== 0 && second === 0);
-  const isBig = (first === 0xfe && second === 0xff) || (first === 0 && second !== 0);
-  const encoding = isLittle ? 'utf-16le' : isBig ? 'utf-16be' : 'utf-8';
-  try {
-    return new TextDecoder(encoding, { fatal: true }).decode(bytes);
-  } catch {
-    const lenient = new TextDecoder(encoding).decode(bytes);
-    throw new EncodingError(countLines(lenient.slice(0, lenient.indexOf('\ufffd'))) + 1, encoding);
-  }
-}
-
-export class EncodingError extends MalformedError {
-  readonly line: number;
-
-  constructor(line: number, encoding: string) {
-    super(`the text is not valid ${encoding.toUpperCase()}`);
-    this.line = line;
-  }
 }
 
 /** Splits as kubectl does, before parsing, so that a broken document does not hide the others. */
@@ -81,6 +56,6 @@ function isJson(text: string): boolean {
   }
 }
 
-function countLines(text: string): number {
+export function countLines(text: string): number {
   return text.split('\n').length - 1;
 }

@@ -1,4 +1,4 @@
-import { mkdirSync, writeFileSync } from 'node:fs';
+import { mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import yaml from 'js-yaml';
 import { describe, expect, test } from 'vitest';
@@ -10,6 +10,8 @@ import { configMap, deployment, job, jobQuota, toYaml } from '../support/objects
 const folder = useFolders();
 const HASH = contentHash(job());
 const YAML = yaml.dump(job());
+const LONG = `a: &a ${'x'.repeat(50_000)}\n`;
+const ALIASES = Array(15_000).fill('*a').join();
 
 async function check(input, ...flags) {
   const { code, stdout, stderr } = await jobgate(['check', '-', '--output=json', ...flags], { input });
@@ -102,6 +104,14 @@ Job backup (<stdin>:8)
       '3: end of the stream or a document separator is expected (the document holds a no-break space)',
     ],
     ['a cycle of aliases', 'a: &a [*a]\n', '2: the document is nested deeper'],
+    ['a value that looks like an alias', 'password: *hunter2\n', '2: an alias has no anchor'],
+    ['a value that looks like a tag', 'password: !hunter2 x\n', '2: a tag is unknown'],
+    ['a value that looks like a tag with a handle', 'password: !hunter2!x y\n', '2: a tag is unknown'],
+    ['a value that looks like a malformed tag', 'password: !hunter2%zz y\n', '2: a tag is unknown'],
+    ['a long string with many aliases', `${LONG}b: [${ALIASES}]\n`, "2: the document's aliases add more than 3 MiB"],
+    ['such aliases in a key', `${LONG}b: &b [${ALIASES}]\n? *b\n: c\n`, "2: the document's aliases add more"],
+    ['a comment in JSON', '{\n  // hunter2\n  "kind": "Job"\n}\n', '3: JSON cannot hold a comment'],
+    ['a comment before JSON', '// hunter2\n{ "kind": "Job" }\n', '2: JSON cannot hold a comment'],
   ])('names the file, line and cause of %s, and still reads the rest', async ([, broken, message]) => {
     const { code, stderr, jobs } = await check(`---\n${broken}---\n${YAML}`);
     expect([code, jobs.length]).toEqual([2, 1]);
@@ -113,13 +123,30 @@ Job backup (<stdin>:8)
     const cwd = folder();
     mkdirSync(join(cwd, 'chart'));
     writeFileSync(join(cwd, 'chart/job.yaml'), YAML);
-    writeFileSync(join(cwd, 'binary'), Buffer.from([0x61, 0x0a, 0xc3, 0x28]));
+    writeFileSync(join(cwd, 'binary'), Buffer.from(YAML, 'utf16le'));
     expect(await jobgate(['check', 'absent', 'binary', 'chart'], { cwd })).toMatchObject({
       code: 2,
       stdout: expect.stringContaining('Job db-migrate (chart/job.yaml:1)'),
-      stderr: 'error: absent: no such file\nerror: binary:2: the text is not valid UTF-8\n',
+      stderr: expect.stringMatching(/^error: absent: no such file\nerror: binary:1: .*needs a byte order mark\)\n$/),
     });
   });
+
+  test('reads a file once, however many links lead to it', async () => {
+    const cwd = folder();
+    mkdirSync(join(cwd, 'chart'));
+    writeFileSync(join(cwd, 'chart/job.yaml'), YAML);
+    symlinkSync('..', join(cwd, 'chart/loop'));
+    symlinkSync('chart', join(cwd, 'alias'));
+    const { stdout } = await ok(jobgate(['check', '.', 'chart/job.yaml', '--output=json'], { cwd }));
+    expect(JSON.parse(stdout).jobs).toMatchObject([{ file: 'chart/job.yaml' }]);
+  });
+
+  test.for([[['a\u001b[2J']], [['check', '--a\u001b[2J']], [['check', '-', '--output=a\u001b[2J']]])(
+    'prints control characters in the arguments %j as text',
+    async ([args]) => {
+      expect(await jobgate(args)).toMatchObject({ code: 2, stderr: expect.stringContaining('a\\u{1b}[2J') });
+    },
+  );
 
   test('prints control characters as text', async () => {
     expect((await jobgate(['check', '-'], { input: toYaml([job({ name: 'a\u001b[2J' })]) })).stdout).toContain(
