@@ -8,10 +8,7 @@ import { locate } from '../../releases/locate.ts';
 import { findForeignWrite, storeNote } from '../../releases/notes.ts';
 import { OvertakenError, readRelease } from '../../releases/release.ts';
 import { planRetirement, retire } from '../../releases/retire.ts';
-import { type Progress, type Task, tell, tellFailure, tellRetired } from './task.ts';
-
-/** The bundle may have been reverted during the deployment. The agent then starts on that at once, and shows it. */
-const QUIET_MS = 5000;
+import { type Progress, QUIET_MS, type Task, tell, tellFailure, tellRetired } from './task.ts';
 
 /** Holds what the noted release shares with the others of its bundle, and retires those once it is deployed. */
 export async function followDeployment(task: Task, newest?: ReleaseRecord): Promise<Progress> {
@@ -64,6 +61,7 @@ async function succeed(
   const requested = await requestedNow();
   const objection = objectionTo({ old, successor }, { requested });
   if (objection) return objection;
+  // The bundle may have been reverted during the deployment.
   if (!requested && task.ageMs < QUIET_MS) return { because: 'its successor is too young', mayPass: true };
   await storeNote(reader, namespace, { ...note, kind: 'settle', serverSide: old.appliesServerSide });
   const steps = await planRetirement(actor, { old, successor });

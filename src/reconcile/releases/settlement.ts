@@ -2,7 +2,7 @@ import { formatRef } from '../../cluster/metadata.ts';
 import { settle } from '../../releases/adoption.ts';
 import { findForeignWrite } from '../../releases/notes.ts';
 import { readRelease } from '../../releases/release.ts';
-import { type Progress, type Task, tell } from './task.ts';
+import { type Progress, QUIET_MS, type Task, tell } from './task.ts';
 
 /** A bundle that has had no release for this long has been deleted. */
 const ABANDONED_MS = 3_600_000;
@@ -13,6 +13,8 @@ const ABANDONED_MS = 3_600_000;
  */
 export async function settleSuccessor(task: Task): Promise<Progress> {
   const { note, reader, inventory, namespace } = task;
+  // The agent sometimes deploys twice in a row, and would write the second record from the first as it had read it.
+  if (task.ageMs < QUIET_MS) return 'waiting';
   const [only, ...others] = await inventory.ofBundle(reader, note.bundle);
   if (!only) return task.ageMs < ABANDONED_MS ? 'waiting' : 'done';
   if (others.length > 0 || only.record.status !== 'deployed') return 'waiting';

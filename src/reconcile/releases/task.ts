@@ -22,6 +22,9 @@ export interface Task extends Credentials {
   confirmNote(): Promise<void>;
 }
 
+/** An agent that has another deployment to make starts on it at once, and within this time its record shows that. */
+export const QUIET_MS = 5000;
+
 export type Progress = 'done' | 'waiting';
 
 export function isRoutine(error: unknown): boolean {
