@@ -81,6 +81,13 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
           return left.length === 0 || (mayStay && each.role !== 'control' && left.every(isRefused));
         }),
       );
+      if (wanted?.flaw !== 'broken') return;
+      // Downstream, a sweep between a later revert and its install would take everything, as it does without jobgate.
+      await eachAgent((agent) => agent.start());
+      await eachBundle(async (each) => {
+        const before = (await newestRecord(each.space, wanted.release))?.uid;
+        await until(() => wasTried(each, wanted, before));
+      });
     }
 
     async function take(step: Step) {
