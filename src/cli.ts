@@ -64,6 +64,23 @@ function incidentCommand(name: string, migration: string, description: string): 
     .option('-n, --namespace <name>', 'look at this namespace alone', parseName);
 }
 
+incidentCommand('status', '[migration]', 'list migrations, or show the history of one')
+  .addOption(outputFlag())
+  .action(async (name, options) => (await import('./commands/status.ts')).statusCommand(name, options));
+
+incidentCommand('logs', '<migration>', "print the logs of a migration's latest run")
+  .option('--failed', 'of the latest failure instead')
+  .option('-f, --follow', 'go on printing until the run ends')
+  .action(async (name, options) => (await import('./commands/logs.ts')).logsCommand(name, options));
+
+incidentCommand('rerun', '<migration>', "run a migration's current content once more")
+  .option('--yes', 'carry out the plan instead of only printing it')
+  .action(async (name, options) => (await import('./commands/rerun.ts')).rerunCommand(name, options));
+
+incidentCommand('skip', '<migration>', "stop a migration's unfinished runs, and count its current content as done")
+  .option('--yes', 'carry out the plan instead of only printing it')
+  .action(async (name, options) => (await import('./commands/skip.ts')).skipCommand(name, options));
+
 incidentCommand('resume', '[migration]', 'release held Jobs with your own credentials, even while jobgate is off')
   .option('--yes', 'carry out the plan instead of only printing it')
   .option('--force', 'start the named migration even though an earlier run is still going')

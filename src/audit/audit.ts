@@ -4,12 +4,18 @@ import { installation, NotInstalledError } from './installation.ts';
 import { unguardedMigrations } from './migrations.ts';
 import { missedDeployments } from './missed-deployments.ts';
 import { duplicateReleases, ownershipConflicts } from './releases.ts';
+import { heldMigrations, overlappedMigrations, unhealthyMigrations } from './runs.ts';
+import { unhandledJobs } from './unhandled-jobs.ts';
 
 export const CHECKS: Check[] = [
   missedDeployments,
   duplicateReleases,
   ownershipConflicts,
   unguardedMigrations,
+  unhandledJobs,
+  unhealthyMigrations,
+  heldMigrations,
+  overlappedMigrations,
   installation,
 ];
 

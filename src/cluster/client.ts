@@ -2,7 +2,7 @@ import * as v from 'valibot';
 import { checked, jsonObject, MalformedError, optionalString, parseJson } from '../basics/wire.ts';
 import type { Credentials } from './credentials.ts';
 import { ApiError, ignoreStatus } from './errors.ts';
-import type { Kind } from './kinds.ts';
+import { type Kind, PODS } from './kinds.ts';
 import { type KubeObject, type Ref, refOf } from './metadata.ts';
 import { type Call, Transport } from './transport.ts';
 
@@ -10,6 +10,8 @@ import { type Call, Transport } from './transport.ts';
 export const FIELD_MANAGER = 'jobgate';
 
 const DEFAULT_TIMEOUT_MS = 30_000;
+/** A migration may work for hours without a line of output. */
+const FOLLOWED_SILENCE_MS = 24 * 3_600_000;
 const PAGE_SIZE = 200;
 const JSON_TYPE = 'application/json';
 
@@ -24,6 +26,13 @@ export interface Query {
   namespace?: string;
   labelSelector?: string;
   fieldSelector?: string;
+}
+
+interface LogQuery {
+  container: string;
+  /** Of the container's life before its latest restart. */
+  previous?: boolean;
+  follow?: boolean;
 }
 
 export interface WriteOptions {
@@ -125,6 +134,13 @@ export class Cluster {
       const changed = type === 'BOOKMARK' ? undefined : checked(kind.schema, object, kind.plural);
       yield { version, object: changed, isDeleted: type === 'DELETED' };
     }
+  }
+
+  /** The lines of one container's log. */
+  logs(pod: Ref, { container, previous, follow }: LogQuery): AsyncGenerator<string> {
+    const parameters = { container, previous: previous ? 'true' : undefined, follow: follow ? 'true' : undefined };
+    const call = this.#call('GET', pathOf(PODS, { ...pod, subresource: 'log' }, parameters), { accept: '*/*' });
+    return this.#transport.stream(call, follow ? FOLLOWED_SILENCE_MS : this.remainingMs);
   }
 
   create<T extends KubeObject>(kind: Kind<T>, object: KubeObject & object, options: WriteOptions = {}): Promise<T> {

@@ -17,3 +17,15 @@ export function printJson(value: unknown): void {
 export function plural(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? '' : 's'}`;
 }
+
+/** Lines of columns, spaced as kubectl's are. */
+export function table(headings: string[], rows: (string | number | undefined)[][]): string[] {
+  const cells = [headings, ...rows].map((row) => row.map((cell) => printable(String(cell ?? '')) || '<none>'));
+  const widths = headings.map((_, column) => cells.reduce((most, row) => Math.max(most, row[column]?.length ?? 0), 0));
+  return cells.map((row) =>
+    row
+      .map((cell, column) => cell.padEnd(widths[column] ?? 0))
+      .join('   ')
+      .trimEnd(),
+  );
+}

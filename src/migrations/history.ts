@@ -164,7 +164,8 @@ function firstEntry(run: Run | undefined, orphan: Orphan | undefined, jobs: Run[
     hash: run ? contentOf(run).hash : orphan && short(orphan.hash),
     images: [...new Set(images.map(({ image }) => short(image ?? '')))].slice(0, MAX_ENTRIES),
     release: release && short(formatRef(release)),
-    revision: stamp?.revision,
+    // A rerun under the declared name comes with no Helm revision, but its content does.
+    revision: stamp?.revision ?? (origin.request && earlier?.hash === run?.hash ? earlier?.revision : undefined),
     requester: origin.requester && short(origin.requester),
     reason: cause?.reason ?? origin.reason,
     changes: (cause?.changes ?? origin.changes)?.slice(0, MAX_ENTRIES).map(short),
@@ -198,7 +199,7 @@ function progressOf(
   { lineage, actions, failures }: Observation,
 ): Partial<Entry> {
   if (entry.result && entry.result !== 'Unknown') return {};
-  if (run?.origin.skipped) return { result: 'Skipped', finishedAt: entry.createdAt };
+  if (run?.origin.skipped) return { result: 'Skipped', finishedAt: endOfJob(run.job)?.at ?? entry.createdAt };
   const isQueued = run?.hold !== undefined || (run && isPaused(run.job) && !isFinished(run));
   // A hold runs the Job's own clock, so its pods tell better when it started.
   const firstPod = (run?.pods[0] ?? orphan?.pods[0])?.metadata.creationTimestamp;
@@ -287,10 +288,11 @@ export function durationOf({ startedAt = '', finishedAt = '' }: Entry): number {
   return Math.max(0, (Date.parse(finishedAt) - Date.parse(startedAt)) / 1000);
 }
 
-/** As kubectl shows a duration: `41s`, `5m3s` or `2h10m`. */
+/** As kubectl shows a duration: `41s`, `5m3s`, `2h10m` or `12d`. */
 export function formatDuration(seconds: number): string | undefined {
   if (Number.isNaN(seconds)) return undefined;
   const [hours, minutes] = [Math.floor(seconds / 3600), Math.floor((seconds % 3600) / 60)];
   if (seconds < 120) return `${Math.floor(seconds)}s`;
+  if (hours >= 48) return `${Math.floor(hours / 24)}d`;
   return hours > 0 ? `${hours}h${minutes}m` : `${minutes}m${Math.floor(seconds % 60)}s`;
 }

@@ -37,6 +37,7 @@ export class Metrics {
   standings?: () => Standing[];
 
   constructor() {
+    for (const result of ['Succeeded', 'Failed']) this.runDuration.zero({ result });
     const byPhase = (name: string, help: string, measure: (standings: Standing[]) => number): void => {
       this.#gauge(name, help, ['phase'], (gauge, standings) => {
         for (const phase of MIGRATION_PHASES)

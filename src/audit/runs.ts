@@ -1,0 +1,108 @@
+// Migrations that need a person: failed, stuck, stale, held, or run beside another.
+import { createdAt, formatRef, type NamespacedRef, refOf } from '../cluster/metadata.ts';
+import { nextActions } from '../migrations/actions.ts';
+import { MIGRATION_RESOURCES, type MigrationStatus, NOT_READY, statusOf } from '../migrations/history.ts';
+import { type Lineage, unfinishedIn } from '../migrations/lineage.ts';
+import { readLineage } from '../migrations/observe.ts';
+import { DEFAULT_SIDECARS } from '../migrations/pods.ts';
+import { commandFor } from '../migrations/words.ts';
+import { type Check, command, type Finding, type Scope } from './check.ts';
+import { surveyJobs } from './survey.ts';
+
+const MINUTE_MS = 60_000;
+/** How long a phase may last. The chart's alerts have the same limits. */
+const PATIENCE_MS = {
+  Starting: 15 * MINUTE_MS,
+  Terminating: 15 * MINUTE_MS,
+  Queued: 60 * MINUTE_MS,
+  Running: 360 * MINUTE_MS,
+};
+/** A write commits, and the worker releases its Job, well within this. */
+const FRESH_HOLD_MS = 10_000;
+
+type Advice = Omit<Finding, 'subject'>;
+
+export const unhealthyMigrations: Check = {
+  name: 'unhealthy-migrations',
+  absent: 'the Migration resource is not installed',
+  async *run({ cluster, namespace }) {
+    for await (const migration of cluster.each(MIGRATION_RESOURCES, { namespace })) {
+      const ref = refOf(migration);
+      const advice = adviceOnStatus(ref, statusOf(migration), Date.now());
+      if (advice) yield { subject: `Migration ${formatRef(ref)}`, ...advice };
+    }
+  },
+};
+
+/** These two read Jobs and pods, because what they look for happens while jobgate writes no Migration. */
+export const heldMigrations: Check = { name: 'held-migrations', run: (scope) => inspect(scope, 'held', adviceOnHold) };
+export const overlappedMigrations: Check = {
+  name: 'overlapped-migrations',
+  run: (scope) => inspect(scope, 'bypassed', adviceOnOverlap),
+};
+
+async function* inspect(
+  scope: Scope,
+  suspects: 'held' | 'bypassed',
+  advise: (ref: NamespacedRef, lineage: Lineage, now: number) => Advice | undefined,
+): AsyncGenerator<Finding> {
+  for (const ref of (await surveyJobs(scope))[suspects]) {
+    const lineage = await readLineage(scope.cluster, ref, { sidecars: DEFAULT_SIDECARS, withDeclared: true });
+    const advice = advise(ref, lineage, Date.now());
+    if (advice) yield { subject: `Job ${formatRef(ref)}`, ...advice };
+  }
+}
+
+export function adviceOnStatus(ref: NamespacedRef, status: MigrationStatus, now: number): Advice | undefined {
+  const { phase, since = '', conditions = [], history: [newest] = [] } = status;
+  const reason = conditions.find(({ type }) => type === 'Ready')?.reason;
+  if (reason === NOT_READY.uninstalled || reason === NOT_READY.suspended) return undefined;
+  if (phase === 'Failed') {
+    const problem = `its latest run failed; read why, then deploy a fix, or use jobgate rerun or jobgate skip`;
+    return { problem, remedy: `${commandFor('logs', ref)} --failed` };
+  }
+  const isLate = (limit: keyof typeof PATIENCE_MS): boolean =>
+    phase === limit && now - Date.parse(since) > PATIENCE_MS[limit];
+  if (isLate('Starting') || isLate('Terminating')) {
+    const selector = `batch.kubernetes.io/job-name=${newest?.job ?? ref.name}`;
+    return {
+      problem: `it has been ${phase} since ${since}; the Events of its Job and pods say why`,
+      remedy: `${command('kubectl', 'describe', 'job', newest?.job ?? ref.name, '-n', ref.namespace)}; ${command('kubectl', 'describe', 'pods', '-n', ref.namespace, '-l', selector)}`,
+    };
+  }
+  if (isLate('Running')) return { problem: `it has been Running since ${since}`, remedy: commandFor('logs', ref) };
+  const remedy = commandFor('rerun', ref);
+  if (reason === NOT_READY.notRun && phase !== 'Running')
+    return { problem: 'a rollback left its current content without a run', remedy };
+  const isStale = conditions.some(({ type, status: value }) => type === 'Stale' && value === 'True');
+  return isStale ? { problem: 'a ConfigMap that it uses has changed since it ran', remedy } : undefined;
+}
+
+export function adviceOnHold(ref: NamespacedRef, lineage: Lineage, now: number): Advice | undefined {
+  const unfinished = unfinishedIn(lineage);
+  const held = lineage.runs.find((run) => run.hold && unfinished.includes(run));
+  if (!held) return undefined;
+  const [age, since] = [now - createdAt(held.job), held.job.metadata.creationTimestamp];
+  const before = unfinished.find(({ phase }) => phase === 'Running' || phase === 'Terminating');
+  if (before && held.hold !== 'commit') {
+    const problem = `${held.name} has been held since ${since}, behind a run that is still ${before.phase}`;
+    return age > PATIENCE_MS.Queued ? { problem, remedy: commandFor('logs', ref) } : undefined;
+  }
+  const cause =
+    held.hold === 'commit'
+      ? 'the write that asked for it was refused or not seen; deploy again, or start it if it is wanted'
+      : 'no run is before it';
+  const problem = `${held.name} has been held since ${since}, and ${cause}`;
+  return age > FRESH_HOLD_MS ? { problem, remedy: commandFor('resume', ref) } : undefined;
+}
+
+export function adviceOnOverlap(ref: NamespacedRef, lineage: Lineage, now: number): Advice | undefined {
+  const { beside } = nextActions(lineage, { now }).find((action) => action.do === 'report bypass') ?? {};
+  if (!beside) return undefined;
+  return {
+    problem: `it was created while jobgate was not enforcing, and ran beside ${beside.name}; check what both did to the database`,
+    remedy: [ref.name, beside.name]
+      .map((name) => command('kubectl', 'logs', `job/${name}`, '-n', ref.namespace))
+      .join('; '),
+  };
+}

@@ -1,0 +1,106 @@
+import type { Cluster } from '../cluster/client.ts';
+import { hasStatus } from '../cluster/errors.ts';
+import { NAMESPACES } from '../cluster/kinds.ts';
+import { formatRef, type NamespacedRef, refOf } from '../cluster/metadata.ts';
+import {
+  durationOf,
+  type Entry,
+  formatDuration,
+  MIGRATION_RESOURCES,
+  type Migration,
+  type MigrationStatus,
+  statusOf,
+} from '../migrations/history.ts';
+import type { OutputFormat } from './flags.ts';
+import { connect, type IncidentOptions, parseMigration } from './incident.ts';
+import { printJson, printLines, table } from './output.ts';
+
+interface StatusOptions extends IncidentOptions {
+  output: OutputFormat;
+}
+
+/** What `--output json` prints of a migration. It leaves out what the worker keeps for itself. */
+type Summary = NamespacedRef & Omit<MigrationStatus, 'settled'>;
+
+export async function statusCommand(argument: string | undefined, options: StatusOptions): Promise<void> {
+  const named = argument === undefined ? undefined : parseMigration(argument, options);
+  const { namespace } = named ?? options;
+  const cluster = connect(options);
+  const migrations = await readSummaries(cluster, namespace, named?.name);
+  const [first] = migrations;
+  if (named && !first) throw new Error(`there is no Migration ${formatRef(named)}; jobgate status lists them`);
+  // A mistyped namespace would pass for one without migrations.
+  if (namespace && !first && (await cluster.get(NAMESPACES, { name: namespace }).catch(() => null)) === undefined)
+    throw new Error(`namespace ${namespace} does not exist`);
+
+  if (options.output === 'json') printJson(named ? first : { migrations });
+  else if (!first) printLines([namespace ? `No migrations in namespace ${namespace}.` : 'No migrations.']);
+  else printLines(named ? describeOne(first) : describeAll(migrations));
+}
+
+/** A list even for one name, because only then does a 404 mean that the CRD is missing. */
+async function readSummaries(cluster: Cluster, namespace?: string, name?: string): Promise<Summary[]> {
+  try {
+    const fieldSelector = name && `metadata.name=${name}`;
+    return (await cluster.list(MIGRATION_RESOURCES, { namespace, fieldSelector })).map(summaryOf);
+  } catch (error) {
+    if (!hasStatus(error, 404)) throw error;
+    throw new Error("the Migration resource is not installed, so no history is kept; jobgate's chart installs it");
+  }
+}
+
+function summaryOf(migration: Migration): Summary {
+  const { settled, conditions = [], history = [], ...status } = statusOf(migration);
+  return { ...refOf(migration), ...status, conditions, history };
+}
+
+function describeAll(migrations: Summary[]): string[] {
+  return table(
+    ['NAMESPACE', 'NAME', 'PHASE', 'IMAGE', 'REVISION', 'STARTED', 'DURATION'],
+    migrations.map((each) => [
+      each.namespace,
+      each.name,
+      each.phase,
+      each.image,
+      each.revision,
+      ageOf(each.startedAt),
+      each.duration,
+    ]),
+  );
+}
+
+function describeOne({ namespace, name, phase, since, conditions = [], history = [] }: Summary): string[] {
+  const fields = [
+    ['Migration', formatRef({ namespace, name })],
+    ['Phase', phase ? `${phase}, since ${since}` : 'Unknown'],
+    ...conditions.map(({ type, status, message }) => [type, message ? `${status}: ${message}` : status]),
+  ];
+  const [heading = '', ...rows] = table(
+    ['JOB', 'RESULT', 'IMAGE', 'REVISION', 'STARTED', 'DURATION', 'REASON', 'REQUESTER'],
+    history.map((entry, index) => [
+      entry.job,
+      entry.result ?? (index === 0 ? phase : undefined) ?? 'Unfinished',
+      entry.images?.join(','),
+      entry.revision,
+      ageOf(entry.startedAt),
+      formatDuration(durationOf(entry)),
+      entry.reason,
+      entry.requester,
+    ]),
+  );
+  return [
+    ...fields.map(([label, value]) => `${`${label}:`.padEnd(12)}${value}`),
+    ...(history.length > 0 ? ['', heading] : []),
+    ...history.flatMap((entry, index) => [rows[index] ?? '', ...detailsOf(entry)]),
+  ];
+}
+
+function detailsOf({ changes = [], failure }: Entry): string[] {
+  const exit = failure?.container && `container ${failure.container} exited with ${failure.exitCode}`;
+  const cause = exit && failure.reason ? `${exit} (${failure.reason})` : exit || failure?.reason;
+  return [...changes.map((path) => `  changed  ${path}`), ...(cause ? [`  failed   ${cause}`] : [])];
+}
+
+function ageOf(time: string | undefined): string | undefined {
+  return formatDuration(Math.max(0, (Date.now() - Date.parse(time ?? '')) / 1000));
+}
