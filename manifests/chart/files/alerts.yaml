@@ -13,7 +13,7 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: No jobgate replica leads, so receipts do not settle and releases are not retired.
+          summary: No jobgate replica leads, so held Jobs do not start, receipts do not settle and releases are not retired.
       - alert: JobgateFailingOpen
         expr: sum by (rule) (rate(jobgate_failed_open_total[10m])) > 0
         for: 15m
@@ -56,3 +56,30 @@ groups:
         labels: { severity: info }
         annotations:
           summary: The {{ $labels.check }} check has findings. Run jobgate audit for the remedies.
+  # The metrics name no migration, which keeps their labels bounded. jobgate audit does.
+  - name: jobgate-migrations
+    rules:
+      - alert: JobgateMigrationFailed
+        expr: max(jobgate_migrations{phase="Failed"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The latest run of a migration failed. Run jobgate status to find it, then jobgate logs --failed.
+      - alert: JobgateMigrationStuck
+        expr: >-
+          max by (phase) (jobgate_migration_longest_phase_seconds{phase=~"Starting|Terminating"}) > 15 * 60
+          or max by (phase) (jobgate_migration_longest_phase_seconds{phase="Running"}) > 6 * 3600
+        labels: { severity: warning }
+        annotations:
+          summary: A migration has been {{ $labels.phase }} for {{ $value | humanizeDuration }}. Run jobgate audit.
+      - alert: JobgateMigrationQueuedLong
+        expr: max(jobgate_migration_longest_phase_seconds{phase="Queued"}) > 3600
+        labels: { severity: warning }
+        annotations:
+          summary: A migration has been held for {{ $value | humanizeDuration }}. Run jobgate status to see what it waits for.
+      - alert: JobgateMigrationHeldWithoutRun
+        expr: max(jobgate_migrations_held_without_run) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A migration is held, and no run is before it. Run jobgate resume to see why.
