@@ -83,7 +83,9 @@ function create(cluster: Cluster, latest: Run, request: string, dryRun: boolean)
 
 /** A jobgate that may not create Jobs deletes the old one and refuses the write, which leaves the create to us. */
 async function createIfDeleted(cluster: Cluster, latest: Run, request: string, error: unknown): Promise<Job> {
-  if (latest.isSuffixed || !hasStatus(error, 400, 403) || (await cluster.get(JOBS, refOf(latest.job)))) throw error;
+  // The API server may retry a refused patch, and then it finds no Job.
+  if (latest.isSuffixed || !hasStatus(error, 400, 403, 404) || (await cluster.get(JOBS, refOf(latest.job))))
+    throw error;
   const created = await create(cluster, latest, request, false).catch((cause: unknown) => {
     throw new Error(`Job ${latest.name} was deleted, and creating it again failed: ${causeOf(cause)}`);
   });

@@ -124,7 +124,8 @@ describe.concurrent('history', () => {
       const space = await deployed(installer, version(1), { 'failed-pods': 'Keep' });
       await space.ran();
       const atomic = installer === HELM_4 ? '--rollback-on-failure' : '--atomic';
-      await fails(installer.deploy(space, version(2, 'fail'), atomic, '--wait-for-jobs', '--timeout=60s'));
+      // Helm 3 goes on waiting for a failed Job until its timeout.
+      await fails(installer.deploy(space, version(2, 'fail'), atomic, '--wait-for-jobs', '--timeout=15s'));
       await space.ran();
       await ok(installer.deploy(space, version(3)));
       await eventually(() => story(space)).toEqual([
@@ -290,7 +291,10 @@ describe.concurrent('rerun', () => {
 describe.concurrent('skip', () => {
   const SKIPPED = { phase: 'Skipped', conditions: [{ type: 'Ready', status: 'True' }] };
 
-  test.for([...HELMS, ...APPLIES])('$name: stops a run, and its installer goes on', async (installer) => {
+  /** Helm 3 gives up if one of its polls falls between a Job's deletion and its stand-in, as docs/incidents.md says. */
+  const BAR_THE_GAP = { retry: { count: 2, condition: /jobs\.batch "\S+" not found/ } };
+
+  test.for([...HELMS, ...APPLIES])('$name: stops a run, and its installer goes on', BAR_THE_GAP, async (installer) => {
     const space = await bed.space();
     const waiting = installer.deployAndWait(space, content(1, 'run'));
     await space.running();

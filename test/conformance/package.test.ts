@@ -7,7 +7,7 @@ import { freePort } from '../../src/sandbox/ports.ts';
 import { exec, ok } from '../support/exec.ts';
 import { useFolders } from '../support/folders.ts';
 import { post } from '../support/https.ts';
-import { needTools } from '../support/suite.ts';
+import { needTools, tools } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
 const folder = useFolders();
@@ -76,6 +76,11 @@ describe('outside the checkout', () => {
 
     expect((await ok(exec(program, ['check', join(EXAMPLES, 'migration-job.yaml')], { cwd }))).stdout).toContain(
       '1 Job, 1 handled',
+    );
+
+    const env = { PATH: `${dirname(program)}:${process.env.PATH}`, HOME: cwd };
+    expect((await ok(exec(tools.kubectl, ['jobgate', 'status', '--help'], { env }))).stdout).toContain(
+      'list migrations',
     );
 
     const [port, certDir] = [await freePort(), join(cwd, 'certs')];

@@ -3,8 +3,8 @@ import type { Job } from '../../cluster/kinds.ts';
 import { type MigrationStatus, NOT_READY } from '../../migrations/history.ts';
 import type { Standing } from '../reporter.ts';
 
-/** Long enough for the successor of a replaced Job to be compared with it. */
-const DEPARTED_MS = 30_000;
+/** Long enough for the successor of a replaced Job to be compared with it, and for a failing pass to be retried. */
+const DEPARTED_MS = 2 * 60_000;
 /** A namespace that is deleted takes all its Jobs at once. */
 const MAX_DEPARTED = 500;
 
@@ -42,7 +42,8 @@ export class Memory {
 
   /** Newest first. */
   departed(key: string): Job[] {
-    return this.#departed.filter((each) => each.key === key).map(({ job }) => job);
+    const now = Date.now();
+    return this.#departed.filter((each) => each.key === key && now - each.at < DEPARTED_MS).map(({ job }) => job);
   }
 
   standings(): Standing[] {

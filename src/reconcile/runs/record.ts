@@ -17,8 +17,13 @@ import { type Memo, standingOf } from './memory.ts';
 import { tell } from './perform.ts';
 
 const DAY_MS = 24 * 3_600_000;
+/**
+ * A migration with neither Jobs nor a Migration is dropped from the metrics at its next pass. No watch tells when a
+ * person, or the end of its namespace, deletes a Migration, so that pass is asked for.
+ */
+const FORGETTING_MS = 5 * 60_000;
 
-/** Resolves to the time at which a Migration without Jobs is due to be removed. */
+/** Resolves to the time at which a Migration without Jobs is due for another look, or to be removed. */
 export async function record(
   cluster: Cluster,
   seen: Omit<Observation, 'failures'>,
@@ -56,7 +61,8 @@ export async function record(
     settled: status.settled,
     standing: isSameSpell ? { ...standing, since: memo.standing?.since } : standing,
   });
-  return isStored ? expiresAt : undefined;
+  const mayBeDropped = !isStored || standing?.phase === 'Failed';
+  return expiresAt !== undefined && mayBeDropped ? Math.min(expiresAt, now + FORGETTING_MS) : expiresAt;
 }
 
 /** The pods of a failed Job are read once, when its failure is first recorded. */
