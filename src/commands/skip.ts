@@ -43,8 +43,7 @@ export async function skipCommand(argument: string, options: IncidentOptions): P
   const ref = parseMigration(argument, options);
   const cluster = connect(options);
   const lineage = await readMigration(cluster, ref);
-  const latest = latestIn(lineage, ref);
-  const steps = planSkip(latest, lineage, { namespace: ref.namespace, requester: await whoAmI(cluster) });
+  const steps = planSkip(ref, lineage, await whoAmI(cluster));
   if (!Array.isArray(steps)) return decline(`Migration ${formatRef(ref)} is not skipped: ${steps.because}.`);
   // Nothing is deleted unless its stand-in would be admitted. AlreadyExists comes last, after every other check.
   for (const step of steps) {
@@ -70,12 +69,9 @@ async function whoAmI(cluster: Cluster): Promise<string | undefined> {
  * The order matters while the worker is running. It would fail a waiting stand-in whose run is gone, and release a
  * queued run whose predecessor is gone. So stand-ins come first, then the latest Job, and then the earlier runs.
  */
-export function planSkip(
-  latest: Run,
-  lineage: Lineage,
-  by: { namespace: string; requester?: string },
-): Step[] | { because: string } {
+export function planSkip(ref: NamespacedRef, lineage: Lineage, requester?: string): Step[] | { because: string } {
   const { runs } = lineage;
+  const latest = latestIn(lineage, ref);
   const isHandled = runs.some(({ hash }) => hash) || recognize(latest.job, wordPattern(DEFAULT_WORDS), false).handled;
   if (!isHandled) return { because: `jobgate does not handle Job ${latest.name}` };
   const unfinished = unfinishedIn(lineage);
@@ -85,7 +81,7 @@ export function planSkip(
 
   const { hash } = shapes.contentOf(latest);
   const done = { stamp: latest.stamp, inputs: (wantedRun(lineage) ?? latest).inputs, isDone: true, runUid: undefined };
-  const skipped = { ...done, origin: { ...by, skipped: true } };
+  const skipped = { ...done, origin: { namespace: ref.namespace, requester, skipped: true } };
   const sequence = Math.max(...runs.map((run) => run.sequence)) + 1;
   const stop = (run: Attempt): Step => {
     const own = runs.find((each) => each === run && each.isSuffixed);

@@ -160,12 +160,14 @@ describe.concurrent('history', () => {
     expect(await installation.metric('jobgate_migration_runs_total', { result: 'Failed' })).toBeGreaterThan(0);
     await eventually(async () => (await space.events('MigrationFailed'))[0]?.message).toContain(remedy);
 
-    const name = (await ok(installer.deploy(space, content(2, 'run'), '--output=name'))).stdout.trim();
+    const { stdout, stderr } = await ok(installer.deploy(space, content(2, 'run'), '--output=name'));
+    expect(stderr).toMatch(/changed: .*containers\/0\/image/);
     const waits = [
-      space.kubectl('wait', name, '--for=condition=Complete', '--timeout=60s'),
+      space.kubectl('wait', stdout.trim(), '--for=condition=Complete', '--timeout=60s'),
       space.kubectl('wait', 'migration/db-migrate', '--for=condition=Ready', '--timeout=60s'),
     ];
-    await eventually(() => statusIn(space)).toMatchObject({ phase: 'Running' });
+    await ok(space.kubectl('wait', 'migration/db-migrate', '--for=jsonpath={.status.image}=shop:2', '--timeout=60s'));
+    expect((await statusIn(space)).conditions).toMatchObject([{ type: 'Ready', status: 'False' }]);
     expect(await Promise.race([...waits, 'waiting'])).toBe('waiting');
     await space.finish('succeed');
     await Promise.all(waits.map(ok));
@@ -231,6 +233,19 @@ describe.concurrent('history', () => {
     await eventually(() => printed).toEqual('shop:1\tbegan\n');
     await space.finish('succeed');
     expect([(await closed)[0], printed]).toEqual([0, 'shop:1\tbegan\nSucceeded\n']);
+  });
+
+  test('logs finds the failure of an init container that keeps crashing', async () => {
+    const pod = { restartPolicy: 'OnFailure', initContainers: [{ name: 'check', image: 'check:1' }] };
+    const space = await deployed(APPLY, content(1, 'stuck', { pod }));
+    const { metadata } = await until(async () => (await space.list('v1', 'pods'))[0]);
+    expect(await fails(act(space, 'logs'))).toContain('has started no container');
+    expect(await fails(act(space, 'logs', '--failed'))).toContain('has failed');
+    const write = (status) => bed.api('PATCH', space.path('v1', `pods/${metadata.name}/status`), { status });
+    const [state, lastState] = [{ waiting: { reason: 'CrashLoopBackOff' } }, { terminated: { exitCode: 3 } }];
+    await write({ initContainerStatuses: [{ name: 'check', image: 'check:1', state, lastState }] });
+    expect(await logs(space, '--failed')).toBe('check:1\tbegan\nCrashed\n');
+    await write({ phase: 'Failed' });
   });
 
   test('audit finds stale inputs, and the other Jobs of a release', async () => {

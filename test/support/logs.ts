@@ -9,7 +9,7 @@ const NODE = 'stand-in';
 
 /**
  * Stands in for the part of a kubelet that the API server fetches logs from. A container's log names its image, and
- * ends without a newline once the pod has ended.
+ * ends without a newline once the container has ended.
  */
 export async function serveLogs(bed: Bed) {
   const server = createServer(await issue(['127.0.0.1'], 1), async (request, response) => {
@@ -21,7 +21,7 @@ export async function serveLogs(bed: Bed) {
     response.write(`\u001b[1m${image}\u001b[0m\tbegan\n`);
     if (searchParams.has('follow')) await until(async () => (await read()).status.phase !== 'Running');
     const { phase } = (await read()).status;
-    response.end(phase === 'Running' ? '' : phase);
+    response.end(searchParams.has('previous') ? 'Crashed' : phase === 'Running' ? '' : phase);
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
   bed.onStop(() => server.close().closeAllConnections());
