@@ -6,7 +6,7 @@ import type { CONFIG_MAPS, Job, ObjectOf } from '../../cluster/kinds.ts';
 /** A digest for each ConfigMap that is used whole (`name`), and for each key that is used alone (`name/key`). */
 export type Digests = StringMap;
 
-type ConfigMap = ObjectOf<typeof CONFIG_MAPS>;
+export type ConfigMap = ObjectOf<typeof CONFIG_MAPS>;
 
 interface Use {
   name: string;
@@ -59,12 +59,23 @@ export function digestsOf(job: Job, configMaps: Map<string, ConfigMap | undefine
   const entries = usesIn(job).flatMap(({ name, key, isOptional }) => {
     const configMap = configMaps.get(name);
     if (!configMap && !(isOptional && configMaps.has(name))) return [];
-    const data = Object.entries({ ...configMap?.data, ...configMap?.binaryData })
-      .filter(([each]) => key === undefined || each === key)
-      .sort(([a], [b]) => (a < b ? -1 : 1));
-    return [[key === undefined ? name : `${name}/${key}`, hash('sha256', JSON.stringify(data), 'hex').slice(0, 16)]];
+    return [[key === undefined ? name : `${name}/${key}`, digestOf(configMap ?? { metadata: {} }, key)]];
   });
   return Object.fromEntries(entries);
+}
+
+/** Many Jobs may share one large ConfigMap. */
+const WHOLE_DIGESTS = new WeakMap<ConfigMap, string>();
+
+function digestOf(configMap: ConfigMap, key: string | undefined): string {
+  const maps = [configMap.data ?? {}, configMap.binaryData ?? {}];
+  const digest = (entries: [string, unknown][]): string => hash('sha256', JSON.stringify(entries), 'hex').slice(0, 16);
+  if (key !== undefined) return digest(maps.filter((map) => Object.hasOwn(map, key)).map((map) => [key, map[key]]));
+  const whole =
+    WHOLE_DIGESTS.get(configMap) ??
+    digest(maps.flatMap((map) => Object.entries(map)).sort(([a], [b]) => (a < b ? -1 : 1)));
+  WHOLE_DIGESTS.set(configMap, whole);
+  return whole;
 }
 
 export function changedInputs(before: Digests = {}, after: Digests = {}): string[] {
