@@ -1,11 +1,20 @@
+import { readFileSync } from 'node:fs';
 import { isAbsolute, join, relative } from 'node:path';
+import yaml from 'js-yaml';
+import * as v from 'valibot';
 import { causeOf } from '../basics/errors.ts';
 import { shellWord } from '../basics/text.ts';
+import { checked, jsonObject } from '../basics/wire.ts';
+import { NAMESPACES } from '../cluster/kinds.ts';
+import type { KubeObject } from '../cluster/metadata.ts';
+import { ENABLED_LABEL } from '../migrations/keys.ts';
 import { scratchFolder } from '../sandbox/cleanup.ts';
 import { Jobgate } from '../sandbox/jobgate.ts';
-import { EXAMPLES } from '../sandbox/paths.ts';
+import { EXAMPLES, ROOT } from '../sandbox/paths.ts';
 import { Sandbox } from '../sandbox/sandbox.ts';
 import { CONTROL_PLANE_TOOLS, findTools } from '../sandbox/tools.ts';
+
+const RECOMMENDED = 'recommended';
 
 export async function sandbox(): Promise<void> {
   // A signal is the usual way to stop it, so it ends with success.
@@ -22,9 +31,12 @@ export async function sandbox(): Promise<void> {
   await Promise.all([
     cluster.defineTypes(),
     cluster.kubectl('label', 'namespace', 'default', 'jobgate.io/migrations=enabled'),
+    cluster.cluster.create(NAMESPACES, recommendedNamespace()),
   ]);
   const jobgate = await Jobgate.registered(cluster, ['--releases=enforce']);
   const status = JSON.stringify({ status: { commit: 'c0ffee' } });
+  const scripted = example('scripted-migration.yaml');
+  const apply = `kubectl -n ${RECOMMENDED} apply --server-side -f`;
   console.log(`
 The sandbox is ready, with jobgate registered. In another terminal:
 
@@ -33,12 +45,31 @@ The sandbox is ready, with jobgate registered. In another terminal:
   # A migration Job gets its content hash in its name.
   kubectl apply -f ${example('migration-job.yaml')} --dry-run=server
 
+  # The namespace "${RECOMMENDED}" has the recommended policies. More CPU starts no pod, and a new script does.
+  ${apply} ${scripted}
+  kubectl -n ${RECOMMENDED} wait --for=condition=Complete job/db-migrate
+  sed s/100m/200m/ ${scripted} | ${apply} -
+  sed 's/100m/200m/; s/orders/invoices/' ${scripted} | ${apply} -
+  kubectl -n ${RECOMMENDED} get migrations
+
   # A GitRepo may not mark a commit as handled when no Job deploys it.
   kubectl apply -f ${example('gitrepo.yaml')}
   kubectl patch gitrepo app --subresource=status --type=merge -p ${shellWord(status)}
 
 jobgate logs to ${jobgate.daemon.logFile}. Ctrl-C stops and removes everything.`);
   throw await Promise.race([cluster.failure, jobgate.daemon.failure]);
+}
+
+/** The chart's recommended values, as the annotations of one namespace. */
+function recommendedNamespace(): KubeObject {
+  const values = yaml.load(readFileSync(join(ROOT, 'manifests/chart/recommended.yaml'), 'utf8'));
+  const schema = v.object({ migrations: v.object({ defaults: jsonObject }) });
+  const annotations = Object.entries(checked(schema, values, 'values').migrations.defaults).map(([name, value]) => [
+    `jobgate.io/${name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`,
+    String(value),
+  ]);
+  const labels = { [ENABLED_LABEL]: 'enabled' };
+  return { metadata: { name: RECOMMENDED, labels, annotations: Object.fromEntries(annotations) } };
 }
 
 async function serveAlone(): Promise<void> {
