@@ -3,6 +3,7 @@ import { Command, CommanderError } from 'commander';
 import manifest from '../package.json' with { type: 'json' };
 import { causeOf } from './basics/errors.ts';
 import { printable } from './basics/text.ts';
+import { addCheckFlags } from './commands/check-flags.ts';
 import { clusterFlags, OWN_NAMESPACE, outputFlag, parseName, wordsFlag } from './commands/flags.ts';
 import { addServeFlags } from './commands/serve-flags.ts';
 
@@ -32,13 +33,9 @@ program
   .description('start a private control plane with jobgate registered')
   .action(async () => (await import('./commands/sandbox.ts')).sandbox());
 
-program
-  .command('check')
+addCheckFlags(program.command('check'))
   .description('say what would happen to the Jobs in these manifests, without a cluster')
   .argument('<file...>', 'YAML or JSON files or folders; - for standard input')
-  .option('--server-side', 'assume server-side apply, as Helm 4 and Flux use')
-  .addOption(outputFlag())
-  .addOption(wordsFlag())
   .action(async (files, options) => (await import('./commands/check.ts')).check(files, options));
 
 clusterFlags(program.command('audit'))

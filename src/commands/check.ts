@@ -1,37 +1,45 @@
 import { printable } from '../basics/text.ts';
 import { formatRef } from '../cluster/metadata.ts';
-import { type FileProblem, loadManifests } from '../manifests/files.ts';
-import { type Forecast, forecast } from '../migrations/forecast.ts';
+import { loadManifests } from '../manifests/files.ts';
+import { type JobReport, type Report, reportOn, type WarningReport } from '../migrations/forecast/report.ts';
 import { wordPattern } from '../migrations/recognition.ts';
-import type { OutputFormat } from './flags.ts';
+import type { CheckOptions } from './check-flags.ts';
+import { policyFrom } from './flags.ts';
 import { plural, printJson, printLines } from './output.ts';
 
-interface CheckOptions {
-  output: OutputFormat;
-  serverSide?: boolean;
-  migrationWords: string[];
-}
-
 export async function check(paths: string[], options: CheckOptions): Promise<void> {
+  const { against, allow = [] } = options;
+  if (against === '-' && paths.includes('-')) throw new Error('only one of the two inputs can be standard input');
   const loaded = await loadManifests(paths);
-  const { jobs, problems } = forecast(
-    loaded.manifests,
-    wordPattern(options.migrationWords),
-    options.serverSide === true,
-  );
-  const errors = [...loaded.problems, ...problems];
-  if (options.output === 'json') printJson({ jobs, errors });
-  else if (loaded.manifests.length + errors.length === 0) printLines(['The input is empty.']);
-  else if (jobs.length > 0 || errors.length === 0) printLines([...jobs.flatMap(describe), summarize(jobs)]);
+  const whole = reportOn(loaded, against === undefined ? undefined : await loadManifests([against]), {
+    words: wordPattern(options.migrationWords),
+    sidecars: options.sidecars,
+    defaults: policyFrom(options),
+    isServerSideApply: options.serverSide === true,
+  });
+  const report = { ...whole, warnings: whole.warnings.filter(({ code }) => !allow.includes(code)) };
+  const { jobs, warnings, errors } = report;
+
+  if (options.output === 'json') printJson(report);
+  else if (jobs.length + warnings.length > 0 || errors.length === 0) {
+    const summary = loaded.manifests.length + errors.length === 0 ? 'The input is empty.' : summarize(report);
+    printLines([...jobs.flatMap(describeJob), ...warnings.flatMap(describeWarning), summary]);
+  }
   for (const error of errors) console.error(printable(`error: ${place(error)}: ${error.cause}`));
+  const willFail = jobs.some(({ upgrade }) => upgrade?.outcome === 'will fail');
   if (errors.length > 0) process.exitCode = 2;
+  else if (options.strict && (willFail || warnings.length > 0)) process.exitCode = 1;
 }
 
-function place({ file, line }: Pick<FileProblem, 'file' | 'line'>): string {
-  return line === undefined ? file : `${file}:${line}`;
+function place({ file, line }: { file?: string; line?: number }): string {
+  return line === undefined ? `${file}` : `${file}:${line}`;
 }
 
-function describe(job: Forecast): string[] {
+function block(title: string, rows: string[][]): string[] {
+  return [title, ...rows.map(([label = '', text]) => `  ${label.padEnd(12)}${text}`), ''];
+}
+
+function describeJob(job: JobReport): string[] {
   const rows = job.handled
     ? [
         ['handled', `yes: ${job.reason}`],
@@ -39,17 +47,27 @@ function describe(job: Forecast): string[] {
         ['hash', job.hash],
         ['runs as', job.runsAs],
         ...job.waiters.map((waiter) => ['awaited by', waiter]),
-        ...job.warnings.map((warning) => ['warning', warning]),
       ]
     : [['handled', `no: ${job.reason}`]];
-  return [
-    `Job ${formatRef(job)} (${place(job)})`,
-    ...rows.map(([label = '', text]) => `  ${label.padEnd(12)}${text}`),
-    '',
-  ];
+  if (job.upgrade) rows.push(['upgrade', `${job.upgrade.outcome}: ${job.upgrade.reason}`]);
+  return block(`Job ${formatRef(job)} (${place(job)})`, rows);
 }
 
-function summarize(jobs: Forecast[]): string {
-  if (jobs.length === 0) return 'No Jobs in the input.';
-  return `${plural(jobs.length, 'Job')}, ${jobs.filter(({ handled }) => handled).length} handled.`;
+function describeWarning(warning: WarningReport): string[] {
+  const { code, subject, file, problem, cure } = warning;
+  return block(`Warning ${code}: ${subject}${file ? ` (${place(warning)})` : ''}`, [
+    ['problem', problem],
+    ['cure', cure],
+  ]);
+}
+
+function summarize({ jobs, warnings }: Report): string {
+  const warned = warnings.length > 0 ? ` ${plural(warnings.length, 'warning')}.` : '';
+  if (jobs.length === 0) return `No Jobs in the input.${warned}`;
+  const outcomes = ['will run', 'may run', 'will fail'].flatMap((outcome) => {
+    const count = jobs.filter(({ upgrade }) => upgrade?.outcome === outcome).length;
+    return count > 0 ? `${count} ${outcome}` : [];
+  });
+  const handled = `${jobs.filter(({ handled }) => handled).length} handled`;
+  return `${[plural(jobs.length, 'Job'), handled, ...outcomes].join(', ')}.${warned}`;
 }

@@ -15,6 +15,11 @@ export interface FileProblem {
   cause: string;
 }
 
+export interface Loaded {
+  manifests: FileManifest[];
+  problems: FileProblem[];
+}
+
 const CAUSES: Record<string, string> = {
   ENOENT: 'no such file',
   EACCES: 'permission denied',
@@ -22,7 +27,7 @@ const CAUSES: Record<string, string> = {
 };
 
 /** Reads files, the manifests in folders, and `-`. One that is broken does not keep the rest from being read. */
-export async function loadManifests(paths: string[]): Promise<{ manifests: FileManifest[]; problems: FileProblem[] }> {
+export async function loadManifests(paths: string[]): Promise<Loaded> {
   const manifests: FileManifest[] = [];
   const problems: FileProblem[] = [];
   const seen = new Set<string>();

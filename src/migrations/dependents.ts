@@ -4,12 +4,16 @@ import type { Quota, Role, Workload } from '../cluster/kinds.ts';
 /** Whether a container names the Job in a command, argument or env value, as a whole name. */
 export function workloadWaitsFor(workload: Workload, jobName: string): boolean {
   const mention = new RegExp(`(?<![\\w-])${literalPattern(jobName)}(?![\\w-])`);
+  return textsIn(workload).some((text) => mention.test(text));
+}
+
+export function textsIn(workload: Workload): string[] {
   const { containers, initContainers } = workload.spec.template.spec;
-  return [...(initContainers ?? []), ...(containers ?? [])].some(({ command, args, env }) =>
-    [...(command ?? []), ...(args ?? []), ...(env ?? []).map(({ value }) => value ?? '')].some((text) =>
-      mention.test(text),
-    ),
-  );
+  return [...(initContainers ?? []), ...(containers ?? [])].flatMap(({ command, args, env }) => [
+    ...(command ?? []),
+    ...(args ?? []),
+    ...(env ?? []).map(({ value }) => value ?? ''),
+  ]);
 }
 
 export function roleWaitsFor(role: Role, jobName: string): boolean {

@@ -9,6 +9,7 @@ import { fails, ok } from '../support/exec.ts';
 import { Installation } from '../support/installation.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.ts';
 import { job, object } from '../support/objects.ts';
+import { report } from '../support/reports.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 import { addWebhook, covering } from '../support/webhook.ts';
@@ -20,10 +21,12 @@ function injectTraceId({ object }) {
   return { patch: [{ op: 'add', path: '/spec/template/spec/containers/0/env', value }] };
 }
 
+const RECOMMENDED = yaml.load(readFileSync(join(CHART, 'recommended.yaml'), 'utf8'));
+
 const bed = useBed(async (bed) => {
   // Webhooks are called in the order of their configurations' names.
   await addWebhook(bed, 'mutating', 'a-tracer', covering('traced', 'batch', 'jobs', ['CREATE']), injectTraceId);
-  await new Installation(bed).install(yaml.load(readFileSync(join(CHART, 'recommended.yaml'), 'utf8')), 1);
+  await new Installation(bed).install(RECOMMENDED, 1);
 });
 
 const REPLACE = { 'jobgate.io/strategy': 'replace' };
@@ -65,6 +68,13 @@ function pastTtl(space) {
   });
 }
 
+/** What `check --against` says of the first Job. */
+function outcomeOf({ isHelm, strategy }, before, after, policy = {}) {
+  const defaults = { ...RECOMMENDED.migrations.defaults, ...policy };
+  return report(after, { before, isHelm, isServerSideApply: strategy === 'replace', ...defaults }).jobs[0].upgrade
+    .outcome;
+}
+
 async function conditionOf(space, type) {
   return (await space.migration())?.status.conditions.find((condition) => condition.type === type);
 }
@@ -74,12 +84,19 @@ function annotate(space, ...annotations) {
 }
 
 test.concurrent.for([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE])(
-  'a month of upgrades with $name runs what it should',
+  'a month of upgrades with $name runs what it should, as `check` says',
   async (installer) => {
     const space = await bed.space();
     const values = {};
+    let isInstalled = false;
     const deploy = (changes) => installer.deploy(space, shop(Object.assign(values, changes)));
-    const upgrade = (changes) => runsOf(space, () => deploy(changes));
+    const upgrade = async (changes) => {
+      const before = isInstalled ? shop(values) : [];
+      const runs = await runsOf(space, () => deploy(changes));
+      expect([runs ? 'will run' : 'will not run', 'may run']).toContain(outcomeOf(installer, before, shop(values)));
+      isInstalled = true;
+      return runs;
+    };
     const ending = (outcome, changes) => async () => {
       const result = await ok(deploy({ ...changes, outcome: 'run' }));
       await space.finish(outcome);
@@ -95,6 +112,7 @@ test.concurrent.for([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE])(
     };
     const reinstall = async () => {
       await ok(installer.uninstall(space, shop(values)));
+      isInstalled = false;
       return upgrade({});
     };
     const rollBack = async (image) => {
@@ -172,6 +190,10 @@ describe.concurrent('inputs', () => {
       { message: expect.stringContaining(`jobgate rerun ${space.name}/db-migrate`) },
     ]);
     expect(await space.ran()).toHaveLength(1);
+
+    const script = shop({ script: 'alter' });
+    expect(await runsOf(space, () => APPLY.deploy(space, script))).toBe(0);
+    expect(outcomeOf(APPLY, shop({}), script, { strategy: 'replace' })).toBe('will not run');
 
     const rerun = shop({ script: 'alter', annotations: { 'jobgate.io/rerun': '1' } });
     expect(await runsOf(space, () => APPLY.deploy(space, rerun))).toBe(1);
@@ -251,6 +273,32 @@ test.concurrent('a random variable from an earlier webhook is named, and can be 
   await ok(upgrade({ outcome: 'run' }));
   await space.finish('succeed');
   expect(await space.ran()).toHaveLength(3);
+});
+
+describe.concurrent('check', () => {
+  const nulls = job({
+    podLabels: { team: null },
+    container: { args: ['a', null], resources: { limits: { cpu: null, memory: '1Gi' } } },
+    pod: { nodeSelector: { disk: null }, securityContext: { supplementalGroups: [null, 1] } },
+    spec: {
+      podFailurePolicy: { rules: [{ action: 'Ignore', onExitCodes: { operator: 'NotIn', values: [null, 1] } }] },
+    },
+  });
+
+  test.for([HELM_3, APPLY_SERVER_SIDE])('gives the hash that $name gets for nulls', async (installer) => {
+    const space = await bed.space();
+    await ok(installer.deploy(space, [nulls]));
+    const [{ metadata }] = await space.jobs();
+    expect(report([nulls]).jobs[0].hash).toBe(metadata.labels['jobgate.io/hash']);
+  });
+
+  test('is right that Helm 3 waits only for a Job with completions', async () => {
+    const space = await bed.space();
+    const deploy = (name, spec) =>
+      HELM_3.deploy(space, [job({ name, spec, outcome: 'run' })], '--wait', '--wait-for-jobs', '--timeout=3s');
+    await ok(deploy('a-migrate', { parallelism: 1 }));
+    expect(await fails(deploy('b-migrate', { parallelism: 1, completions: 1 }))).toMatch(/deadline|timed out/);
+  });
 });
 
 describe.for([

@@ -42,7 +42,15 @@ Job schema (<stdin>:4)
 Job backup (<stdin>:8)
   handled     no: nothing marks it as a migration; label it jobgate.io/migration=true if it is one
 
-3 Jobs, 2 handled.
+Warning waiter: Job schema (<stdin>:4)
+  problem     Deployment/api names this Job. If it waits for the Job, a pod that starts before the Job is replaced sees the earlier run's success, and goes on too soon.
+  cure        Wait for the schema instead, with the migration tool's own check in an init container.
+
+Warning unhandled-job: Job backup (<stdin>:8)
+  problem     It is not handled, so a change to its template fails as immutable, and fails the release of the migration with it.
+  cure        If it is safe to run again, label it jobgate.io/migration: "true" or set jobgate.io/jobs: All. If not, make it a hook, or label it "false" to leave it as it is.
+
+3 Jobs, 2 handled. 2 warnings.
 `);
   });
 
@@ -76,6 +84,33 @@ Job backup (<stdin>:8)
     ['anchors', `base: &base { restartPolicy: Never }\n${YAML.replace('restartPolicy: Never', '<<: *base')}`],
   ])('reads %s', async ([, input]) => {
     expect(await check(input)).toMatchObject({ code: 0, jobs: [{ hash: HASH }], errors: [] });
+  });
+
+  const ttl = toYaml([job({ spec: { ttlSecondsAfterFinished: 5 } })]);
+  test.for([
+    ['a warning', ttl, [], 0],
+    ['a warning, with --strict', ttl, ['--strict'], 1],
+    ['an allowed warning', ttl, ['--strict', '--allow=sidecar,ttl', '--allow=waiter'], 0],
+    ['a warning that policy flags cure', ttl, ['--strict', '--ttl=KeepLatest', '--strategy=replace'], 0],
+    ['an empty input', '', [], 0],
+    ['an empty input, with --strict', '# nothing\n', ['--strict'], 1],
+    ['an empty earlier input, with --strict', YAML, ['--strict', '--against=/dev/null'], 1],
+    ['an input without Jobs, with --strict', toYaml([configMap('a')]), ['--strict'], 0],
+    ['an error beside a warning', `${ttl}---\nx\n`, ['--strict'], 2],
+    ['an earlier input that is missing', YAML, ['--against=absent'], 2],
+    ['standard input on both sides', YAML, ['--against=-'], 2],
+    ['an unknown code', YAML, ['--allow=tll'], 2],
+  ])('exits as documented for %s', async ([, input, flags, code]) => {
+    expect(await jobgate(['check', '-', ...flags], { input })).toMatchObject({ code });
+  });
+
+  test('says that an upgrade will fail, and exits 1 only with --strict', async () => {
+    const against = join(folder(), 'before.yaml');
+    writeFileSync(against, toYaml([job({ name: 'backup' })]));
+    const input = toYaml([job({ name: 'backup', image: 'shop:2' })]);
+    const { stdout } = await ok(jobgate(['check', '-', `--against=${against}`], { input }));
+    expect(stdout).toMatch(/upgrade +will fail: .*containers\/0\/image\n\n1 Job, 0 handled, 1 will fail.\n$/);
+    expect(await check(input, `--against=${against}`, '--strict')).toMatchObject({ code: 1, warnings: [] });
   });
 
   test('reads scalars as Kubernetes does', async () => {

@@ -1,0 +1,24 @@
+/** People name these in `check --allow`, so a code never changes. */
+export const CODES = [
+  'ttl',
+  'uncounted-configmap',
+  'version-label',
+  'varying-name',
+  'moving-tag',
+  'sidecar',
+  'waiter',
+  'no-completions',
+  'unhandled-job',
+  'unknown-key',
+  'misplaced-key',
+  'invalid-value',
+  'empty-input',
+] as const;
+
+export type Code = (typeof CODES)[number];
+
+export interface Warning {
+  code: Code;
+  problem: string;
+  cure: string;
+}

@@ -1,0 +1,15 @@
+import { readManifests } from '../../src/manifests/read.ts';
+import { reportOn } from '../../src/migrations/forecast/report.ts';
+import { toYaml } from './objects.ts';
+import { SETTINGS } from './runs.ts';
+
+/** What `check` says of these objects, without the cost of a process. Other options are the cluster's policies. */
+export function report(objects, { before = undefined, isHelm = false, isServerSideApply = false, ...policy } = {}) {
+  const load = (each) => {
+    const text = toYaml(each).replace(/^---$/gm, isHelm ? '---\n# Source: app/templates/objects.yaml' : '---');
+    const { manifests, problems } = readManifests(text);
+    return { manifests: manifests.map((manifest) => ({ ...manifest, file: 'input' })), problems };
+  };
+  const defaults = { ...SETTINGS.defaults, ...policy };
+  return reportOn(load(objects), before && load(before), { ...SETTINGS, defaults, isServerSideApply });
+}

@@ -1,0 +1,192 @@
+import fc from 'fast-check';
+import { describe, expect, test } from 'vitest';
+import { workloadWaitsFor } from '../../src/migrations/dependents.ts';
+import { SEEDED } from '../support/arbitraries.ts';
+import { configMap, deployment, job, object } from '../support/objects.ts';
+import { report } from '../support/reports.ts';
+
+const TTL = { spec: { ttlSecondsAfterFinished: 5 } };
+const READS = { container: { envFrom: [{ configMapRef: { name: 'settings' } }] } };
+const HELM = { isHelm: true };
+const policy = (name, value) => ({ annotations: { [`jobgate.io/${name}`]: value } });
+const namespace = (metadata) => object('v1', 'Namespace', 'shop', { metadata });
+const inNamespace = (each, name = 'shop') => ({ ...each, metadata: { ...each.metadata, namespace: name } });
+
+describe('warnings', () => {
+  const codes = ([objects, options]) => report([objects].flat(), options).warnings.map(({ code }) => code);
+  const chart = { podLabels: { 'helm.sh/chart': 'shop-1.2.3' } };
+  const readsLabels = { volumes: [{ downwardAPI: { items: [{ fieldRef: { fieldPath: 'metadata.labels' } }] } }] };
+  const [main, proxy] = [
+    { name: 'migrate', image: 'shop:1' },
+    { name: 'cloud-sql-proxy', image: 'proxy:2' },
+  ];
+  const waiter = deployment('api', { args: ['job/db-migrate'] });
+  const user = (labels = {}) => [job(), job({ name: 'create-user', labels })];
+
+  // Each row has an input that gets the warning, and then those that its cures make of it.
+  test.for([
+    ['ttl', [job(TTL), HELM], [job()], [job(TTL), { ...HELM, ttl: 'KeepLatest' }]],
+    ['ttl', [job(TTL), { ttl: 'KeepLatest' }], [job(TTL), { ttl: 'KeepLatest', strategy: 'replace' }]],
+    [
+      'uncounted-configmap',
+      [job(READS)],
+      [job({ ...READS, ...policy('inputs', 'ConfigMaps') })],
+      [withPodAnnotations(job(READS), { 'checksum/config': 'a' })],
+      [job({ container: { envFrom: [{ configMapRef: { name: 'settings-8mbdf7882g' } }] } })],
+    ],
+    ['uncounted-configmap', [withPodAnnotations(job(READS), { 'checksum/config': 'a' }), { ignore: ['annotations'] }]],
+    ['uncounted-configmap', [withPodAnnotations(job(READS), { 'checksum/secret': 'a' })]],
+    ['version-label', [job(chart)], [job(chart), { ignore: ['labels'] }], [job({ labels: chart.podLabels })]],
+    ['version-label', [job({ ...chart, pod: readsLabels }), { ignore: ['labels'] }]],
+    [
+      'varying-name',
+      [job({ name: 'db-migrate-14' })],
+      [job({ name: 'shop-2-migrate', labels: { release: 'shop-2' } }), HELM],
+    ],
+    ['moving-tag', [job({ image: 'shop:latest' })], [job({ image: 'shop:latest@sha256:00' })]],
+    ['moving-tag', [job({ image: 'registry:5000/shop' })], [job({ image: 'registry:5000/shop:1' })]],
+    [
+      'sidecar',
+      [job({ pod: { containers: [main, proxy] } })],
+      [job({ pod: { initContainers: [{ ...proxy, restartPolicy: 'Always' }] } })],
+      [job({ pod: { containers: [main, { ...proxy, args: ['--quitquitquit'] }] } })],
+    ],
+    ['waiter', [[job(), waiter]], [[job(), deployment('api', { args: ['migrate', '--check'] })]]],
+    ['waiter', [[job(), waiter], { strategy: 'suffix' }]],
+    [
+      'no-completions',
+      [job({ spec: { parallelism: 1 } }), HELM],
+      [job({ spec: { parallelism: 1, completions: 1 } }), HELM],
+      [job({ spec: { parallelism: 1 } }), { ...HELM, isServerSideApply: true }],
+    ],
+    [
+      'unhandled-job',
+      [user()],
+      [user(), { jobs: 'All' }],
+      [user({ 'jobgate.io/migration': 'true' })],
+      [user({ 'jobgate.io/migration': 'false' })],
+      [[inNamespace(job(), 'other'), inNamespace(job({ name: 'create-user' }))]],
+    ],
+    ['unknown-key', [job(policy('concurency', 'Queue'))], [job(policy('concurrency', 'Queue'))]],
+    ['unknown-key', [job({ annotations: { 'jobgate/ttl': 'Honor' } })], [job({ outcome: 'run' })]],
+    ['misplaced-key', [job({ labels: { 'jobgate.io/ttl': 'Honor' } })], [job({ labels: { 'jobgate.io/hash': 'a' } })]],
+    ['misplaced-key', [job({ name: 'setup', ...policy('migration', 'true') })]],
+    ['misplaced-key', [namespace(policy('migrations', 'enabled'))]],
+    [
+      'misplaced-key',
+      [job({ podLabels: { 'jobgate.io/migration': 'true' } })],
+      [job({ labels: { 'jobgate.io/migration': 'true' }, podLabels: { 'jobgate.io/migration': 'true' } })],
+    ],
+    ['invalid-value', [job(policy('ttl', 'keep'))], [job(policy('ttl', 'KeepLatest'))]],
+    [
+      'invalid-value',
+      [namespace({ labels: { 'jobgate.io/migrations': 'true' } })],
+      [namespace({ labels: { 'jobgate.io/migrations': 'enabled' } })],
+    ],
+    ['empty-input', [[]], [configMap('a')]],
+  ])('%s is given, and its cures work (%#)', ([code, input, ...cured]) => {
+    expect([input, ...cured].map(codes)).toEqual([[code], ...cured.map(() => [])]);
+  });
+
+  test('the cure of a TTL names what else would let the Job expire', () => {
+    expect(report([job({ ...TTL, ...READS })], HELM).warnings[0].cure).toBe(
+      'Remove ttlSecondsAfterFinished, or set jobgate.io/ttl: KeepLatest and set jobgate.io/inputs: ConfigMaps.',
+    );
+  });
+});
+
+function withPodAnnotations(each, annotations) {
+  each.spec.template.metadata.annotations = annotations;
+  return each;
+}
+
+describe('an upgrade', () => {
+  const IMAGE = '/spec/template/spec/containers/0/image';
+  const scripted = (value, options = {}) => [
+    job({ ...READS, ...options }),
+    { ...configMap('settings'), data: { value } },
+  ];
+  const optional = job({ container: { envFrom: [{ configMapRef: { name: 'settings', optional: true } }] } });
+  const hook = (events) => job({ annotations: { 'helm.sh/hook': events } });
+  const backup = (options = {}) => job({ name: 'backup', ...options });
+  const paused = (disk) => ({ spec: { suspend: true }, pod: { nodeSelector: { disk } } });
+  const COUNTED = { inputs: 'ConfigMaps' };
+  const STALE = { ...COUNTED, strategy: 'replace' };
+  const [SCRIPT, LABEL] = [['configmaps/settings'], ['/spec/template/metadata/labels/a']];
+  const labelled = (a) => job({ podLabels: { a } });
+
+  test.for([
+    ['a new Job', configMap('a'), job(), {}, 'will run'],
+    ['no change', job(), job(), {}, 'will not run'],
+    ['another namespace', inNamespace(job(), 'other'), inNamespace(job()), {}, 'will run'],
+    ['a new image', job(), job({ image: 'shop:2' }), {}, 'will run', [IMAGE]],
+    ['a label', labelled('1'), labelled('2'), {}, 'will run', LABEL],
+    ['an ignored label', labelled('1'), labelled('2'), { ignore: ['labels'] }, 'will not run', LABEL],
+    [
+      "the Namespace's policy",
+      inNamespace(labelled('1')),
+      [inNamespace(labelled('2')), namespace(policy('ignore', 'labels'))],
+      {},
+      'will not run',
+      LABEL,
+    ],
+    ['a rerun', job(), job(policy('rerun', '1')), {}, 'will run', ['/rerun']],
+    ['a removed rerun', job(policy('rerun', '1')), job(), {}, 'will not run'],
+    ['an uncounted script', scripted('a'), scripted('b'), {}, 'will not run', SCRIPT],
+    ['a counted script', scripted('a'), scripted('b'), COUNTED, 'will run', SCRIPT],
+    ['a script whose Job is not written', scripted('a'), scripted('b'), STALE, 'will not run', SCRIPT],
+    ['a script whose Job is written', scripted('a'), scripted('b', { labels: { a: '1' } }), STALE, 'will run', SCRIPT],
+    ['a script, server-side', scripted('a'), scripted('b'), { ...STALE, isServerSideApply: true }, 'will run', SCRIPT],
+    ['an optional ConfigMap that appears', optional, [optional, configMap('settings')], COUNTED, 'will run', SCRIPT],
+    ['a TTL', job(TTL), job(TTL), {}, 'may run'],
+    ['a TTL that is outlived', job(TTL), job(TTL), { ...HELM, ttl: 'KeepLatest' }, 'will not run'],
+    ['a move to replace', job(), job(policy('strategy', 'replace')), {}, 'will run'],
+    ['a hook on upgrades', job(), hook('post-install,pre-upgrade'), {}, 'will run'],
+    ['a hook on installs', hook('pre-install'), hook('pre-install'), {}, 'will not run'],
+    ['a hook that becomes a plain Job', hook('pre-upgrade'), job(), {}, 'will run'],
+    ['an unchanged Job that is not handled', backup(), backup(), {}, 'will not run'],
+    ['a changed Job that is not handled', backup(), backup({ image: 'shop:2' }), {}, 'will fail', [IMAGE]],
+    ['the same under jobs: All', backup(), backup({ image: 'shop:2' }), { jobs: 'All' }, 'will run', [IMAGE]],
+    [
+      'a change that the API server takes',
+      backup(paused('a')),
+      backup(paused('b')),
+      {},
+      'will not run',
+      ['/spec/template/spec/nodeSelector/disk'],
+    ],
+  ])('with %s', ([, before, after, options, outcome, changes = []]) => {
+    const { jobs } = report([after].flat(), { before: [before].flat(), ...options });
+    expect(jobs[0].upgrade).toMatchObject({ outcome, changes });
+  });
+
+  test('is not forecast from an earlier input that is broken', () => {
+    const { jobs, errors } = report([job()], { before: [{ ...job(), spec: {} }] });
+    expect([jobs[0].upgrade, errors.length]).toEqual([undefined, 1]);
+  });
+});
+
+test('only under Helm does a varying name stay', () => {
+  const strategy = (options) => report([job({ name: 'db-migrate-14' })], options).jobs[0].strategy;
+  expect([strategy(HELM), strategy({})]).toEqual(['replace', 'suffix']);
+});
+
+test('the index finds the waiters that a search of every workload does', () => {
+  const names = fc.constantFrom('migrate', 'a.migrate', 'migrate.a', 'a-migrate', 'a');
+  const texts = fc.array(fc.oneof(names, fc.constantFrom(' ', '/', '.', '-', '_')), { maxLength: 4 });
+  const homes = fc.constantFrom('', 'shop', 'other');
+  fc.assert(
+    fc.property(names, homes, fc.array(fc.tuple(texts, homes), { maxLength: 8 }), (name, home, others) => {
+      const workloads = others.map(([parts, at], index) =>
+        inNamespace(deployment(`w${index}`, { args: [parts.join('')] }), at),
+      );
+      const expected = workloads
+        .filter(({ metadata }) => !home || !metadata.namespace || metadata.namespace === home)
+        .filter((workload) => workloadWaitsFor(workload, name))
+        .map(({ metadata }) => `Deployment/${metadata.name}`);
+      const { jobs } = report([inNamespace(job({ name }), home), ...workloads], { jobs: 'All' });
+      expect(jobs[0].waiters.sort()).toEqual(expected);
+    }),
+    SEEDED,
+  );
+});
