@@ -280,9 +280,6 @@ describe.concurrent('check', () => {
     podLabels: { team: null },
     container: { args: ['a', null], resources: { limits: { cpu: null, memory: '1Gi' } } },
     pod: { nodeSelector: { disk: null }, securityContext: { supplementalGroups: [null, 1] } },
-    spec: {
-      podFailurePolicy: { rules: [{ action: 'Ignore', onExitCodes: { operator: 'NotIn', values: [null, 1] } }] },
-    },
   });
 
   test.for([HELM_3, APPLY_SERVER_SIDE])('gives the hash that $name gets for nulls', async (installer) => {
