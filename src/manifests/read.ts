@@ -12,6 +12,7 @@ const MAX_DEPTH = 100;
 const MAX_ALIASED_MIB = 3;
 
 const typeSchema = v.object({ apiVersion: v.string(), kind: v.string() });
+const namedSchema = v.object({ metadata: v.object({ name: v.string() }) });
 
 export interface Manifest {
   line: number;
@@ -104,6 +105,9 @@ function objectsIn(value: unknown, itemType?: JsonObject): Manifest['object'][] 
   if (Object.keys(value).every((key) => key === 'Pulled' || key === 'Digest')) return [];
   const object = { ...itemType, ...value };
   const { apiVersion, kind } = checked(typeSchema, object, '');
+  // kubectl unpacks a list whatever its kind, so a misspelt one must not hide its Jobs.
+  if (!kind.endsWith('List') && Array.isArray(object.items) && !v.is(namedSchema, { metadata: object.metadata }))
+    return objectsIn(object.items);
   if (!kind.endsWith('List') || !(kind === 'List' || 'items' in object)) return [{ ...object, apiVersion, kind }];
   // The items of a typed list, such as a JobList from the API, carry no type of their own.
   return objectsIn(object.items, kind === 'List' ? undefined : { apiVersion, kind: kind.slice(0, -'List'.length) });

@@ -71,6 +71,7 @@ Warning unhandled-job: Job backup (<stdin>:8)
     ['big-endian UTF-16', Buffer.from(`\ufeff${YAML}`, 'utf16le').swap16()],
     ['JSON with tabs', JSON.stringify(job(), null, '\t')],
     ['a stream of JSON', JSON.stringify(configMap('a')) + JSON.stringify(job())],
+    ['a List with a misspelt kind', yaml.dump({ apiVersion: 'v1', kind: 'list', items: [job()] })],
     ['a List', yaml.dump({ apiVersion: 'v1', kind: 'List', items: [configMap('a'), job()] })],
     [
       'a JobList',
