@@ -50,7 +50,8 @@ The sandbox is ready, with jobgate registered. In another terminal:
   kubectl -n ${RECOMMENDED} wait --for=condition=Complete job/db-migrate
   sed s/100m/200m/ ${scripted} | ${apply} -
   sed 's/100m/200m/; s/orders/invoices/' ${scripted} | ${apply} -
-  kubectl -n ${RECOMMENDED} get migrations
+  kubectl -n ${RECOMMENDED} wait --for=condition=Complete job/db-migrate
+  kubectl -n ${RECOMMENDED} get migration db-migrate -o jsonpath='{range .status.history[*]}{.reason} {.changes}{"\\n"}{end}'
 
   # A GitRepo may not mark a commit as handled when no Job deploys it.
   kubectl apply -f ${example('gitrepo.yaml')}
