@@ -20,6 +20,7 @@ describe('warnings', () => {
     { name: 'migrate', image: 'shop:1' },
     { name: 'cloud-sql-proxy', image: 'proxy:2' },
   ];
+  const stamped = withPodAnnotations(job(), { at: '2026-01-01 10:00:00.1 +0000 UTC' });
   const waiter = deployment('api', { args: ['job/db-migrate'] });
   const user = (labels = {}) => [job(), job({ name: 'create-user', labels })];
 
@@ -43,6 +44,7 @@ describe('warnings', () => {
       [job({ name: 'db-migrate-14' })],
       [job({ name: 'shop-2-migrate', labels: { release: 'shop-2' } }), HELM],
     ],
+    ['timestamp', [stamped], [stamped, { ignore: ['annotations/at'] }]],
     ['moving-tag', [job({ image: 'shop:latest' })], [job({ image: 'shop:latest@sha256:00' })]],
     ['moving-tag', [job({ image: 'registry:5000/shop' })], [job({ image: 'registry:5000/shop:1' })]],
     [

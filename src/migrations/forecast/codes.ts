@@ -3,6 +3,7 @@ export const CODES = [
   'ttl',
   'uncounted-configmap',
   'version-label',
+  'timestamp',
   'varying-name',
   'moving-tag',
   'sidecar',

@@ -20,6 +20,7 @@ const CHECKS: [Code, Check][] = [
   ['ttl', ttl],
   ['uncounted-configmap', uncountedConfigMap],
   ['version-label', versionLabel],
+  ['timestamp', timestamp],
   ['varying-name', varyingName],
   ['moving-tag', movingTag],
   ['sidecar', sidecar],
@@ -91,6 +92,20 @@ function versionLabel({ object: job, policy }: Forecast): ReturnType<Check> {
   return {
     problem: `Its pod template has the label ${key}, so every new version of the chart runs it again.`,
     cure: `Take that label off the pod template${orIgnore}.`,
+  };
+}
+
+function timestamp({ object: job, policy }: Forecast): ReturnType<Check> {
+  const [key] =
+    Object.entries(job.spec.template.metadata?.annotations ?? {}).find(([, value]) =>
+      /^\d{4}-\d\d-\d\d[ T]\d\d:\d\d/.test(value),
+    ) ?? [];
+  if (!key || !counts(job, 'annotations', key, policy.ignore)) return undefined;
+  const item = `annotations/${key}`;
+  const orIgnore = counts(job, 'annotations', key, [item]) ? '' : `, or add ${list([item])} to jobgate.io/ignore`;
+  return {
+    problem: `The annotation ${list([key])} of its pod template holds a time. If that is the time of rendering, every upgrade runs it again.`,
+    cure: `Take that annotation off the pod template${orIgnore}.`,
   };
 }
 
