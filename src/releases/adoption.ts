@@ -8,7 +8,14 @@ import { owningRelease, readHistory } from '../helm/records.ts';
 import { isPrecious } from './decide.ts';
 import { helmManagerOf, withHelmFieldsApplied } from './fields.ts';
 import { describe, type Located, locate } from './locate.ts';
-import { type Credentials, confirmUnchanged, type Release, type Rendered, readRendered } from './release.ts';
+import {
+  type Credentials,
+  confirmUnchanged,
+  type Declared,
+  type Release,
+  type Rendered,
+  readRendered,
+} from './release.ts';
 
 /** Names the bundle. While jobgate is down, the agent cannot delete an object that has it. */
 export const HELD_ANNOTATION = 'jobgate.io/held-for';
@@ -48,6 +55,15 @@ export async function hold(
   }
 }
 
+/** Dates the handover of those objects that hold data. It comes before the old records go, which keep them until then. */
+export async function markHandedOver(actor: Cluster, objects: Declared[], successor: NamespacedRef): Promise<void> {
+  for (const { served, live } of await locate(actor, objects.filter(isPrecious))) {
+    if (!live || !isOwnedBy(live, [successor])) continue;
+    const annotations = { [HANDED_OVER_ANNOTATION]: new Date().toISOString() };
+    await actor.patch(served.kind, live, { metadata: { annotations } });
+  }
+}
+
 export interface Settlement {
   /** A release whose objects count as the successor's, since it may have been the last to write them. */
   previous?: Release;
@@ -81,9 +97,7 @@ export async function settle(
       else refused.push(describe(located));
     }
     if (isHeld) {
-      const time = isPrecious(object) ? new Date().toISOString() : undefined;
-      const annotations = { [HELD_ANNOTATION]: null, [HANDED_OVER_ANNOTATION]: time };
-      const unheld: Record<string, unknown> = { metadata: { annotations } };
+      const unheld: Record<string, unknown> = { metadata: { annotations: { [HELD_ANNOTATION]: null } } };
       await actor.patch(served.kind, current, unheld);
     }
   }

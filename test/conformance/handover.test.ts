@@ -408,7 +408,7 @@ describe.concurrent('nothing is lost', () => {
     const { space, bundle, rename } = await deployed(OLD.objects, { tool: 'helm4' });
     const { data } = await liveObjects(space);
     await ok(rename(NEW.objects));
-    await until(async () => (await notesOf(bed, bundle.id, 'handover,settle')).length === 0);
+    await bundle.settled();
     const time = new Date(Date.now() - minutes * 60_000).toISOString();
     if (minutes > 0)
       await ok(space.kubectl('annotate', 'pvc', 'data', '--overwrite', `jobgate.io/handed-over=${time}`));
@@ -518,7 +518,7 @@ describe.concurrent('a rename that', () => {
     await take(history.steps);
     await check();
   };
-  test.for(HISTORIES.filter(({ outage }) => !outage))('$name', (history) => play(history));
+  for (const history of HISTORIES.filter(({ outage }) => !outage)) test(history.name, () => play(history));
   test.for(HISTORIES.filter(({ name }) => /^(succeeds|fails and is reverted exactly)$/.test(name)))(
     '$name, without jobgate',
     (history) => play(history, 'control'),
@@ -557,5 +557,6 @@ describe('through an outage', () => {
     expect(deletions).toEqual([true, false, true]);
   });
 
-  test.concurrent.for(histories)('a rename that $name', (history) => players[histories.indexOf(history)].check());
+  for (const [index, { name }] of histories.entries())
+    test.concurrent(`a rename that ${name}`, () => players[index].check());
 });

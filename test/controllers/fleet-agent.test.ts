@@ -130,9 +130,11 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
     // While one uninstall is refused, an agent's sweeps reach no other bundle.
     const stopsSweeps = ({ outage, steps }: History) =>
       outage?.during.includes('sweep') || steps.some((step) => step.flaw === 'unrenderable');
-    test.for(HISTORIES.filter((each) => !stopsSweeps(each)))('$name', (history) => play(history, [false, true]));
-    test.for(HISTORIES.filter(stopsSweeps))('$name', (history) => play(history, [false]));
-    test.for(HISTORIES.filter(stopsSweeps))('$name, with values and correctDrift', (history) => play(history, [true]));
+    for (const history of HISTORIES) {
+      const variants = stopsSweeps(history) ? [false] : [false, true];
+      test(history.name, () => play(history, variants));
+      if (stopsSweeps(history)) test(`${history.name}, with values and correctDrift`, () => play(history, [true]));
+    }
   });
 
   test('after a handover, drift is corrected and an upgrade meets no conflict', async () => {

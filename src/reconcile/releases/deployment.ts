@@ -1,7 +1,7 @@
 import { formatRef, type NamespacedRef } from '../../cluster/metadata.ts';
 import { localDeployment } from '../../fleet/deployments.ts';
 import { isPending, type ReleaseRecord } from '../../helm/records.ts';
-import { hold } from '../../releases/adoption.ts';
+import { hold, markHandedOver } from '../../releases/adoption.ts';
 import { declares, type Objection, objectionTo } from '../../releases/decide.ts';
 import { wantedRelease } from '../../releases/handover.ts';
 import { locate } from '../../releases/locate.ts';
@@ -66,6 +66,7 @@ async function succeed(
   await storeNote(reader, namespace, { ...note, kind: 'settle', serverSide: old.appliesServerSide });
   const steps = await planRetirement(actor, { old, successor });
   if (!Array.isArray(steps)) return steps;
+  await markHandedOver(actor, shared, note.release);
   await retire(task, { old, successor }, steps, async () => {
     await task.confirmNote();
     if ((await requestedNow()) !== requested) throw new OvertakenError('the bundle asks for another release');
