@@ -12,7 +12,11 @@ export const FIELD_MANAGER = 'jobgate';
 const DEFAULT_TIMEOUT_MS = 30_000;
 /** A migration may work for hours without a line of output. */
 const FOLLOWED_SILENCE_MS = 24 * 3_600_000;
-const PAGE_SIZE = 200;
+/**
+ * Reviews list within a namespace, where each further page adds to their latency. The long lists are those of the whole
+ * cluster. Their pages are small, so that each is garbage before V8 would move it to the old generation.
+ */
+const PAGE_SIZE = { namespace: 200, cluster: 50 };
 const JSON_TYPE = 'application/json';
 
 const pageSchema = v.object({
@@ -88,9 +92,10 @@ export class Cluster {
 
   async *pages<T extends KubeObject>(kind: Kind<T>, query: Query): AsyncGenerator<{ items: T[]; version: string }> {
     const { namespace, ...selectors } = query;
+    const limit = namespace ? PAGE_SIZE.namespace : PAGE_SIZE.cluster;
     let next: string | undefined;
     do {
-      const path = pathOf(kind, { namespace }, { ...selectors, limit: PAGE_SIZE, continue: next });
+      const path = pathOf(kind, { namespace }, { ...selectors, limit, continue: next });
       const page = checked(pageSchema, await this.#send('GET', path, accepting(kind, 'List')), kind.plural);
       const items = (page.items ?? []).map((item) => checked(kind.schema, item, kind.plural));
       yield { items, version: page.metadata.resourceVersion ?? '' };

@@ -4,7 +4,7 @@ import { type MigrationStatus, NOT_READY } from '../../migrations/history.ts';
 import type { Standing } from '../reporter.ts';
 
 /** Long enough for the successor of a replaced Job to be compared with it, and for a failing pass to be retried. */
-const DEPARTED_MS = 2 * 60_000;
+const DEPARTED_MS = 30_000;
 /** A namespace that is deleted takes all its Jobs at once. */
 const MAX_DEPARTED = 500;
 
