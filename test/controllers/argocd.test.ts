@@ -1,0 +1,166 @@
+import { beforeAll, describe, expect, test } from 'vitest';
+import { CHART } from '../../scripts/generated.ts';
+import { Application, startArgoCd, trackBy } from '../support/argocd.ts';
+import { isQueued, testBehaviours } from '../support/behaviours.ts';
+import { fromEnvironment, UNGUARDED } from '../support/controller.ts';
+import { eventually } from '../support/eventually.ts';
+import { ok } from '../support/exec.ts';
+import { DeliveredInstallation, filesIn } from '../support/gitops.ts';
+import { HOME } from '../support/installation.ts';
+import { configMap, job } from '../support/objects.ts';
+import { useBed } from '../support/suite.ts';
+import { until } from '../support/until.ts';
+
+const given = fromEnvironment('ARGOCD', 'ARGOCD_CRDS', 'REDIS_SERVER');
+let controller;
+let installation: DeliveredInstallation;
+const bed =
+  given &&
+  useBed(async (bed) => {
+    controller = await startArgoCd(bed, ...given);
+    const app = new Application(await bed.space({ name: HOME, enabled: false }));
+    const commit = (values) =>
+      app.commitFiles(
+        { ...filesIn(CHART), 'site.yaml': JSON.stringify(values) },
+        { helm: { valueFiles: ['site.yaml'] } },
+      );
+    installation = await new DeliveredInstallation(bed, app, commit).install();
+  });
+
+const CLIENT_SIDE = { name: 'client-side apply', script: 'is stale' };
+const SERVER_SIDE = { name: 'server-side apply', syncOptions: ['ServerSideApply=true'], script: 'runs' };
+const SERVER_SIDE_DIFF = { ...SERVER_SIDE, name: 'server-side diff', serverSideDiff: true };
+const DIFF_ALONE = { name: 'server-side diff and client-side apply', serverSideDiff: true, script: 'is stale' };
+const REPLACE = { name: 'Replace=true', syncOptions: ['Replace=true'], script: 'runs' };
+const ONE_RETRY = { limit: 1, backoff: { duration: '1s' } };
+
+const application = async (mode, namespace?) => new Application(await bed.space(namespace), mode);
+
+function testMode(mode) {
+  testBehaviours((namespace) => application(mode, namespace), { script: mode.script, heals: true, uninstalls: false });
+
+  test('a Job keeps its name under strategy: suffix, and says why', async () => {
+    const app = await application(mode, { annotations: { 'jobgate.io/strategy': 'suffix' } });
+    await app.deploy([job()]);
+    await app.expectNoDrift();
+    expect(await app.space.jobNames()).toEqual(['db-migrate']);
+    expect(await app.space.ran()).toEqual(['shop:1']);
+    expect(controller.log()).toContain('Job db-migrate keeps its name because');
+  });
+
+  test('a hook is left alone, and runs at every sync', async () => {
+    const app = await application(mode);
+    const hook = job({ annotations: { 'argocd.argoproj.io/hook': 'PreSync' } });
+    for (const name of ['first', 'second']) await app.deploy([hook, configMap(name)]);
+    expect(await app.space.ran()).toEqual(['shop:1', 'shop:1']);
+    const [{ metadata }, ...others] = await app.space.jobs();
+    expect([metadata.name, others]).toEqual(['db-migrate', []]);
+    expect(Object.keys({ ...metadata.labels, ...metadata.annotations }).join()).not.toContain('jobgate.io');
+  });
+
+  test('a later wave waits for a queued run, and then for its end', async () => {
+    const app = await application(mode);
+    const later = configMap('later', { annotations: { 'argocd.argoproj.io/sync-wave': '1' } });
+    const expectWaiting = async () => {
+      await app.compare();
+      expect(await app.report()).toMatchObject({ phase: 'Running', message: expect.stringContaining('waiting for') });
+      expect(await app.space.names('v1', 'configmaps')).toEqual([]);
+    };
+    await app.commit([job({ image: 'shop:1', outcome: 'run' })]);
+    await app.space.running('shop:1');
+    await app.commit([job({ image: 'shop:2', outcome: 'run' }), later]);
+    await isQueued(app.space, 'shop:2');
+    await until(async () => (await app.report()).message.includes('waiting for'));
+    await expectWaiting();
+    await app.space.finish('succeed', 'shop:1');
+    await app.space.running('shop:2');
+    await expectWaiting();
+    await app.space.finish('succeed', 'shop:2');
+    await app.ready();
+    expect(await app.space.names('v1', 'configmaps')).toEqual(['later']);
+  });
+
+  test('self-heal undoes an edit without a run, and runs a deleted Job again', async () => {
+    const app = await application(mode);
+    await app.deploy([job()]);
+    const path = app.space.path('batch/v1', 'jobs/db-migrate');
+    await ok(app.space.kubectl('patch', 'job', 'db-migrate', '--patch={"spec":{"backoffLimit":3}}'));
+    await eventually(async () => (await bed.api('GET', path)).spec.backoffLimit).toEqual(0);
+    await app.expectNoDrift();
+    expect(await app.space.ran()).toEqual(['shop:1']);
+    await ok(app.space.kubectl('delete', 'job', 'db-migrate'));
+    await eventually(() => app.space.started()).toEqual(['shop:1', 'shop:1']);
+  });
+}
+
+describe.concurrent.each([CLIENT_SIDE, SERVER_SIDE, SERVER_SIDE_DIFF, DIFF_ALONE, REPLACE])('with $name', testMode);
+
+describe.concurrent('without the recommended policies', () => {
+  test('and without jobgate, a changed image fails', async () => {
+    const app = await application({ retry: ONE_RETRY }, UNGUARDED);
+    await app.deploy([job({ image: 'shop:1' })]);
+    await app.commit([job({ image: 'shop:2' })]);
+    await eventually(() => app.report()).toMatchObject({
+      phase: 'Failed',
+      message: expect.stringContaining('field is immutable'),
+    });
+  });
+
+  async function commitDuringRun(retry: object) {
+    const app = await application({ retry }, { annotations: { 'jobgate.io/concurrency': 'Forbid' } });
+    await app.commit([job({ image: 'shop:1', outcome: 'run' })]);
+    await app.space.running();
+    await app.commit([job({ image: 'shop:2' })]);
+    return app;
+  }
+
+  test('under Forbid, Argo CD gives up on a commit once its retries are spent', async () => {
+    const app = await commitDuringRun(ONE_RETRY);
+    const gaveUp = { sync: 'OutOfSync', phase: 'Failed', message: expect.stringContaining('is still running') };
+    await eventually(() => app.report()).toMatchObject(gaveUp);
+    await app.space.finish('succeed');
+    await app.space.idle();
+    await app.compare();
+    expect(await app.report()).toMatchObject(gaveUp);
+    expect(await app.space.ran()).toEqual(['shop:1']);
+  });
+
+  test('under Forbid, unlimited retries deploy it in the end', async () => {
+    const app = await commitDuringRun({ limit: -1, backoff: { duration: '1s', maxDuration: '2s' } });
+    await until(async () => (await app.report()).retryCount > 1);
+    await app.space.finish('succeed');
+    await app.ready();
+    expect(await app.space.ran()).toEqual(['shop:1', 'shop:2']);
+  });
+});
+
+test.for([CLIENT_SIDE, SERVER_SIDE, SERVER_SIDE_DIFF])(
+  "upgrades jobgate's own chart with $name, with no fight over caBundle",
+  async (mode) => {
+    installation.app.mode = mode;
+    await installation.expectNoFight(mode.name.replaceAll(' ', '-'));
+  },
+);
+
+// Nothing but the user names Argo CD here: it sends no field manager, and sets no annotation.
+describe.concurrent('on a remote cluster, with label tracking and Replace=true', () => {
+  beforeAll(async () => {
+    if (!bed) return;
+    await trackBy(bed, 'label');
+    return () => trackBy(bed, 'annotation');
+  });
+  const mode = { ...REPLACE, isRemote: true };
+
+  test('a Job keeps its name, and its history names the remote account', async () => {
+    const app = await application(mode);
+    await app.deploy([job()]);
+    const [{ metadata }] = await app.space.jobs();
+    expect(metadata).toMatchObject({ name: 'db-migrate', labels: { 'app.kubernetes.io/instance': app.space.name } });
+    expect(metadata.annotations).not.toHaveProperty(['argocd.argoproj.io/tracking-id']);
+    await eventually(async () => (await app.space.migration()).status.history).toMatchObject([
+      { requester: 'system:serviceaccount:kube-system:argocd-manager' },
+    ]);
+  });
+
+  testMode(mode);
+});

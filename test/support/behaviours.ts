@@ -1,0 +1,142 @@
+// What the recommended policies promise under every GitOps tool.
+import { expect, test } from 'vitest';
+import { eventually } from './eventually.ts';
+import { ok } from './exec.ts';
+import { type App, patiently } from './gitops.ts';
+import { configMap, job, object } from './objects.ts';
+import type { Space } from './space.ts';
+
+export interface Traits {
+  /** What comes of a commit that changes only a ConfigMap that the Job uses. */
+  script: 'runs' | 'is stale';
+  /** Whether the tool creates a missing Job again without a commit. */
+  heals: boolean;
+  /** Whether deletion is a Helm uninstall. Only that ends a pod whose Job has given its name to a queued run. */
+  uninstalls: boolean;
+}
+
+export const WITH_SCRIPT = { container: { envFrom: [{ configMapRef: { name: 'script' } }] } };
+export const script = (sql: string) => object('v1', 'ConfigMap', 'script', { data: { sql } });
+
+const hasStarted = (space: Space, count: number) => patiently(async () => (await space.started()).length >= count);
+const podsIn = (space: Space) => space.names('v1', 'pods?labelSelector=job-name');
+
+export function isQueued(space: Space, image: string) {
+  const isHeld = ({ spec }) => spec.parallelism === 0 && spec.template.spec.containers[0].image === image;
+  return patiently(async () => (await space.jobs()).some(isHeld));
+}
+
+async function rerun({ bed, name }: Space) {
+  await ok(bed.jobgate('rerun', `${name}/db-migrate`, '--yes'));
+}
+
+async function expectToEndWith(app: App, images: string[]) {
+  await hasStarted(app.space, images.length);
+  await app.expectNoDrift();
+  expect(await app.space.ran()).toEqual(images);
+}
+
+/** `create` makes an app in a new namespace, which gets the given options. */
+export function testBehaviours(create: (namespace?: object) => Promise<App>, traits: Traits) {
+  test('each content runs once', async () => {
+    const app = await create();
+    await app.deploy([job({ image: 'shop:1' })]);
+    await app.deploy([job({ image: 'shop:2' })]);
+    expect(await app.space.ran()).toEqual(['shop:1', 'shop:2']);
+    await app.deploy([job({ image: 'shop:2' }), configMap('unrelated')]);
+    await app.deploy([job({ image: 'shop:1' })]);
+    await expectToEndWith(app, ['shop:1', 'shop:2', 'shop:1']);
+  });
+
+  test('a commit during a run deploys by itself afterwards', async () => {
+    const app = await create();
+    await app.deploy([job({ image: 'shop:1' })]);
+    await app.commitSlow([job({ image: 'shop:2', outcome: 'run' })]);
+    await app.space.running('shop:2');
+    await app.commit([job({ image: 'shop:3', outcome: 'succeed' })]);
+    await isQueued(app.space, 'shop:3');
+    expect(await app.space.live()).toEqual(['shop:2']);
+    expect(await app.report()).toMatchObject({ isReady: false });
+    await app.space.finish('succeed', 'shop:2');
+    await app.ready();
+    await expectToEndWith(app, ['shop:1', 'shop:2', 'shop:3']);
+  });
+
+  const expiring = (image: string) => job({ image, spec: { ttlSecondsAfterFinished: 1 } });
+
+  test('a TTL causes no loop', async () => {
+    const app = await create();
+    const images = [];
+    for (const image of ['shop:1', 'shop:2']) {
+      await app.deploy([expiring(image)]);
+      // The pods go when the TTL ends.
+      await hasStarted(app.space, images.push(image));
+      await eventually(() => podsIn(app.space)).toEqual([]);
+      await expectToEndWith(app, images);
+    }
+  });
+
+  if (traits.heals) {
+    test('under ttl: Honor, a TTL does cause a loop', async () => {
+      const app = await create({ annotations: { 'jobgate.io/ttl': 'Honor' } });
+      await app.commit([expiring('shop:1')]);
+      await patiently(async () => {
+        await app.compare();
+        return (await app.space.started()).length >= 3;
+      });
+      await app.remove();
+    });
+  }
+
+  test(`a changed script ${traits.script}`, async () => {
+    const app = await create();
+    const staleness = async () =>
+      (await app.space.migration()).status.conditions.find(({ type }) => type === 'Stale')?.status ?? 'False';
+    await app.deploy([script('CREATE TABLE a'), job(WITH_SCRIPT)]);
+    await app.deploy([script('CREATE TABLE b'), job(WITH_SCRIPT)]);
+    if (traits.script === 'is stale') {
+      await eventually(staleness).toEqual('True');
+      await expectToEndWith(app, ['shop:1']);
+      await rerun(app.space);
+    } else {
+      // A tool that compares before it writes the ConfigMap sees the Job's change at its next look.
+      await app.compare();
+    }
+    await expectToEndWith(app, ['shop:1', 'shop:1']);
+    await eventually(staleness).toEqual('False');
+  });
+
+  test('an ignored change runs nothing and leaves no drift, and the next real one runs', async () => {
+    const app = await create();
+    const tuned = { podLabels: { chart: '2' }, container: { resources: { requests: { cpu: '200m' } } } };
+    await app.deploy([job({ podLabels: { chart: '1' } })]);
+    await app.deploy([job(tuned)]);
+    await expectToEndWith(app, ['shop:1']);
+    await app.deploy([job({ ...tuned, image: 'shop:2' })]);
+    await expectToEndWith(app, ['shop:1', 'shop:2']);
+  });
+
+  test('`jobgate rerun` runs once', async () => {
+    const app = await create();
+    await app.deploy([job()]);
+    await rerun(app.space);
+    await expectToEndWith(app, ['shop:1', 'shop:1']);
+    await app.deploy([job(), configMap('unrelated')]);
+    await app.deploy([job({ image: 'shop:2' })]);
+    await expectToEndWith(app, ['shop:1', 'shop:1', 'shop:2']);
+  });
+
+  test('nothing is left after deletion, and a queued run never starts', async () => {
+    const app = await create();
+    await app.deploy([job({ image: 'shop:1' })]);
+    await app.commitSlow([job({ image: 'shop:2', outcome: 'run' })]);
+    await app.space.running('shop:2');
+    await app.commitSlow([job({ image: 'shop:3' })]);
+    await isQueued(app.space, 'shop:3');
+    await app.remove();
+    await eventually(() => app.space.jobNames()).toEqual([]);
+    if (!traits.uninstalls) await app.space.finish('succeed', 'shop:2');
+    await eventually(() => podsIn(app.space)).toEqual([]);
+    expect(await app.space.started()).toEqual(['shop:1', 'shop:2']);
+  });
+}
