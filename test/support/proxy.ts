@@ -43,3 +43,19 @@ export async function startProxy(bed: Bed) {
   );
   return proxy;
 }
+
+/** Passes each call on after a delay. */
+export function slow(delayMs: number): Fault {
+  return (_, answer, forward) => setTimeout(() => answer.destroyed || forward(), delayMs);
+}
+
+/** Tells the first few calls to come back in a second, as priority and fairness does. */
+export function throttling(calls: number): Fault {
+  let left = calls;
+  return (_, answer, forward) => (left-- > 0 ? answer.writeHead(429, { 'retry-after': '1' }).end() : forward());
+}
+
+/** Answers every call with a server error. */
+export function failing(): Fault {
+  return (_, answer) => answer.writeHead(503).end();
+}

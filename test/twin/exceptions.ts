@@ -1,0 +1,106 @@
+// Every difference from the twin that is allowed. docs/twin-test.md gives the same list, with the reasons.
+import { jobOf } from './installer.ts';
+import { type Breach, before, type Scene, type Turn } from './invariants.ts';
+import { type Run, workOf } from './side.ts';
+
+interface Exception {
+  excuses: Breach['invariant'][];
+  when(scene: Scene, run: Run): unknown;
+}
+
+/** The steps since the gated namespace last started a pod, other than this run's. */
+function sinceLastRun({ gated, turns }: Scene, run: Run): Turn[] {
+  return turns.slice((before(gated, run)?.from ?? 1) - 1);
+}
+
+/** The gated namespace's last run was the same as this one, and nothing was uninstalled since. */
+function isRepeat(scene: Scene, run: Run): boolean {
+  const last = before(scene.gated, run);
+  const wasRemoved = sinceLastRun(scene, run).some(({ move }) => move.do === 'uninstall' || move.do === 'drop the Job');
+  return !wasRemoved && last?.work === run.work && (last.trim === run.trim || Boolean(scene.turn.policies.ignore));
+}
+
+const asksFor = ({ manifest }: Turn, run: Run) => workOf(jobOf(manifest, '').spec.template.spec) === run.work;
+const isRollback = ({ move, results }: Turn) =>
+  move.do === 'roll back' || (move.do === 'deploy atomically' && results.gated.code !== 0);
+
+/** What a policy is there to spare or to add. */
+const ASKED_FOR: Record<string, Exception> = {
+  'inputs: ConfigMaps': {
+    excuses: ['again'],
+    when: (scene, run) =>
+      sinceLastRun(scene, run).some(
+        ({ policies, manifest }) => policies.inputs && manifest.script !== before(scene.gated, run)?.script,
+      ),
+  },
+  ignore: {
+    excuses: ['skipped'],
+    when: ({ gated, turn }, run) => {
+      const [last, asked] = [before(gated), turn.caughtUpWith ?? turn];
+      const wasWell = last?.state === 'succeeded' || last?.state === 'running' || last?.to > asked.number;
+      return asked.policies.ignore && last?.work === run.work && wasWell;
+    },
+  },
+  'ttl: KeepLatest': {
+    excuses: ['skipped', 'again'],
+    when: (scene, run) => {
+      const isKept = sinceLastRun(scene, run).some(({ manifest, policies }) => manifest.hasTtl && policies.ttl);
+      // What was kept is also in a backup, and a restored Job runs.
+      const isSparedOrRestored = scene.twin.runs.includes(run) || scene.turn.move.do === 'restore';
+      return isKept && isSparedOrRestored && isRepeat(scene, run) && before(scene.gated, run).state === 'succeeded';
+    },
+  },
+  'rollback: Skip': {
+    excuses: ['skipped'],
+    when: ({ gated, turn }) =>
+      turn.policies.rollback && gated.installer.isHelm && isRollback(turn.caughtUpWith ?? turn),
+  },
+  'failed-pods: Keep': {
+    excuses: ['left'],
+    when: ({ gated, turns }) =>
+      turns.some(({ policies }) => policies['failed-pods']) &&
+      gated.jobs.length === 0 &&
+      gated.pods.every(({ status }) => status.phase === 'Failed'),
+  },
+};
+
+/** What holds under any policy. */
+const INHERENT: Record<string, Exception> = {
+  'A retry': {
+    excuses: ['again'],
+    when: ({ gated, turn }, run) => turn.metRenamed && before(gated, run)?.state === 'failed',
+  },
+  'A TTL that comes or goes': {
+    excuses: ['skipped', 'again'],
+    when: (scene, run) => {
+      const since = sinceLastRun(scene, run);
+      const hasChanged = new Set(since.map(({ manifest }) => manifest.hasTtl)).size > 1;
+      return hasChanged && since.some(({ metRenamed }) => metRenamed) && isRepeat(scene, run);
+    },
+  },
+  'A rollback during a run': {
+    excuses: ['skipped'],
+    when: (scene, run) =>
+      scene.gated.installer.isHelm &&
+      scene.turn.caughtUpWith &&
+      sinceLastRun(scene, run).some((turn) => isRollback(turn) && turn.metRun && asksFor(turn, run)),
+  },
+  'A write that no replica answers': {
+    excuses: ['again', 'at once'],
+    when: ({ turn }) => turn.weather === 'down' && turn.metRenamed,
+  },
+  'An uninstall that jobgate does not see': {
+    excuses: ['left'],
+    when: ({ gated, turn }) =>
+      turn.move.do === 'uninstall' && turn.metRenamed && (!gated.installer.isHelm || turn.weather !== 'up'),
+  },
+};
+
+export const EXCEPTIONS = { ...ASKED_FOR, ...INHERENT };
+
+/** The name of the exception that covers a breach, if there is one. */
+export function excuseFor({ invariant, run }: Breach, scene: Scene): string | undefined {
+  return Object.entries(EXCEPTIONS).find(
+    ([, { excuses, when }]) => excuses.includes(invariant) && when(scene, run),
+  )?.[0];
+}

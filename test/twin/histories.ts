@@ -1,0 +1,154 @@
+// What can happen to an application, and a seeded generator of such histories.
+import fc from 'fast-check';
+
+export const HISTORIES_PER_SEED = 8;
+export const STEPS_PER_HISTORY = 12;
+
+/** What the application's chart or manifests say. */
+export interface Manifest {
+  image: number;
+  /** The name of an extra variable. */
+  env: string;
+  cpu: number;
+  /** A label on the pod. */
+  chartVersion: number;
+  /** The content of a mounted ConfigMap. */
+  script: number;
+  hasTtl: boolean;
+  hasJob: boolean;
+}
+
+export const FIRST_MANIFEST = { image: 1, env: '', cpu: 1, chartVersion: 1, script: 1, hasTtl: false, hasJob: true };
+
+/** The ways to edit a manifest. Images come round again, so that old content returns without a rollback too. */
+export const EDITS = {
+  nothing: () => ({}),
+  'the next image': ({ image }) => ({ image: (image % 3) + 1 }),
+  'the image before': ({ image }) => ({ image: ((image + 1) % 3) + 1 }),
+  'a variable': ({ env }) => ({ env: env ? '' : 'DROP_TABLES' }),
+  'the CPU request': ({ cpu }) => ({ cpu: cpu + 1 }),
+  'the chart version': ({ chartVersion }) => ({ chartVersion: chartVersion + 1 }),
+  'the script': ({ script }) => ({ script: script + 1 }),
+  'the TTL': ({ hasTtl }) => ({ hasTtl: !hasTtl }),
+} satisfies Record<string, (manifest: Manifest) => Partial<Manifest>>;
+
+/** Annotations of the enabled namespace, without their prefix. */
+export type Policies = Record<string, string | undefined>;
+
+export const RECOMMENDED: Policies = {
+  concurrency: 'Queue',
+  'failed-pods': 'Keep',
+  inputs: 'ConfigMaps',
+  ignore: 'labels,resources,scheduling',
+  ttl: 'KeepLatest',
+};
+
+export interface Setup {
+  installer: 'Helm 3' | 'Helm 4' | 'Helm 4, client-side' | 'kubectl apply' | 'kubectl apply --server-side';
+  jobName: string;
+  hasTtl: boolean;
+  policies: Policies;
+  driver?: 'secret' | 'configmap';
+  historyMax?: number;
+}
+
+export const NUMBERED = 'db-migrate-{{ .Release.Revision }}';
+
+/** What becomes of a pod. One that `run`s goes on until a later step ends it. */
+export type Fate = 'succeed' | 'fail' | 'run';
+
+export type Move =
+  /** An admission policy refuses every Job that one user writes, and every Job with one image. */
+  | { do: 'deploy'; edit: keyof typeof EDITS; refused?: 'user' | 'image' }
+  | { do: 'deploy atomically' | 'roll back' | 'drop the Job' | 'uninstall' | 'restore' | 'switch policies' }
+  | { do: 'end the run'; outcome: 'succeed' | 'fail' };
+
+export interface Step {
+  /** The first that makes sense at that point is played. The last always does. */
+  moves: Move[];
+  /** Of the first pod that starts in this step. Any others succeed. */
+  fate: Fate;
+  /** How the API server treats jobgate's calls about this namespace while the command runs. */
+  api: 'well' | 'slow' | 'throttling' | 'failing';
+}
+
+export interface History {
+  setup: Setup;
+  steps: Step[];
+}
+
+/** jobgate is `down` while a round's commands run, or `crashes` just after them. It is back before they are judged. */
+export type Weather = 'up' | 'down' | 'crashes';
+
+/** Takes pairs of a weight and a value or arbitrary. */
+function weighted(...choices: [number, unknown][]) {
+  const arbitraryOf = (value) => (value instanceof fc.Arbitrary ? value : fc.constant(value));
+  return fc.oneof(...choices.map(([weight, value]) => ({ weight, arbitrary: arbitraryOf(value) })));
+}
+
+const sometimes = (...values: string[]) => weighted([1, undefined], [1, fc.constantFrom(...values)]);
+
+const anyPolicies = fc.record({
+  concurrency: weighted([1, undefined], [1, 'Queue'], [2, 'Replace']),
+  'failed-pods': sometimes('Keep'),
+  inputs: sometimes('ConfigMaps'),
+  ignore: sometimes(RECOMMENDED.ignore),
+  ttl: sometimes('KeepLatest'),
+  rollback: sometimes('Skip'),
+});
+
+const setup = fc
+  .record({
+    installer: weighted(
+      [4, 'Helm 3'],
+      [2, 'Helm 4'],
+      [1, 'Helm 4, client-side'],
+      [2, 'kubectl apply'],
+      [2, 'kubectl apply --server-side'],
+    ),
+    jobName: weighted([8, 'db-migrate'], [1, NUMBERED], [1, 'create-user']),
+    hasTtl: weighted([5, false], [1, true]),
+    policies: weighted([1, {}], [1, RECOMMENDED], [1, anyPolicies]),
+    strategy: weighted([7, undefined], [2, 'replace'], [1, 'suffix']),
+    driver: weighted([6, 'secret'], [1, 'configmap']),
+    historyMax: weighted([4, 10], [1, 2], [1, 1]),
+  })
+  .map(({ installer, jobName, hasTtl, strategy, driver, historyMax, ...drawn }): Setup => {
+    // Asking for `suffix` switches off the guess that a name varies, so the two are not mixed.
+    const asked = jobName === NUMBERED && strategy === 'suffix' ? undefined : strategy;
+    const policies = { ...drawn.policies, strategy: asked, jobs: jobName === 'create-user' ? 'All' : undefined };
+    if (installer.startsWith('Helm')) return { installer, jobName, hasTtl, policies, driver, historyMax };
+    return { installer, jobName: jobName === NUMBERED ? 'db-migrate' : jobName, hasTtl, policies };
+  });
+
+const edit = weighted([5, 'nothing'], [2, 'the next image'], [8, fc.constantFrom(...Object.keys(EDITS))]);
+const deploy = fc.record({ do: fc.constant('deploy'), edit });
+
+const move = weighted(
+  [20, deploy],
+  [2, fc.record({ do: fc.constant('deploy'), edit, refused: fc.constantFrom('user', 'image') })],
+  [14, fc.record({ do: fc.constant('end the run'), outcome: weighted([3, 'succeed'], [1, 'fail']) })],
+  [6, { do: 'roll back' }],
+  [3, { do: 'deploy atomically' }],
+  [3, { do: 'uninstall' }],
+  [3, { do: 'restore' }],
+  [1, { do: 'drop the Job' }],
+  [1, { do: 'switch policies' }],
+);
+
+const step = fc.record({
+  moves: fc.tuple(move, move, deploy),
+  fate: weighted([4, 'succeed'], [4, 'run'], [2, 'fail']),
+  api: weighted([17, 'well'], [1, 'slow'], [1, 'throttling'], [1, 'failing']),
+});
+
+const exactly = (length: number, each) => fc.array(each, { minLength: length, maxLength: length });
+
+/** One seed's histories. They share one jobgate and so its weather, which is the same when one is replayed alone. */
+export function historiesOf(seed: number): { histories: History[]; weather: Weather[] } {
+  const season = fc.record({
+    histories: exactly(HISTORIES_PER_SEED, fc.record({ setup, steps: exactly(STEPS_PER_HISTORY, step) })),
+    weather: exactly(STEPS_PER_HISTORY, weighted([14, 'up'], [1, 'down'], [1, 'crashes'])),
+  });
+  return fc.sample(season, { seed, numRuns: 1, unbiased: true })[0];
+}

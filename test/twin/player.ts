@@ -1,0 +1,256 @@
+// Plays one history in two namespaces, helps the twin as a person would, and judges each step.
+import type { Result } from '../support/exec.ts';
+import { until } from '../support/until.ts';
+import { excuseFor } from './exceptions.ts';
+import {
+  EDITS,
+  FIRST_MANIFEST,
+  type Manifest,
+  type Move,
+  type Policies,
+  RECOMMENDED,
+  type Setup,
+  type Step,
+  type Weather,
+} from './histories.ts';
+import { breachesIn, EVENTUAL, type Scene, type Turn } from './invariants.ts';
+import { Side } from './side.ts';
+import { REFUSED_IMAGE, type Stage } from './stage.ts';
+
+const PATIENCE_MS = 45_000;
+
+/** A manifest that was deployed, and the Helm revision that it got on each side. */
+interface Release {
+  manifest: Manifest;
+  revisions: Map<Side, number>;
+}
+
+/** A deployment or rollback, which either side can be given. */
+interface Command {
+  release: Release;
+  send(side: Side): Promise<Result>;
+}
+
+const isImmutable = ({ code, output }: Result) => code !== 0 && output.includes('field is immutable');
+
+function annotationsFor(policies: Policies) {
+  return Object.fromEntries(Object.entries(policies).map(([name, value]) => [`jobgate.io/${name}`, value ?? null]));
+}
+
+export class Player implements Scene {
+  readonly setup: Setup;
+  readonly turns: Turn[] = [];
+  /** The name of an exception, each time that one was needed. */
+  readonly excuses: string[] = [];
+  twin: Side;
+  gated: Side;
+  readonly #stage: Stage;
+  #manifest: Manifest;
+  #policies: Policies;
+  /** Since the last install, those that at least the gated side took. */
+  #releases: Release[] = [];
+  /** What jobgate accepted and the twin could not. A person would try it again when the Job has ended. */
+  #owed?: { command: Command; turn: Turn };
+
+  constructor(stage: Stage, setup: Setup) {
+    this.#stage = stage;
+    this.setup = setup;
+    this.#manifest = { ...FIRST_MANIFEST, hasTtl: setup.hasTtl };
+    this.#policies = setup.policies;
+  }
+
+  get turn(): Turn {
+    return this.turns.at(-1);
+  }
+
+  async enter(name: string) {
+    const { bed } = this.#stage;
+    const annotations = Object.fromEntries(Object.entries(annotationsFor(this.#policies)).filter(([, value]) => value));
+    this.twin = new Side(this.#stage, await bed.space({ name: `${name}-twin`, enabled: false }), this.setup);
+    this.gated = new Side(this.#stage, await bed.space({ name, annotations }), this.setup);
+  }
+
+  /** The first half of a step: does the same on both sides. */
+  async act({ moves, fate, api }: Step, weather: Weather) {
+    const move = await this.#firstPossible(moves);
+    this.turns.push({
+      number: this.turns.length + 1,
+      move,
+      // An atomic upgrade waits for its Job, and so for a worker that may need the API server.
+      fate: move.do === 'deploy atomically' && fate === 'run' ? 'fail' : fate,
+      api: move.do === 'deploy atomically' && api === 'failing' ? 'well' : api,
+      weather,
+      manifest: this.#manifest,
+      policies: this.#policies,
+      metRun: this.gated.running.length > 0,
+      metRenamed: this.gated.jobs.some(({ metadata }) => /-[0-9a-f]{10}(-\d+)?$/.test(metadata.name)),
+    });
+    await this.#onBoth((side) => side.begin(this.turn.number, this.turn.fate));
+    this.#stage.trouble(this.gated.space.name, this.turn.api);
+    await this.#play(move).finally(() => this.#stage.trouble(this.gated.space.name, 'well'));
+  }
+
+  /** The second half: lets both sides come to rest, and throws if an invariant is broken. */
+  async judge() {
+    await this.#rest();
+    await this.#catchUp();
+    const unexcused = () => breachesIn(this).filter((breach) => !excuseFor(breach, this));
+    const isDecided = () => !unexcused().length || unexcused().some(({ invariant }) => !EVENTUAL.includes(invariant));
+    if (!isDecided()) await until(() => this.#rest().then(isDecided), PATIENCE_MS).catch(() => undefined);
+    const [breach] = unexcused();
+    if (breach) throw new Error(`"${breach.invariant}" is broken: ${breach.what}`);
+
+    const excused = breachesIn(this);
+    this.excuses.push(...excused.map((each) => excuseFor(each, this)));
+    if (excused.some(({ invariant }) => invariant === 'left')) await this.gated.deleteByLabel();
+    // A run that only one side has would make every later step differ too.
+    for (const { run } of excused.filter(({ run }) => run?.state === 'running'))
+      await (this.twin.runs.includes(run) ? this.twin : this.gated).end(run, 'succeed');
+    if (excused.length > 0) await this.#rest();
+  }
+
+  async #firstPossible(moves: Move[]): Promise<Move> {
+    const { isHelm } = this.twin.installer;
+    const isInstalled = this.#releases.length > 0;
+    const isSteady = isInstalled && !this.#owed;
+    const isIdle = this.twin.running.length + this.gated.running.length === 0;
+    const latest = this.#releases.at(-1)?.manifest;
+    const isPossible: Record<Move['do'], () => unknown> = {
+      deploy: () => true,
+      'end the run': () => !isIdle,
+      'roll back': () => this.#canReturnTo(this.#rollbackTarget()),
+      // Helm's wait fails at random when a TTL removes the Job, with or without jobgate.
+      'deploy atomically': () =>
+        isHelm && isSteady && isIdle && latest === this.#manifest && !latest.hasTtl && this.setup.historyMax > 2,
+      'drop the Job': () => isHelm && isInstalled,
+      uninstall: () => isInstalled,
+      restore: () => isSteady,
+      'switch policies': () => isSteady,
+    };
+    for (const move of moves) if (await isPossible[move.do]()) return move;
+  }
+
+  #rollbackTarget(): Release | undefined {
+    return this.#releases.findLast(({ manifest }) => manifest !== this.#manifest);
+  }
+
+  async #canReturnTo(release: Release | undefined) {
+    if (!release || !this.twin.installer.isHelm) return release;
+    const kept = await this.#onBoth(async (side) =>
+      (await side.installer.revisions()).includes(release.revisions.get(side)),
+    );
+    return kept.twin && kept.gated;
+  }
+
+  async #play(move: Move) {
+    const edited = (changes: Partial<Manifest>) => ({ ...this.#manifest, hasJob: true, ...changes });
+    switch (move.do) {
+      case 'deploy': {
+        const [wanted, manifest] = [this.#manifest, edited(EDITS[move.edit](this.#manifest))];
+        if (move.refused === 'image') manifest.image = REFUSED_IMAGE;
+        await this.#send(deployment(manifest, { asRefusedUser: move.refused === 'user' }));
+        if (move.refused === 'image') this.#manifest = { ...wanted };
+        return;
+      }
+      case 'deploy atomically': {
+        const previous = this.#releases.at(-1);
+        await this.#send(deployment(edited(EDITS['the next image'](this.#manifest)), { isAtomic: true }));
+        if (this.turn.results.gated.code === 0) return;
+        this.#manifest = previous.manifest;
+        // Helm's own rollback meets the failed Job, and then a person has to finish it.
+        if (isImmutable(this.turn.results.twin)) this.#owed = { command: rollback(previous), turn: this.turn };
+        return;
+      }
+      case 'drop the Job':
+        return this.#send(deployment(edited({ hasJob: false })));
+      case 'roll back':
+        return this.#send(rollback(this.#rollbackTarget()));
+      case 'uninstall':
+        [this.#releases, this.#owed] = [[], undefined];
+        this.turn.results = await this.#onBoth(({ installer }) => installer.uninstall(this.#manifest));
+        return;
+      case 'end the run':
+        return void (await this.#onBoth((side) => Promise.all(side.running.map((run) => side.end(run, move.outcome)))));
+      case 'restore': {
+        const restores = await this.#onBoth((side) => side.lose());
+        await this.#rest();
+        return void (await Promise.all([restores.twin(), restores.gated()]));
+      }
+      case 'switch policies': {
+        const off = Object.fromEntries(Object.keys(RECOMMENDED).map((name) => [name, undefined]));
+        this.#policies = this.turn.policies = { ...this.#policies, ...(this.#policies.inputs ? off : RECOMMENDED) };
+        const patch = { metadata: { annotations: annotationsFor(this.#policies) } };
+        await this.#stage.bed.api('PATCH', `/api/v1/namespaces/${this.gated.space.name}`, patch);
+      }
+    }
+  }
+
+  async #send(command: Command) {
+    const { turn, twin, gated } = this;
+    const { manifest } = command.release;
+    this.#manifest = turn.manifest = manifest;
+    // Helping before the command fails, not after, keeps the revisions of both sides in step.
+    if (!turn.move.refused) await twin.makeWayFor(manifest);
+    const results = await this.#onBoth((side) => this.#sendTo(side, command));
+    // Where jobgate cannot act, the namespace is like any other, and gets the same help.
+    const isOnItsOwn = turn.weather === 'down' || turn.api === 'failing';
+    if (isOnItsOwn && isImmutable(results.gated) && results.twin.code === 0 && gated.running.length === 0) {
+      await gated.deleteJob();
+      results.gated = await this.#sendTo(gated, command);
+    }
+    turn.results = results;
+    if (results.gated.code === 0) this.#releases.push(command.release);
+    if (results.twin.code === 0) this.#owed = undefined;
+    else if (results.gated.code === 0) this.#owed = { command, turn };
+  }
+
+  async #sendTo(side: Side, { release, send }: Command): Promise<Result> {
+    side.script = release.manifest.script;
+    const result = await send(side);
+    if (result.code === 0) release.revisions.set(side, Math.max(...(await side.installer.revisions())));
+    return result;
+  }
+
+  /** The twin's person does by hand what the policy `concurrency` does: waits for the running Job, or deletes it. */
+  async #catchUp() {
+    if (!this.#owed) return;
+    const { turn, twin, gated } = this;
+    const { command, turn: owedSince } = this.#owed;
+    const isUpgrade = turn.move.do === 'deploy' || !twin.installer.isHelm;
+    const hasKilled = gated.runs.some(({ state, to }) => state === 'killed' && to === turn.number);
+    const replaces = turn.policies.concurrency === 'Replace' && owedSince === turn && isUpgrade && hasKilled;
+    if (twin.running.length > 0 && !replaces) return;
+    this.#owed = undefined;
+    turn.caughtUpWith = owedSince;
+    await (replaces ? twin.deleteJob() : twin.makeWayFor(command.release.manifest));
+    await this.#rest();
+    const { code, output } = await this.#sendTo(twin, command);
+    if (code !== 0) throw new Error(`the twin could not catch up: ${output}`);
+    await this.#rest();
+  }
+
+  async #rest() {
+    const mayKeep = this.turns.some(({ policies }) => policies.ttl);
+    await this.#onBoth((side) =>
+      until(() => side.isAtRest(mayKeep && side === this.gated), PATIENCE_MS).catch((cause) => {
+        throw new Error(`${side.space.name} did not come to rest`, { cause });
+      }),
+    );
+  }
+
+  async #onBoth<T>(action: (side: Side) => T) {
+    const [twin, gated] = await Promise.all([action(this.twin), action(this.gated)]);
+    return { twin, gated };
+  }
+}
+
+function deployment(manifest: Manifest, options = {}): Command {
+  return { release: { manifest, revisions: new Map() }, send: ({ installer }) => installer.deploy(manifest, options) };
+}
+
+function rollback({ manifest, revisions }: Release): Command {
+  return {
+    release: { manifest: { ...manifest }, revisions: new Map() },
+    send: (side) => side.installer.rollBack(manifest, revisions.get(side)),
+  };
+}

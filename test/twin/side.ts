@@ -1,0 +1,187 @@
+// One of a history's two namespaces: what ran there, whether it has come to rest, and what a person can do to it.
+import { GENERATED_LABELS } from '../../src/migrations/keys.ts';
+import { OUTCOME_ANNOTATION } from '../../src/sandbox/kubelet.ts';
+import { type Space, stateOf } from '../support/space.ts';
+import type { Fate, Manifest, Setup } from './histories.ts';
+import { Installer, jobOf } from './installer.ts';
+import type { Stage } from './stage.ts';
+
+/** A pod that started. It is told by what it ran, so that nothing here depends on jobgate's own bookkeeping. */
+export interface Run {
+  pod: string;
+  /** The image and variables. */
+  work: string;
+  /** The CPU request and chart version, which the policy `ignore` covers. */
+  trim: string;
+  /** What was in the ConfigMap. */
+  script: number;
+  /** The steps in which it started and ended. */
+  from: number;
+  to?: number;
+  /** How many ran once it had started, itself included. */
+  atOnce: number;
+  state: 'running' | 'ending' | 'succeeded' | 'failed' | 'killed';
+}
+
+export function workOf(podSpec): string {
+  const [{ image, env = [] }] = podSpec.containers;
+  return [image, ...env.map(({ name }) => name)].join('+');
+}
+
+const ignoreMissing = (error) => (error.status === 404 ? undefined : Promise.reject(error));
+
+export class Side {
+  readonly space: Space;
+  readonly installer: Installer;
+  readonly runs: Run[] = [];
+  /** As they were when it last came to rest. */
+  jobs = [];
+  pods = [];
+  script = 0;
+  readonly #jobName: string;
+  readonly #watched = { jobs: new Map(), pods: new Map() };
+  #step = 0;
+  #fates: Fate[] = [];
+
+  constructor(stage: Stage, space: Space, setup: Setup) {
+    this.space = space;
+    this.installer = new Installer(space, setup);
+    this.#jobName = setup.jobName;
+    stage.watchers.set(space.name, (plural, object, isGone) => {
+      if (isGone) this.#watched[plural].delete(object.metadata.uid);
+      else this.#watched[plural].set(object.metadata.uid, object);
+      if (plural === 'pods') this.#see(object, isGone);
+    });
+  }
+
+  get running(): Run[] {
+    return this.runs.filter(({ to }) => to === undefined);
+  }
+
+  begin(step: number, fate: Fate) {
+    this.#step = step;
+    this.#fates = [fate];
+  }
+
+  #see({ metadata, spec, status }, isGone: boolean) {
+    let run = this.runs.find(({ pod }) => pod === metadata.name);
+    if (!run && status.containerStatuses) {
+      run = {
+        pod: metadata.name,
+        work: workOf(spec),
+        trim: `cpu ${spec.containers[0].resources.requests.cpu}, ${metadata.labels['helm.sh/chart']}`,
+        script: this.script,
+        from: this.#step,
+        atOnce: this.running.length + 1,
+        state: 'running',
+      };
+      this.runs.push(run);
+      const fate = this.#fates.shift() ?? 'succeed';
+      if (fate !== 'run') void this.end(run, fate);
+    }
+    if (!run || run.to !== undefined) return;
+    const isKilled = isGone || metadata.deletionTimestamp;
+    const state = isKilled ? 'killed' : { Succeeded: 'succeeded', Failed: 'failed' }[status.phase];
+    if (state) Object.assign(run, { state, to: this.#step });
+  }
+
+  async end(run: Run, outcome: 'succeed' | 'fail') {
+    run.state = 'ending';
+    const patch = { metadata: { annotations: { [OUTCOME_ANNOTATION]: outcome } } };
+    await this.space.bed.api('PATCH', this.space.path('v1', `pods/${run.pod}`), patch).catch(ignoreMissing);
+  }
+
+  /** Whether nothing more will happen here until the next step. `mayKeep` lets a Job outlive its TTL. */
+  async isAtRest(mayKeep = false): Promise<boolean> {
+    // The watches cost nothing to ask, but may lag. So the API server has the last word.
+    [this.jobs, this.pods] = [[...this.#watched.jobs.values()], [...this.#watched.pods.values()]];
+    if (!this.#looksAtRest(mayKeep)) return false;
+    [this.jobs, this.pods] = [await this.space.jobs(), await this.space.list('v1', 'pods')];
+    return this.#looksAtRest(mayKeep);
+  }
+
+  #looksAtRest(mayKeep: boolean): boolean {
+    if (this.runs.some(({ state }) => state === 'ending')) return false;
+    const ownerOf = (pod) => pod.metadata.ownerReferences?.[0].uid;
+    const running = this.pods.filter(({ status }) => status.phase === 'Running');
+
+    const podRests = (pod) =>
+      !pod.metadata.deletionTimestamp &&
+      (!ownerOf(pod) || this.jobs.some(({ metadata }) => metadata.uid === ownerOf(pod))) &&
+      this.runs.some((run) => run.pod === pod.metadata.name && (run.state === 'running') === running.includes(pod));
+    const jobRests = (job) => {
+      const { uid, deletionTimestamp, annotations } = job.metadata;
+      const pods = this.pods.filter((pod) => ownerOf(pod) === uid);
+      const hold = annotations?.['jobgate.io/hold'];
+      if (deletionTimestamp || hold === 'facts') return false;
+      if (stateOf(job) === 'Unfinished') {
+        const isBehindRun = running.length > 0 && !(hold && annotations['jobgate.io/clears'] === 'all');
+        const waits = job.spec.parallelism === 0 && (isBehindRun || hold === 'commit');
+        return waits || pods.some((pod) => running.includes(pod));
+      }
+      if (job.spec.ttlSecondsAfterFinished === undefined) return true;
+      // Nothing shows that a deletion was refused, other than that the Job is still here well after its time.
+      return mayKeep && pods.length === 0 && Date.now() - Date.parse(job.status.completionTime) > 2500;
+    };
+    return running.length === this.running.length && this.pods.every(podRests) && this.jobs.every(jobRests);
+  }
+
+  /** Deletes the Job if it has finished and the API server calls this manifest's change to it immutable. */
+  async makeWayFor(manifest: Manifest): Promise<void> {
+    const job = this.jobs.find(({ metadata }) => metadata.name === this.#jobName);
+    if (!job || stateOf(job) === 'Unfinished' || !manifest.hasJob) return;
+    const { template } = jobOf(manifest, this.#jobName).spec;
+    await this.space.bed
+      .api('PATCH', this.space.path('batch/v1', `jobs/${this.#jobName}?dryRun=All`), { spec: { template } })
+      .catch((error) => (error.status === 422 ? this.deleteJob() : Promise.reject(error)));
+  }
+
+  deleteJob() {
+    return this.#delete('batch/v1', `jobs/${this.#jobName}`);
+  }
+
+  /** What the docs advise where an uninstall leaves something. */
+  async deleteByLabel() {
+    await this.#delete('batch/v1', 'jobs?labelSelector=jobgate.io/name');
+    await this.#delete('v1', 'pods?labelSelector=jobgate.io/name');
+  }
+
+  /** Backs up and deletes everything. The function that it returns restores Jobs before Helm's records, as can happen. */
+  async lose(): Promise<() => Promise<void>> {
+    const backup = [];
+    for (const [apiVersion, plural] of [
+      ['batch/v1', 'jobs'],
+      ['v1', 'configmaps'],
+      ['v1', 'secrets'],
+    ]) {
+      const path = this.space.path(apiVersion, plural);
+      for (const item of await this.space.list(apiVersion, plural)) backup.push({ path, item });
+      await this.#delete(apiVersion, plural);
+    }
+    await this.#delete('v1', 'pods');
+    return async () => {
+      for (const { path, item } of backup) {
+        const { name, managedFields } = item.metadata;
+        await this.space.bed.api('POST', `${path}?fieldManager=restorer`, copyOf(item));
+        // Otherwise the restorer owns every field, and each later server-side apply conflicts on both sides.
+        await this.space.bed.api('PATCH', `${path}/${name}`, { metadata: { managedFields } }).catch(ignoreMissing);
+      }
+    };
+  }
+
+  #delete(apiVersion: string, rest: string) {
+    const options = { propagationPolicy: 'Background' };
+    return this.space.bed.api('DELETE', this.space.path(apiVersion, rest), options).catch(ignoreMissing);
+  }
+}
+
+/** An object without what a backup tool leaves out: its identity, its status and a Job's generated selector. */
+function copyOf({ metadata: { name, labels, annotations }, status: _, ...rest }) {
+  const copy = structuredClone({ ...rest, metadata: { name, labels, annotations } });
+  delete copy.spec?.selector;
+  for (const key of GENERATED_LABELS.filter((key) => key.endsWith('controller-uid'))) {
+    delete copy.metadata.labels?.[key];
+    delete copy.spec?.template.metadata.labels[key];
+  }
+  return copy;
+}

@@ -1,0 +1,88 @@
+// What all histories share: a control plane, one jobgate behind a proxy, a refusing policy and watches on Jobs and pods.
+import { pino } from 'pino';
+import { follow } from '../../src/cluster/follow.ts';
+import { JOBS, PODS } from '../../src/cluster/kinds.ts';
+import { Jobgate } from '../../src/sandbox/jobgate.ts';
+import type { Bed } from '../support/bed.ts';
+import { ok } from '../support/exec.ts';
+import { job, object } from '../support/objects.ts';
+import { type Fault, failing, slow, startProxy, throttling } from '../support/proxy.ts';
+import { until } from '../support/until.ts';
+import type { Step } from './histories.ts';
+
+export const REFUSED_USER = 'intern';
+export const REFUSED_IMAGE = 666;
+
+const TROUBLES = { well: () => undefined, slow: () => slow(400), throttling: () => throttling(3), failing };
+
+export class Stage {
+  readonly bed: Bed;
+  /** By namespace. */
+  readonly watchers = new Map<string, (plural: string, object, isGone: boolean) => void>();
+  readonly #faults = new Map<string, Fault | undefined>();
+  #flags: string[];
+  #jobgate: Jobgate;
+
+  constructor(bed: Bed) {
+    this.bed = bed;
+  }
+
+  async start() {
+    const proxy = await startProxy(this.bed);
+    proxy.fault = (call, answer, forward) => {
+      const fault = this.#faults.get(/\/namespaces\/([^/?]+)/.exec(call.url)?.[1]);
+      return fault ? fault(call, answer, forward) : forward();
+    };
+    this.#flags = [`--kubeconfig=${proxy.kubeconfig}`, '--audit-interval=0'];
+    this.#jobgate = await this.bed.register(this.#flags);
+    this.bed.onStop(() => this.crash());
+    await this.#installRefusingPolicy();
+
+    const stopping = new AbortController();
+    this.bed.onStop(() => stopping.abort());
+    for (const [plural, kind] of Object.entries({ jobs: JOBS, pods: PODS })) {
+      const onObject = (seen, how) => this.watchers.get(seen.metadata.namespace)?.(plural, seen, how === 'deleted');
+      void follow(this.bed.sandbox.cluster, { kind, query: {}, onObject }, pino({ enabled: false }), stopping.signal);
+    }
+  }
+
+  /** The webhooks stay registered, and nobody answers them. */
+  crash() {
+    return this.#jobgate.daemon.stop('SIGKILL');
+  }
+
+  async recover() {
+    this.#jobgate = await Jobgate.registered(this.bed.sandbox, this.#flags, { port: this.#jobgate.port });
+  }
+
+  trouble(namespace: string, api: Step['api']) {
+    this.#faults.set(namespace, TROUBLES[api]());
+  }
+
+  /** What jobgate has logged about a namespace. */
+  logOf(namespace: string): string[] {
+    const lines = this.#jobgate.daemon.log().split('\n');
+    return lines.filter((line) => new RegExp(`"${namespace}["/]`).test(line));
+  }
+
+  async #installRefusingPolicy() {
+    const api = 'admissionregistration.k8s.io/v1';
+    const jobs = { apiGroups: ['batch'], apiVersions: ['v1'], operations: ['CREATE', 'UPDATE'], resources: ['jobs'] };
+    const validations = [
+      { expression: `request.userInfo.username != '${REFUSED_USER}'` },
+      { expression: `object.spec.template.spec.containers[0].image != 'shop:${REFUSED_IMAGE}'` },
+    ];
+    await ok(
+      this.bed.apply([
+        object(api, 'ValidatingAdmissionPolicy', 'refusing', {
+          spec: { matchConstraints: { resourceRules: [jobs] }, validations },
+        }),
+        object(api, 'ValidatingAdmissionPolicyBinding', 'refusing', {
+          spec: { policyName: 'refusing', validationActions: ['Deny'] },
+        }),
+      ]),
+    );
+    const probe = job({ image: `shop:${REFUSED_IMAGE}` });
+    await until(async () => (await this.bed.apply([probe], '--dry-run=server')).stderr.includes('denied'));
+  }
+}
