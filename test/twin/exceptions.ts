@@ -89,6 +89,13 @@ const INHERENT: Record<string, Exception> = {
     excuses: ['again', 'at once'],
     when: ({ turn }) => turn.weather === 'down' && turn.metRenamed,
   },
+  'A revision that left no Job': {
+    excuses: ['again'],
+    when: ({ gated, turn, turns }) => {
+      const previous = turns.findLast((each) => each !== turn && each.results);
+      return gated.installer.isHelm && turn.metRenamed && previous?.results.gated.code;
+    },
+  },
   'An uninstall that jobgate does not see': {
     excuses: ['left'],
     when: ({ gated, turn }) =>
