@@ -51,7 +51,7 @@ export interface Encounter {
   now: number;
 }
 
-export function isRollback(history: History): boolean {
+function isRollback(history: History): boolean {
   return ifKnown(history)?.[0].status === 'pending-rollback';
 }
 
@@ -74,6 +74,7 @@ export function meetEarlierRuns(encounter: Encounter): Decision {
   const isSameJob = run.hash === content.hash && cause.reason !== 'rerun';
   const hasNewInputs =
     cause.difference?.is === 'inputs' || (isSameJob && changedInputs(run.inputs, content.inputs).length > 0);
+  // Two contents can share a hash and still differ, and then the comparison with the latest Job has said so.
   const isSame = isSameJob && !hasNewInputs && (run !== lineage.runs[0] || cause.reason !== 'changed');
   if (isSame && encounter.isDeclarative) return { is: 'stand in', why: 'same as running', run };
 
@@ -113,7 +114,10 @@ function obstacleToQueueing({ content, replaces, canRelease }: Encounter, runnin
 }
 
 /** Asks what the worker would do with this run if it came in held. */
-function start({ content, cause, lineage, replaces, canRelease, now }: Encounter, clears: Clearance): Start {
+function start(encounter: Encounter, clears: Clearance): Start {
+  const { content, lineage, history, replaces, canRelease, now } = encounter;
+  const isByRollback = isRollback(history) && encounter.cause.reason !== 'rerun';
+  const cause: Cause = isByRollback ? { ...encounter.cause, reason: 'rollback' } : encounter.cause;
   const newcomer = runWithoutPods({ ...noted(held(content.job, 'queue'), { clears, stamp: undefined }), status: {} });
   const actions = nextActions({ ...lineage, runs: [newcomer, ...lineage.runs] }, { now });
   const unfinished: Attempt[] = unfinishedIn(lineage);

@@ -1,29 +1,22 @@
-import { refuse, type Verdict, withWarnings } from '../../admission/verdict.ts';
+import type { Verdict } from '../../admission/verdict.ts';
 import { patchBetween } from '../../cluster/edit.ts';
 import type { Job } from '../../cluster/kinds.ts';
-import { type Failure, ifKnown } from '../../cluster/lookup.ts';
+import { ifKnown, type Lookup } from '../../cluster/lookup.ts';
 import { annotationOf, formatRef, labelOf, nameOf } from '../../cluster/metadata.ts';
 import { isPending, owningRelease } from '../../helm/records.ts';
 import type { Content } from '../../migrations/content/changes.ts';
 import { contentHash } from '../../migrations/content/hash.ts';
-import {
-  type Decision,
-  isRollback,
-  meetEarlierRuns,
-  type Refusal,
-  type StandIn,
-  type Start,
-} from '../../migrations/decision.ts';
+import { type Decision, meetEarlierRuns, type StandIn, type Start } from '../../migrations/decision.ts';
 import { type Cause, weigh } from '../../migrations/evidence.ts';
 import { HASH_LABEL, NAME_LABEL, RUN_AGAIN_ANNOTATION, STRATEGY_ANNOTATION } from '../../migrations/keys.ts';
 import { EMPTY_LINEAGE, historyOf, isFromEarlierLife, type Lineage } from '../../migrations/lineage.ts';
 import { runName } from '../../migrations/name.ts';
 import { isApplied } from '../../migrations/requester.ts';
 import { asDeclared, labelled, noted, suffixed } from '../../migrations/shapes.ts';
-import type { NameReason } from '../../migrations/strategy.ts';
+import { type NameReason, reasonToKeepName } from '../../migrations/strategy.ts';
 import * as words from '../../migrations/words.ts';
-import type { Facts, Submission } from './submission.ts';
-import { outcomeOf, roleOf, shapeFor } from './successor.ts';
+import { type Facts, failureIn, type Submission } from './submission.ts';
+import { outcomeOf, refusal, roleOf, shapeFor } from './successor.ts';
 
 /**
  * Without the earlier runs there is no telling which sequence number is next. The seconds since this date are higher
@@ -39,6 +32,38 @@ export function contentOfCreate({ job }: Submission, { inputs, lineage }: Facts)
   const isRerun =
     annotationOf(job, RUN_AGAIN_ANNOTATION) !== undefined && latest && labelOf(job, HASH_LABEL) === latest;
   return { job: declared, hash: isRerun ? latest : contentHash(declared), inputs };
+}
+
+/** Why the Job keeps its declared name, if it does. */
+export function nameReason(
+  submission: Submission,
+  facts: Facts,
+  waiter: Lookup<string>,
+  quota: Lookup<string>,
+): NameReason | undefined {
+  const { job, ref, settings } = submission;
+  const { lineage } = facts;
+  const runs = ifKnown(lineage)?.runs;
+  if (runs?.some(({ name }) => name === ref.name)) return { is: 'exists' };
+  const isRerun = annotationOf(job, RUN_AGAIN_ANNOTATION) !== undefined;
+  if (isRerun && runs?.[0]?.isSuffixed) return undefined;
+  if (labelOf(job, NAME_LABEL) === ref.name) return { is: 'copy' };
+  const wasRenamed = runs ? runs.length > 0 : lineage.is === 'failed' && !lineage.isLasting && facts.canRelease;
+  const reason = reasonToKeepName({
+    ...submission,
+    ...facts,
+    history: facts.hasCluster ? facts.history : undefined,
+    watchingManagers: settings.watchingManagers,
+    wasRenamed,
+    waiter,
+    quota,
+  });
+  // A renamed Job that jobgate can neither place nor hold could be taken for the latest run.
+  const failure = failureIn(facts);
+  return (
+    reason ??
+    (failure && (failure.isLasting || !facts.canRelease) ? { is: 'lookup failed', cause: failure.cause } : undefined)
+  );
 }
 
 export function decideCreate(submission: Submission, facts: Facts, content: Content, keepsName: boolean): Decision {
@@ -77,10 +102,6 @@ export function decideCreate(submission: Submission, facts: Facts, content: Cont
   });
 }
 
-export function failureIn({ lineage, namespace, history }: Facts): Failure | undefined {
-  return [lineage, namespace, history].find((lookup) => lookup.is === 'failed');
-}
-
 /** Helm refuses to take over another release's object, but it cannot see one that was renamed. */
 function otherRelease(job: Job, lineage: Lineage): string | undefined {
   const [latest] = lineage.runs;
@@ -116,7 +137,7 @@ export function answerCreate(
     return { outcome: outcomeOf(decision, 'receipt'), reason, patch, warnings: [reason, ...hint] };
   }
 
-  const why = words.whyItRuns(isRollback(facts.history) ? { ...decision.cause, reason: 'rollback' } : decision.cause);
+  const why = words.whyItRuns(decision.cause);
   const reason = keepsName
     ? `Job ${ref.name} keeps its name because ${words.whyItKeepsItsName(keepsName)}`
     : `Job ${ref.name} runs as ${nameOf(successor)} (${why})`;
@@ -170,14 +191,4 @@ function named(
 
 function isPendingRelease({ history }: Facts): boolean {
   return isPending(ifKnown(history)?.[0].status);
-}
-
-/** `admitted` is the answer if nothing stood in the way. */
-export function refusal({ ref, requester, isDryRun, now }: Submission, decision: Refusal, admitted: Verdict): Verdict {
-  const reason = words.describeRefusal(ref.name, decision, now);
-  // The run may well have ended by the time of the real write. But Flux applies nothing unless every dry run
-  // passes, so a refusal here spares it a release that is half applied.
-  const mayPass = isDryRun && decision.why === 'running' && requester.client !== 'kustomize-controller';
-  if (mayPass) return withWarnings(admitted, [reason]);
-  return { ...refuse(reason), summary: words.describeRefusal(ref.name, decision) };
 }

@@ -9,7 +9,7 @@ import { ifKnown } from '../../cluster/lookup.ts';
 import { runningIn } from '../../migrations/lineage.ts';
 import { annotationsFor } from '../../migrations/shapes.ts';
 import { annotate, createFor, orphan, remove } from '../../migrations/writes.ts';
-import type { Plan, Replacement } from './decide-update.ts';
+import type { Plan, Replacement } from './plan-replacement.ts';
 import { checkPermissions, checkSuccessor } from './preflight.ts';
 import type { Facts, Submission } from './submission.ts';
 

@@ -7,7 +7,7 @@ import type { User } from '../../cluster/access.ts';
 import { type Cluster, FIELD_MANAGER } from '../../cluster/client.ts';
 import { patchBetween, withMetadata } from '../../cluster/edit.ts';
 import { JOBS, type Job } from '../../cluster/kinds.ts';
-import { ABSENT, ifKnown, type Lookup, look } from '../../cluster/lookup.ts';
+import { ABSENT, ifKnown, look } from '../../cluster/lookup.ts';
 import { annotationOf, labelOf, nameOf } from '../../cluster/metadata.ts';
 import type { Abilities } from '../../migrations/abilities.ts';
 import { changedPaths } from '../../migrations/content/changes.ts';
@@ -20,9 +20,8 @@ import { recognize, type Words } from '../../migrations/recognition.ts';
 import { requesterOf } from '../../migrations/requester.ts';
 import { isSuffixed, notesOn } from '../../migrations/run.ts';
 import { noted } from '../../migrations/shapes.ts';
-import { type NameReason, reasonToKeepName } from '../../migrations/strategy.ts';
 import { decideCopy } from './decide-copy.ts';
-import { answerCreate, contentOfCreate, decideCreate, failureIn } from './decide-create.ts';
+import { answerCreate, contentOfCreate, decideCreate, nameReason } from './decide-create.ts';
 import { decideOrdinaryUpdate, decideUpdate, mayBeAccepted } from './decide-update.ts';
 import { MIGRATIONS } from './declaration.ts';
 import { checkPermissions, isAcceptedAsUpdate } from './preflight.ts';
@@ -143,37 +142,6 @@ async function reviewCreate(submission: Submission, facts: Facts, context: Conte
     if (refusal?.is !== 'absent') decision = { ...decision, clears: 'idle', stops: [] } satisfies Decision;
   }
   return answerCreate(submission, facts, content, keepsName, decision);
-}
-
-function nameReason(
-  submission: Submission,
-  facts: Facts,
-  waiter: Lookup<string>,
-  quota: Lookup<string>,
-): NameReason | undefined {
-  const { job, ref, settings } = submission;
-  const { lineage } = facts;
-  const runs = ifKnown(lineage)?.runs;
-  if (runs?.some(({ name }) => name === ref.name)) return { is: 'exists' };
-  const isRerun = annotationOf(job, keys.RUN_AGAIN_ANNOTATION) !== undefined;
-  if (isRerun && runs?.[0]?.isSuffixed) return undefined;
-  if (labelOf(job, keys.NAME_LABEL) === ref.name) return { is: 'copy' };
-  const wasRenamed = runs ? runs.length > 0 : lineage.is === 'failed' && !lineage.isLasting && facts.canRelease;
-  const reason = reasonToKeepName({
-    ...submission,
-    ...facts,
-    history: facts.hasCluster ? facts.history : undefined,
-    watchingManagers: settings.watchingManagers,
-    wasRenamed,
-    waiter,
-    quota,
-  });
-  // A renamed Job that jobgate can neither place nor hold could be taken for the latest run.
-  const failure = failureIn(facts);
-  return (
-    reason ??
-    (failure && (failure.isLasting || !facts.canRelease) ? { is: 'lookup failed', cause: failure.cause } : undefined)
-  );
 }
 
 /** Adds the policy's warnings, and an Event if the namespace is one that jobgate covers. */

@@ -1,6 +1,6 @@
 import type { Cluster } from '../../cluster/client.ts';
 import type { Job } from '../../cluster/kinds.ts';
-import { ABSENT, ifKnown, known, type Lookup, look } from '../../cluster/lookup.ts';
+import { ABSENT, type Failure, ifKnown, known, type Lookup, look } from '../../cluster/lookup.ts';
 import { formatRef, type KubeObject, type NamespacedRef } from '../../cluster/metadata.ts';
 import { configMapsOf, type Digests } from '../../migrations/content/inputs.ts';
 import { EMPTY_LINEAGE, type History, type Lineage } from '../../migrations/lineage.ts';
@@ -83,4 +83,8 @@ async function addHistories(
   if (mayRead && other && own.is === 'known' && !histories.has(formatRef(other))) {
     histories.set(formatRef(other), await lookUpHistory(cluster, other));
   }
+}
+
+export function failureIn({ lineage, namespace, history }: Facts): Failure | undefined {
+  return [lineage, namespace, history].find((lookup) => lookup.is === 'failed');
 }

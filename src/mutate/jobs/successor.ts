@@ -1,13 +1,14 @@
 // The Job that a decision calls for, and what people are told about it.
-import type { Verdict } from '../../admission/verdict.ts';
+import { refuse, type Verdict, withWarnings } from '../../admission/verdict.ts';
 import type { Job } from '../../cluster/kinds.ts';
 import { ifKnown } from '../../cluster/lookup.ts';
 import { isPending } from '../../helm/records.ts';
 import type { Content } from '../../migrations/content/changes.ts';
-import { displacedIn, isRollback, type StandIn, type Start } from '../../migrations/decision.ts';
+import { displacedIn, type Refusal, type StandIn, type Start } from '../../migrations/decision.ts';
 import { EMPTY_LINEAGE } from '../../migrations/lineage.ts';
 import { isPaused, type Origin, type Role } from '../../migrations/run.ts';
 import { completed, held, type Notes, noted, standInFor, unmarked } from '../../migrations/shapes.ts';
+import { describeRefusal } from '../../migrations/words.ts';
 import type { Facts, Submission } from './submission.ts';
 
 /** A history entry has no use for more, and annotations have a size limit. */
@@ -41,11 +42,10 @@ export function shapeFor(
     return noted(follows && run ? standInFor(job, run) : completed(job), notes);
   }
   const { cause, hold, clears } = decision;
-  const reason = isRollback(history) && cause.reason !== 'rerun' ? 'rollback' : cause.reason;
   const changes = cause.difference?.paths.slice(0, MAX_NOTED_PATHS);
   return noted(hold ? held(job, hold) : job, {
     stamp,
-    origin: { ...origin, reason, changes, paused: isPaused(job) || undefined },
+    origin: { ...origin, reason: cause.reason, changes, paused: isPaused(job) || undefined },
     inputs: content.inputs,
     clears,
     displaced: hold && displacedIn(ifKnown(lineage) ?? EMPTY_LINEAGE),
@@ -61,4 +61,14 @@ export function roleOf(decision: Start | StandIn, isRenamed: boolean): Role | un
 export function outcomeOf(decision: Start | StandIn, ordinary: Verdict['outcome']): Verdict['outcome'] {
   if (decision.is === 'stand in') return decision.why.startsWith('rollback') ? 'held' : 'receipt';
   return decision.behind?.phase === 'Running' && decision.clears !== 'all' ? 'queued' : ordinary;
+}
+
+/** `admitted` is the answer if nothing stood in the way. */
+export function refusal({ ref, requester, isDryRun, now }: Submission, decision: Refusal, admitted: Verdict): Verdict {
+  const reason = describeRefusal(ref.name, decision, now);
+  // The run may well have ended by the time of the real write. But Flux applies nothing unless every dry run
+  // passes, so a refusal here spares it a release that is half applied.
+  const mayPass = isDryRun && decision.why === 'running' && requester.client !== 'kustomize-controller';
+  if (mayPass) return withWarnings(admitted, [reason]);
+  return { ...refuse(reason), summary: describeRefusal(ref.name, decision) };
 }
