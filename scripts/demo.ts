@@ -1,4 +1,4 @@
-// A tour of the three failures on the sandbox, each without jobgate and then with it.
+// A tour of the failures on the sandbox, each without jobgate and then with it.
 import assert from 'node:assert';
 import { truncate } from '../src/basics/text.ts';
 import { CONTROL_PLANE_TOOLS, findTools } from '../src/sandbox/tools.ts';
@@ -7,19 +7,23 @@ import { Bed } from '../test/support/bed.ts';
 import { ok } from '../test/support/exec.ts';
 import { HELM_3, HELM_4 } from '../test/support/installers.ts';
 import { configMap, fleet, job } from '../test/support/objects.ts';
+import { queueBehind } from '../test/support/queueing.ts';
+import { until } from '../test/support/until.ts';
 
-for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1));
-
-/** Runs a step, prints what the user would be told, and stops the tour if it ends otherwise than it should. */
+/** Runs a command, prints what the user would be told, and stops the tour if it ends otherwise than it should. */
 async function step(title: string, command, shouldSucceed = true) {
   const { code, stderr } = await command;
-  console.log(`  ${code === 0 ? 'ok    ' : 'FAILS '} ${title}`);
+  console.log(`  ${title}: ${code === 0 ? 'accepted' : 'rejected'}`);
   const said =
-    /field is immutable|invalid ownership metadata|(?<=Warning: )jobgate: [^"\n]*|(?<=denied the request: ).*/.exec(
-      stderr,
-    );
-  if (said) console.log(`           ${truncate(said[0], 150)}`);
+    /field is immutable|invalid ownership metadata|(?<=Warning: )jobgate: [^"\n]*|(?<=denied the request: ).*/g;
+  const [last] = stderr.match(said)?.slice(-1) ?? [];
+  if (last) console.log(`      ${truncate(last, 150)}`);
   assert.equal(code === 0, shouldSucceed, stderr);
+}
+
+/** What the scene means for the user, which an exit status alone does not tell. */
+function conclude(isCured: boolean, result: string) {
+  console.log(`  ${isCured ? 'CURED ' : 'BROKEN'}  ${result}`);
 }
 
 async function migration(bed: Bed, isGuarded: boolean) {
@@ -34,8 +38,23 @@ async function migration(bed: Bed, isGuarded: boolean) {
         isGuarded,
       );
     }
-    console.log(`         migrations that ran: ${(await space.ran()).join(', ')}`);
+    const ran = await space.ran();
+    conclude(ran.includes('shop:2'), `migrations that ran: ${ran.join(', ')}`);
   }
+}
+
+async function queue(bed: Bed, isGuarded: boolean) {
+  const space = await queueBehind(bed, { installer: HELM_4, strategy: 'replace' }, []);
+  for (const image of ['shop:2', 'shop:3']) {
+    await step(`upgrade to ${image} while shop:1 is migrating`, HELM_4.deploy(space, [job({ image })]), isGuarded);
+  }
+  await space.finish('succeed');
+  const ran = await space.ran();
+  conclude(ran.includes('shop:3'), `once shop:1 had ended, these had run: ${ran.join(', ')}`);
+  if (!isGuarded) return;
+  await until(async () => (await space.migration()).status.phase === 'Succeeded');
+  const { stdout } = await ok(space.kubectl('get', 'migrations'));
+  console.log(`  $ kubectl get migrations\n${stdout.trimEnd().replace(/^/gm, '  ')}`);
 }
 
 async function missedCommit(bed: Bed, isGuarded: boolean) {
@@ -43,9 +62,7 @@ async function missedCommit(bed: Bed, isGuarded: boolean) {
   await ok(space.apply([fleet('GitRepo', 'app', { spec: { repo: 'https://git.example.com/org/app.git' } })]));
   const write = space.writeStatus({ commit: 'c0ffee' });
   await step('mark commit c0ffee as handled, though no Job deploys it', write, !isGuarded);
-  console.log(
-    `         ${isGuarded ? 'Fleet will retry until the Job exists' : 'Fleet will never deploy that commit'}`,
-  );
+  conclude(isGuarded, isGuarded ? 'Fleet will retry until the Job exists' : 'Fleet will never deploy that commit');
 }
 
 async function renamedRelease(bed: Bed, isGuarded: boolean) {
@@ -58,13 +75,16 @@ async function renamedRelease(bed: Bed, isGuarded: boolean) {
   if (isGuarded) await bundle.settled();
   else await step("Fleet's sweep uninstalls v1", bundle.sweep(space, 'v1'));
   const list = (names) => names.join(', ') || 'none';
-  console.log(
-    `         releases: ${list(await releasesIn(space))}; ConfigMaps: ${list(await space.names('v1', 'configmaps'))}`,
+  const configMaps = await space.names('v1', 'configmaps');
+  conclude(
+    configMaps.includes('shared'),
+    `releases: ${list(await releasesIn(space))}; ConfigMaps: ${list(configMaps)}`,
   );
 }
 
 const SCENES = {
   'A migration Job changes': migration,
+  'Two releases arrive during a migration, under concurrency: Queue': queue,
   'Fleet fails to create its Job': missedCommit,
   'A Fleet bundle renames its release': renamedRelease,
 };

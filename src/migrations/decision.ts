@@ -11,6 +11,8 @@ import type { Policy } from './policy.ts';
 import { type Attempt, type Clearance, type Hold, type Run, runWithoutPods } from './run.ts';
 import { held, noted } from './shapes.ts';
 
+const MAX_DISPLACED = 20;
+
 export interface Start {
   is: 'start';
   cause: Cause;
@@ -55,13 +57,14 @@ function isRollback(history: History): boolean {
   return ifKnown(history)?.[0].status === 'pending-rollback';
 }
 
-/** The hashes that were queued behind the current run, and so are known never to have run since it began. */
+/** The hashes that were queued and have not started since, so that a rollback to one of them still has to run it. */
 export function displacedIn(lineage: Lineage): string[] {
-  const hashes = unfinishedIn(lineage).flatMap(({ phase, hash, displaced }) => [
-    ...displaced,
-    ...(phase === 'Queued' ? [hash] : []),
-  ]);
-  return [...new Set(hashes)].slice(-20);
+  const unfinished = unfinishedIn(lineage);
+  if (unfinished.length === 0) return [];
+  const queued = unfinished.filter(({ phase }) => phase === 'Queued').map(({ hash }) => hash);
+  const remembered = [...unfinished, ...lineage.runs.slice(0, 1)].flatMap(({ displaced }) => displaced);
+  const started = unfinished.filter(({ phase }) => phase === 'Running').map(({ hash }) => hash);
+  return [...new Set([...remembered, ...queued])].filter((hash) => !started.includes(hash)).slice(-MAX_DISPLACED);
 }
 
 /** Content that has to run meets the runs before it. The first row that matches decides. */

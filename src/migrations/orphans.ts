@@ -80,6 +80,7 @@ export function orphanMarks(run: Run, keepsFailure: boolean): { labels: Changes;
     keys.RECORD_ANNOTATION,
     keys.DIGESTS_ANNOTATION,
     keys.ORIGIN_ANNOTATION,
+    keys.DISPLACED_ANNOTATION,
   ];
   return {
     labels: { [keys.NAME_LABEL]: run.name },

@@ -1,9 +1,12 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
+import { eventually } from '../support/eventually.ts';
 import { ok } from '../support/exec.ts';
 import { Installation } from '../support/installation.ts';
 import { HELM_3, HELM_4 } from '../support/installers.ts';
 import { job, object } from '../support/objects.ts';
+import { QueueModel, slow } from '../support/queueing.ts';
+import { stateOf } from '../support/space.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
@@ -94,7 +97,19 @@ describe.concurrent('a random walk keeps the promise', () => {
   const seed = Number(process.env.WALK_SEED ?? 1);
   const steps = Number(process.env.WALK_STEPS ?? 16);
   const step = fc.record({
-    action: fc.constantFrom('upgrade', 'upgrade', 'upgrade', 'repeat', 'repeat', 'rollback', 'uninstall'),
+    action: fc.constantFrom(
+      'upgrade',
+      'upgrade',
+      'upgrade',
+      'upgrade',
+      'repeat',
+      'rollback',
+      'rollback',
+      'finish',
+      'finish',
+      'finish',
+      'uninstall',
+    ),
     image: fc.constantFrom('shop:1', 'shop:2', 'shop:3'),
     outcome: fc.constantFrom('succeed', 'succeed', 'fail'),
   });
@@ -103,32 +118,51 @@ describe.concurrent('a random walk keeps the promise', () => {
     `under $name, with seed ${seed}`,
     { timeout: 60_000 + steps * 10_000 },
     async (installer) => {
-      const space = await bed.space();
-      // The model: the content of each revision, how the last run ended, and every run so far.
-      let [revisions, lastOutcome, runs, story] = [[], '', [], []];
-      for (const { action, image: picked, outcome } of fc.sample(step, { seed, numRuns: steps, unbiased: true })) {
-        const current = revisions.at(-1);
-        if (action === 'uninstall' && current) {
+      const space = await bed.space({ annotations: { 'jobgate.io/concurrency': 'Queue' } });
+      const model = new QueueModel(installer.strategy);
+      const story = [];
+      for (const { action, image, outcome } of fc.sample(step, { seed, numRuns: steps, unbiased: true })) {
+        if (action === 'finish') {
+          if (!model.running) continue;
+          story.push(`${model.running} goes on to ${outcome}`);
+          await space.finish(outcome, model.running);
+          model.finish(outcome);
+        } else if (action === 'uninstall' && model.revisions.length > 0) {
           story.push(action);
           await ok(installer.uninstall(space, []));
-          await until(async () => (await space.jobs()).length === 0);
-          revisions = [];
-          continue;
+          await eventually(() => space.jobs()).toEqual([]);
+          model.uninstall();
+        } else if (action === 'rollback' && model.revisions.length > 1) {
+          story.push(`roll back to ${model.revisions.at(-2)}`);
+          await ok(installer.rollBack(space, []));
+          model.deploy(model.revisions.at(-2), true);
+        } else {
+          const chosen = action === 'repeat' ? (model.revisions.at(-1) ?? image) : image;
+          story.push(`upgrade to ${chosen}`);
+          await ok(installer.deploy(space, [slow(chosen)]));
+          model.deploy(chosen, false);
         }
-        const isRollback = action === 'rollback' && revisions.length > 1;
-        const image = isRollback ? revisions.at(-2) : action === 'repeat' ? (current ?? picked) : picked;
-        story.push(`${isRollback ? 'rollback' : 'upgrade'} to ${image}`);
-        await ok(
-          isRollback ? installer.rollBack(space, []) : installer.deploy(space, [job({ image, outcome: 'run' })]),
-        );
-        revisions.push(image);
-        if (image !== current || (lastOutcome === 'fail' && installer.strategy === 'suffix')) {
-          await space.finish(outcome, image);
-          lastOutcome = outcome;
-          runs.push(image);
-        }
-        expect(await space.ran(), story.join(', ')).toEqual(runs);
+        const seen = async () => {
+          const unfinished = (await space.jobs()).filter((each) => stateOf(each) === 'Unfinished');
+          const isIdle = unfinished.length === 0;
+          return {
+            story,
+            runs: await space.started(),
+            live: await space.live(),
+            held: await space.held(),
+            ...(!model.running && { isIdle }),
+          };
+        };
+        const { runs, running, queued } = model;
+        await eventually(seen).toEqual({
+          story,
+          runs,
+          live: running ? [running] : [],
+          held: queued ? [queued] : [],
+          ...(!running && { isIdle: true }),
+        });
       }
+      expect(model.runs.length).toBeGreaterThan(1);
     },
   );
 });

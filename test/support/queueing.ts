@@ -28,3 +28,55 @@ export async function queueBehind(bed: Bed, { installer, strategy }, images: str
   for (const image of images) await ok(installer.deploy(space, [slow(image)]));
   return space;
 }
+
+/** What docs/migrations.md promises for a Helm release under `Queue`, with contents named by their images. */
+export class QueueModel {
+  revisions: string[] = [];
+  /** Every run so far. */
+  readonly runs: string[] = [];
+  running?: string;
+  queued?: string;
+  /** Contents that were queued, and never ran. */
+  #displaced: string[] = [];
+  /** The content that an upgrade need not run again. */
+  #done?: string;
+  readonly #strategy: string;
+
+  constructor(strategy: string) {
+    this.#strategy = strategy;
+  }
+
+  deploy(image: string, isRollback: boolean) {
+    const { running, queued } = this;
+    this.revisions.push(image);
+    if (!running) return void (image !== this.#done && this.#start(image));
+    if (image === queued) return;
+    if (queued) this.#displaced.push(queued);
+    const isPassedOver = isRollback && !this.#displaced.includes(image);
+    this.queued = image === running || isPassedOver ? undefined : image;
+    // Under `suffix`, a rollback that was passed over takes the evidence of the running content with it.
+    const hasEvidence = this.#strategy === 'replace' || this.#done === running;
+    if (!this.queued) this.#done = image === running && hasEvidence ? image : undefined;
+  }
+
+  finish(outcome: string) {
+    // Under `suffix`, unchanged content retries a failed run.
+    if (outcome === 'fail' && this.#strategy === 'suffix') this.#done = undefined;
+    this.running = undefined;
+    if (this.queued) this.#start(this.queued);
+    else this.#displaced = [];
+  }
+
+  uninstall() {
+    this.revisions = [];
+    this.running = this.queued = this.#done = undefined;
+    this.#displaced = [];
+  }
+
+  #start(image: string) {
+    this.runs.push(image);
+    this.running = this.#done = image;
+    this.queued = undefined;
+    this.#displaced = this.#displaced.filter((each) => each !== image);
+  }
+}

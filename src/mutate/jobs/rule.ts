@@ -126,8 +126,8 @@ async function reviewCreate(submission: Submission, facts: Facts, context: Conte
   let keepsName = nameReason(submission, facts, ABSENT, ABSENT);
   let decision = decideCreate(submission, facts, content, keepsName !== undefined);
   if (cluster && !keepsName && !facts.policy.strategy && decision.is !== 'refuse') {
-    // These lists are the dearest lookups. A stand-in needs none of waiters, since the worker answers those.
-    const needsWaiter = decision.is === 'start' || !settings.createsJobs;
+    // Waiters are the dearest lookup. Once a migration has been renamed, the worker looks for them instead.
+    const needsWaiter = ifKnown(facts.lineage)?.runs.length === 0 || !settings.createsJobs;
     const [waiter, quota] = await Promise.all([
       needsWaiter ? lookUpWaiter(cluster, ref) : ABSENT,
       lookUpQuota(cluster, ref.namespace),

@@ -26,6 +26,7 @@ export function shapeFor(
   const stamp = newest && isPending(newest.status) ? { ...newest, recordUid: newest.uid } : undefined;
   const origin = { requester: requester.username, namespace: ref.namespace, ...more };
   const job = unmarked(content.job);
+  const displaced = displacedIn(ifKnown(lineage) ?? EMPTY_LINEAGE);
   if (decision.is === 'stand in') {
     const { run } = decision;
     const follows = decision.why === 'unchanged' || decision.why === 'same as running';
@@ -36,6 +37,7 @@ export function shapeFor(
       runUid: follows ? run?.uid : undefined,
       inputs: follows ? run?.inputs : undefined,
       isDone: follows || skipped,
+      displaced,
       // A rollback leaves a run at work alone, but not one that is stuck.
       clears: skipped && !run ? 'idle' : undefined,
     };
@@ -48,7 +50,7 @@ export function shapeFor(
     origin: { ...origin, reason: cause.reason, changes, paused: isPaused(job) || undefined },
     inputs: content.inputs,
     clears,
-    displaced: hold && displacedIn(ifKnown(lineage) ?? EMPTY_LINEAGE),
+    displaced,
   });
 }
 

@@ -19,6 +19,10 @@ export interface Memo {
   /** The releases that were seen being uninstalled, until their runs are gone. */
   uninstalled?: string[];
   absentSince?: number;
+  /** The UID of the newest Job for which waiters have been looked up. */
+  searchedFor?: string;
+  /** Counts what the watch saw, so that a pass does not forget a Job that came after it read. */
+  sightings?: number;
 }
 
 export class Memory {

@@ -1,18 +1,26 @@
 import type { Cluster } from '../../cluster/client.ts';
 import { withMetadata } from '../../cluster/edit.ts';
-import { ignoreStatus } from '../../cluster/errors.ts';
+import { ignoreStatus, isConflict } from '../../cluster/errors.ts';
 import { JOBS, PODS } from '../../cluster/kinds.ts';
 import { createdAt, type NamespacedRef } from '../../cluster/metadata.ts';
 import type { Action } from '../../migrations/actions.ts';
 import * as keys from '../../migrations/keys.ts';
 import { readPodsOf } from '../../migrations/observe.ts';
-import { annotationsFor, asDeclared, labelled, manifestOf, noted, standInFor } from '../../migrations/shapes.ts';
+import {
+  annotationsFor,
+  asDeclared,
+  creatable,
+  labelled,
+  manifestOf,
+  noted,
+  standInFor,
+} from '../../migrations/shapes.ts';
 import { commandFor, describeRemoval, describeWait } from '../../migrations/words.ts';
 import { annotate, createFor, metadataPatch, patchSpec, release, remove } from '../../migrations/writes.ts';
 import type { Reporter } from '../reporter.ts';
 
 /** A write and its Helm revision normally commit well within this. */
-const REPORT_HOLD_AFTER_MS = 10_000;
+export const REPORT_HOLD_AFTER_MS = 10_000;
 
 export function tell(
   { log, events }: Reporter,
@@ -90,16 +98,21 @@ async function decide(
   createsJobs: boolean,
 ): Promise<void> {
   const place = { ...annotationsFor({ stamp }), [keys.SEQUENCE_ANNOTATION]: String(sequence) };
-  if (!standsFor || !createsJobs) {
+  const enqueue = async (): Promise<void> => {
     await cluster.patch(JOBS, run.job, metadataPatch({ ...place, [keys.HOLD_ANNOTATION]: 'queue' }));
-    return;
-  }
+  };
+  if (!standsFor || !createsJobs) return enqueue();
   // A Job's `completions` cannot be lowered, so a receipt takes the held Job's name, which its installer waits for.
   const receipt = withMetadata(
     noted(standInFor(asDeclared(run.job, run.job), standsFor), { runUid: standsFor.uid }),
     { [keys.ROLE_LABEL]: 'receipt' },
     { ...place, [keys.HOLD_ANNOTATION]: undefined },
   );
+  // AlreadyExists comes last, after validation and every policy. If the receipt would be refused, the Job runs again.
+  const objection = await cluster
+    .create(JOBS, creatable(receipt, namespace), { dryRun: true })
+    .catch((error: unknown) => error);
+  if (!isConflict(objection)) return enqueue();
   await cluster.delete(JOBS, run.job, { ifUnchanged: true });
   await createFor(cluster, receipt, namespace, run.job);
 }

@@ -1,5 +1,6 @@
 // One pass over one migration: read what was committed, ask the domain what comes next, record it, and do it.
 import type { Cluster } from '../../cluster/client.ts';
+import { hasStatus } from '../../cluster/errors.ts';
 import { ifKnown } from '../../cluster/lookup.ts';
 import { createdAt, formatRef, type NamespacedRef } from '../../cluster/metadata.ts';
 import { isPending, owningRelease } from '../../helm/records.ts';
@@ -18,8 +19,8 @@ import {
 import { type Policy, policyOf } from '../../migrations/policy.ts';
 import { isFinished, isPaused, type Run, runWithoutPods } from '../../migrations/run.ts';
 import type { Reporter } from '../reporter.ts';
-import type { Memory } from './memory.ts';
-import { perform } from './perform.ts';
+import type { Memo, Memory } from './memory.ts';
+import { perform, REPORT_HOLD_AFTER_MS } from './perform.ts';
 import { record } from './record.ts';
 
 /** No watch tells of a container that ends, or of a pod that has lost its Job, so a held run is looked at this often. */
@@ -27,8 +28,6 @@ const HELD_POLL_MS = 1000;
 const SLOW_POLL_MS = 30_000;
 /** An installer creates the workload that waits for a Job in the same command, or soon after. */
 const WAITER_WINDOW_MS = 60_000;
-/** Well below the longest delay that a timer can hold. */
-const MAX_DELAY_MS = 24 * 3_600_000;
 
 export interface RunSettings {
   /** Empty for the whole cluster. */
@@ -55,75 +54,94 @@ export async function reconcile(
 ): Promise<{ again?: number; countsInputs: boolean }> {
   const key = formatRef(ref);
   const memo = memory.memo(key);
-  const uninstalled = memo.uninstalled ?? [];
+  const { uninstalled = [], sightings } = memo;
   const read = (): Promise<Lineage> =>
     readLineage(cluster, ref, { sidecars: settings.sidecars, withDeclared: true, withEnded: true });
-  let lineage = await read();
-  const histories = await readHistories(cluster, lineage, settings.readsRecords);
-  lineage = { ...lineage, histories };
+  const firstRead = await read();
+  const histories = await readHistories(cluster, firstRead, settings.readsRecords);
+  let lineage = { ...firstRead, histories };
   const now = Date.now();
   const isAbsent = [...lineage.runs, ...lineage.orphans].some((attempt) => isUnaccountedFor(attempt, lineage));
   memo.absentSince = isAbsent ? (memo.absentSince ?? now) : undefined;
-  const surroundings = await readSurroundings(cluster, ref, lineage, settings, now);
-  const circumstances = (): Circumstances => ({
-    ...surroundings,
-    now,
-    retention: settings.tidies ? settings.retention : undefined,
-    departed: memory
+  const surroundings = await readSurroundings(cluster, ref, lineage, memo, settings, now);
+  const retention = settings.tidies ? settings.retention : undefined;
+  const departed = (): Run[] =>
+    memory
       .departed(key)
       .map(runWithoutPods)
-      .filter(({ uid }) => !lineage.runs.some((run) => run.uid === uid)),
-    uninstalled,
-    absentSince: memo.absentSince,
-  });
-  let actions = nextActions(lineage, circumstances());
+      .filter(({ uid }) => !lineage.runs.some((run) => run.uid === uid));
+  const decide = (): Action[] =>
+    nextActions(lineage, {
+      ...surroundings,
+      now,
+      retention,
+      departed: departed(),
+      uninstalled,
+      absentSince: memo.absentSince,
+    });
 
+  let actions = decide();
   if (actions.some(isDrastic)) {
     // Jobs and records cannot be read at one instant. An upgrade between the two reads would look like a release
     // without its Job, so both orders must agree. This also spares a run that has started since.
-    lineage = { ...(await read()), histories };
     const first = new Set(actions.filter(isDrastic).map(describe));
-    const second = nextActions(lineage, circumstances());
-    if (second.some((action) => isDrastic(action) && !first.has(describe(action))))
-      return { again: 100, countsInputs: false };
-    actions = second;
+    lineage = { ...(await read()), histories };
+    actions = decide();
+    if (actions.some((action) => isDrastic(action) && !first.has(describe(action))))
+      return { again: 0, countsInputs: false };
   }
 
-  const { departed, inputs } = circumstances();
-  const isDeploying = [...histories.values()].some((history) => isPending(ifKnown(history)?.[0].status));
+  const statuses = [...histories.values()].map((history) => ifKnown(history)?.[0].status);
+  // Helm writes a ConfigMap before its Job, which is not stale in between.
+  const inputs = statuses.some(isPending) ? undefined : surroundings.inputs;
   const observation = {
     ref,
     lineage,
-    departed,
+    departed: departed(),
     actions,
-    inputs: isDeploying ? undefined : inputs,
+    inputs,
     isUninstalled: uninstalled.length > 0,
     now,
   };
-  // The record comes first, since a removal erases what it tells. But it must never hold up a release.
   const recording = settings.tidies ? record(cluster, observation, memo, settings.historyDays, reporter) : undefined;
-  const recorded = Promise.allSettled([recording]);
-  for (const action of actions) {
-    if (action.do === 'remove') await recorded;
-    await perform(cluster, ref, action, settings.createsJobs, reporter);
-  }
+  await performAll(actions, recording, (action) => perform(cluster, ref, action, settings.createsJobs, reporter));
   const expiresAt = await recording;
 
-  const isEmpty = lineage.runs.length + lineage.orphans.length === 0;
-  const isUninstalling = [...histories.values()].some((history) => ifKnown(history)?.[0].status === 'uninstalling');
-  const isStillRemoving = actions.some((action) => action.do === 'remove');
-  if (memo.uninstalled === uninstalled && !isUninstalling && !isStillRemoving) memo.uninstalled = undefined;
-  if (isEmpty && expiresAt === undefined && departed.length === 0) memory.memos.delete(key);
-  const delays = [
-    ...actions.map((action) => delayFor(action, now)),
-    ...pollsFor(lineage, surroundings.looksForWaiter, now),
-    (expiresAt ?? Number.NaN) - now,
+  const [latest] = lineage.runs;
+  if (surroundings.knowsWaiter) memo.searchedFor = latest?.uid;
+  const isStillUninstalling = statuses.includes('uninstalling') || actions.some((action) => action.do === 'remove');
+  if (memo.uninstalled === uninstalled && !isStillUninstalling) memo.uninstalled = undefined;
+  const isOver = !latest && lineage.orphans.length === 0 && expiresAt === undefined;
+  if (isOver && memo.sightings === sightings) memory.memos.delete(key);
+
+  const times = [
+    expiresAt,
+    ...actions.map((action) => nextLookFor(action, now)),
+    nextPoll(lineage, surroundings.knowsWaiter, now),
   ];
-  const again = Math.min(...delays.filter((delay) => !Number.isNaN(delay)));
+  const at = Math.min(...times.flatMap((time) => time ?? []));
   return {
-    again: Number.isFinite(again) ? Math.min(Math.max(again, 0), MAX_DELAY_MS) : undefined,
-    countsInputs: inputs !== undefined,
+    again: Number.isFinite(at) ? Math.max(at - now, 0) : undefined,
+    countsInputs: surroundings.inputs !== undefined,
   };
+}
+
+/** The record comes before a removal, which erases what it tells. Neither it nor a refused chore holds up a release. */
+async function performAll(
+  actions: Action[],
+  recording: Promise<unknown> | undefined,
+  act: (action: Action) => Promise<void>,
+): Promise<void> {
+  const recorded = Promise.allSettled([recording]);
+  let refusal: unknown;
+  for (const action of actions) {
+    if (action.do === 'remove') await recorded;
+    await act(action).catch((error: unknown) => {
+      if (!hasStatus(error, 403) || (action.do === 'remove' && !isFinished(action.target))) throw error;
+      refusal ??= error;
+    });
+  }
+  if (refusal) throw refusal;
 }
 
 /** These cannot be taken back. */
@@ -156,47 +174,53 @@ async function readSurroundings(
   cluster: Cluster,
   ref: NamespacedRef,
   { runs }: Lineage,
+  memo: Memo,
   settings: RunSettings,
   now: number,
-): Promise<Pick<Circumstances, 'policy' | 'inputs' | 'history' | 'waiter'> & { looksForWaiter: boolean }> {
+): Promise<Pick<Circumstances, 'policy' | 'inputs' | 'history' | 'waiter'> & { knowsWaiter: boolean }> {
   const [latest] = runs;
-  if (!latest) return { policy: settings.defaults, looksForWaiter: false };
+  if (!latest) return { policy: settings.defaults, knowsWaiter: false };
   const namespace = await lookUpNamespace(cluster, ref.namespace);
   if (namespace.is === 'failed' && !namespace.isLasting) throw new Error(namespace.cause);
   const policy = policyOf(latest.job, ifKnown(namespace), settings.defaults);
   const undecided = runs.findLast(({ hold }) => hold === 'facts');
   const countsInputs = settings.tidies && policy.inputs === 'ConfigMaps' && configMapsOf(latest.job).length > 0;
-  const looksForWaiter =
-    settings.tidies &&
-    !policy.strategy &&
-    mayHaveUnseenWaiter(latest) &&
-    now - createdAt(latest.job) < WAITER_WINDOW_MS;
+  const looksForWaiter = settings.tidies && !policy.strategy && mayHaveUnseenWaiter(latest, memo, now);
   const [inputs, release, waiter] = await Promise.all([
     countsInputs ? readInputs(cluster, ref.namespace, latest.job) : undefined,
     undecided && (settings.readsRecords ? lookUpRelease(cluster, undecided.job) : { history: UNREADABLE }),
     looksForWaiter ? lookUpWaiter(cluster, ref) : undefined,
   ]);
-  return { policy, inputs, history: release?.history, waiter: ifKnown(waiter), looksForWaiter };
+  if (waiter?.is === 'failed' && !waiter.isLasting && !latest.hold) throw new Error(waiter.cause);
+  const knowsWaiter = waiter !== undefined && waiter.is !== 'failed' && !undecided;
+  return { policy, inputs, history: release?.history, waiter: ifKnown(waiter), knowsWaiter };
 }
 
-/** Helm creates workloads before Jobs, so admission has seen a waiter if it looked for one. */
-function mayHaveUnseenWaiter({ isSuffixed, job, role, origin }: Run): boolean {
-  return isSuffixed && (!owningRelease(job) || role !== 'run' || origin.reason === 'no evidence');
+/** Admission looks for waiters only before a first run. That is enough for Helm, which creates workloads before Jobs. */
+function mayHaveUnseenWaiter(latest: Run, memo: Memo, now: number): boolean {
+  if (!latest.isSuffixed) return false;
+  if (!owningRelease(latest.job)) return memo.searchedFor !== latest.uid || mayYetGetWaiter(latest, now);
+  return memo.searchedFor !== latest.uid && latest.origin.reason !== 'first run';
 }
 
-function delayFor(action: Action, now: number): number {
-  if (action.do === 'revisit') return action.at - now;
-  if (action.do !== 'wait') return Number.NaN;
-  return action.wait.for === 'run' || action.wait.for === 'facts' ? HELD_POLL_MS : SLOW_POLL_MS;
+function mayYetGetWaiter({ job }: Run, now: number): boolean {
+  return !owningRelease(job) && now - createdAt(job) < WAITER_WINDOW_MS;
 }
 
-/** These slow down as the Job ages, because a Job that has not started in an hour will not start this second. */
-function pollsFor({ runs, orphans }: Lineage, looksForWaiter: boolean, now: number): number[] {
+function nextLookFor(action: Action, now: number): number | undefined {
+  if (action.do === 'revisit') return action.at;
+  if (action.do !== 'wait') return undefined;
+  if (action.wait.for === 'run' || action.wait.for === 'facts') return now + HELD_POLL_MS;
+  const reportAt = createdAt(action.run.job) + REPORT_HOLD_AFTER_MS;
+  return now < reportAt ? reportAt : now + SLOW_POLL_MS;
+}
+
+/** Polls slow down as the Job ages, because a Job that has not started in an hour will not start this second. */
+function nextPoll({ runs, orphans }: Lineage, looksForWaiter: boolean, now: number): number | undefined {
   const [latest] = runs;
-  const age = latest ? now - createdAt(latest.job) : SLOW_POLL_MS;
   const isUnwatched =
     runs.some((run) => run.role === 'run' && !isFinished(run) && run.phase !== 'Running' && !isPaused(run.job)) ||
     orphans.some((orphan) => !isFinished(orphan));
-  const awaitsWaiter = looksForWaiter && latest && !owningRelease(latest.job);
-  return isUnwatched || awaitsWaiter ? [Math.min(Math.max(age, HELD_POLL_MS), SLOW_POLL_MS)] : [];
+  if (!isUnwatched && !(latest && looksForWaiter && mayYetGetWaiter(latest, now))) return undefined;
+  return now + Math.min(Math.max(latest ? now - createdAt(latest.job) : SLOW_POLL_MS, HELD_POLL_MS), SLOW_POLL_MS);
 }

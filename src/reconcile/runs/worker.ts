@@ -144,6 +144,7 @@ export class RunWorker {
     if (!isSuffixed(job) && nameOf(job) !== name) return undefined;
     const key = formatRef({ namespace: refOf(job).namespace, name });
     const memo = this.#memory.memo(key);
+    memo.sightings = (memo.sightings ?? 0) + 1;
     const stamp = stampOf(job);
     if (stamp && (formatRef(stamp.release) !== memo.release || stamp.revision > (memo.revision ?? 0))) {
       memo.release = formatRef(stamp.release);
