@@ -75,8 +75,9 @@ export async function carryOut(
   }
 }
 
+/** The calls that must end before the review does. Giving the fields back to their managers need not. */
 function callsOf({ orphans, isCreatedByRetry, displaced }: Replacement): number {
-  return (orphans ? 4 : 1) + (isCreatedByRetry ? 0 : 2) + (displaced.length > 0 ? 1 : 0);
+  return (orphans ? 4 : 1) + (isCreatedByRetry ? 0 : 1) + (displaced.length > 0 ? 1 : 0);
 }
 
 async function freeName(cluster: Cluster, { old, orphans, displaced }: Replacement, facts: Facts): Promise<void> {
