@@ -25,7 +25,7 @@ spec:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: jobgate
+  name: "jobgate"
   namespace: "jobgate-system"
   labels:
     app.kubernetes.io/name: jobgate
@@ -227,30 +227,43 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: jobgate
   labels:
     app.kubernetes.io/name: jobgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
+  name: jobgate
 rules:
-  # The CA bundle and the path.
+  # Its own webhook configurations: their selectors, the CA bundle and the path.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [jobgate]
     verbs: [get, list, watch, patch]
+  # A namespace's labels, and its policies for migrations.
   - apiGroups: [""]
-    resources: [events]
-    verbs: [get, create, patch]
+    resources: [namespaces]
+    verbs: [get, list, watch]
+  # Whether the writer of a Job may do what jobgate is about to do for them.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  # The GitRepo guard: whether Fleet is new enough.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [gitrepos.fleet.cattle.io]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
   # A hold outlives the mode that imposed it, so releasing Jobs and looking after orphaned pods is granted in each.
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, list, watch, patch, delete]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, patch, delete]
-  # Migrations: the policy, the inputs, quotas, and what waits for a Job by name.
+    verbs: [list, watch, delete]
   - apiGroups: [""]
-    resources: [namespaces]
-    verbs: [get]
+    resources: [events]
+    verbs: [get, create, patch]
+  # A migration's inputs, quotas, and what waits for a Job by name.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get]
@@ -270,57 +283,52 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [list, watch]
-  # Replacing runs. update is only ever used in a dry run.
+  # Replacing runs. update is only ever used in a dry run, and so is create under createJobs=false.
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [create, update]
-  # Noticing that a policy or an input has changed. jobgate watches their metadata alone.
   - apiGroups: [""]
-    resources: [namespaces, configmaps]
+    resources: [pods]
+    verbs: [patch]
+  # Noticing that an input has changed. jobgate watches the metadata alone.
+  - apiGroups: [""]
+    resources: [configmaps]
     verbs: [list, watch]
   - apiGroups: [migrations.jobgate.io]
     resources: [migrations]
     verbs: [get, list, create, update, delete]
-  - apiGroups: [authorization.k8s.io]
-    resources: [subjectaccessreviews]
-    verbs: [create]
-  # The GitRepo guard: whether Fleet is new enough.
-  - apiGroups: [apiextensions.k8s.io]
-    resources: [customresourcedefinitions]
-    resourceNames: [gitrepos.fleet.cattle.io]
-    verbs: [get]
-  - apiGroups: [fleet.cattle.io]
-    resources: [gitrepos/status]
-    verbs: [patch]
-  # The audit.
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-    verbs: [list]
-  - apiGroups: [""]
-    resources: [namespaces]
-    verbs: [list]
+  # The GitRepo guard: whether a status has its Job.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list]
   - apiGroups: [fleet.cattle.io]
     resources: [gitrepos, bundles]
     verbs: [list]
+  - apiGroups: [fleet.cattle.io]
+    resources: [gitrepos/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: jobgate
   labels:
     app.kubernetes.io/name: jobgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
+  name: jobgate
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: jobgate }
-subjects: [{ kind: ServiceAccount, name: jobgate, namespace: "jobgate-system" }]
+subjects: [{ kind: ServiceAccount, name: "jobgate", namespace: "jobgate-system" }]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: jobgate
-  namespace: "jobgate-system"
   labels:
     app.kubernetes.io/name: jobgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
+  name: jobgate
+  namespace: jobgate-system
 rules:
   - apiGroups: [""]
     resources: [secrets]
@@ -332,18 +340,18 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [jobgate]
-    verbs: [get, list, patch]
+    verbs: [get, patch, list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: jobgate
-  namespace: "jobgate-system"
   labels:
     app.kubernetes.io/name: jobgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
+  name: jobgate
+  namespace: jobgate-system
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: jobgate }
-subjects: [{ kind: ServiceAccount, name: jobgate, namespace: "jobgate-system" }]
+subjects: [{ kind: ServiceAccount, name: "jobgate", namespace: "jobgate-system" }]
 ---
 apiVersion: v1
 kind: Service
@@ -387,7 +395,7 @@ spec:
         app.kubernetes.io/name: jobgate
         app.kubernetes.io/version: 0.1.0
     spec:
-      serviceAccountName: jobgate
+      serviceAccountName: "jobgate"
       # The Service would add JOBGATE_PORT=tcp://... to the environment, where jobgate reads its flags.
       enableServiceLinks: false
       topologySpreadConstraints:
@@ -467,7 +475,8 @@ metadata:
     app.kubernetes.io/name: jobgate
     app.kubernetes.io/version: "0.1.0"
   annotations:
-    jobgate.io/migrations-mode: "enforce"
+    admissions.enforcer/disabled: "true"
+    jobgate.io/migrations-mode: enforce
 webhooks:
   - admissionReviewVersions:
     - v1
@@ -524,6 +533,8 @@ metadata:
   labels:
     app.kubernetes.io/name: jobgate
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    admissions.enforcer/disabled: "true"
 webhooks:
   - admissionReviewVersions:
     - v1
@@ -598,3 +609,193 @@ webhooks:
       scope: Namespaced
     sideEffects: NoneOnDryRun
     timeoutSeconds: 5
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: jobgate-jobs
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: by-jobgate
+      expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:jobgate-system:jobgate'
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE, UPDATE, DELETE] }
+  variables:
+    - name: labels
+      expression: namespaceObject.metadata.labels
+    - name: isSelected
+      expression: |-
+        !("kubernetes.io/metadata.name" in variables.labels && variables.labels["kubernetes.io/metadata.name"] in ["kube-system","jobgate-system"]) &&
+        ("jobgate.io/migrations" in variables.labels && variables.labels["jobgate.io/migrations"] in ["enabled"])
+  validations:
+    - expression: request.operation != 'CREATE' || variables.isSelected
+      message: jobgate may create Jobs only in the namespaces that its migrations rule selects
+      reason: Forbidden
+    # By the label that the Job had before, so that jobgate cannot give itself a Job. Clean-up outlasts a namespace's label.
+    - expression: >-
+        request.operation == 'CREATE' || variables.isSelected ||
+        'jobgate.io/name' in oldObject.metadata.?labels.orValue({})
+      message: outside the selected namespaces, jobgate may change only Jobs that have the label jobgate.io/name
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: jobgate-pods
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: by-jobgate
+      expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:jobgate-system:jobgate'
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE, DELETE] }
+  variables:
+    - name: labels
+      expression: namespaceObject.metadata.labels
+    - name: isSelected
+      expression: |-
+        !("kubernetes.io/metadata.name" in variables.labels && variables.labels["kubernetes.io/metadata.name"] in ["kube-system","jobgate-system"]) &&
+        ("jobgate.io/migrations" in variables.labels && variables.labels["jobgate.io/migrations"] in ["enabled"])
+    - name: podLabels
+      expression: oldObject.metadata.?labels.orValue({})
+  validations:
+    # A migration's pod has no label of jobgate's until it is parted from its Job, and a policy cannot look that Job up.
+    - expression: >-
+        'batch.kubernetes.io/job-name' in variables.podLabels &&
+        (variables.isSelected || 'jobgate.io/name' in variables.podLabels)
+      message: jobgate may change only the pods of Jobs, and outside the selected namespaces only those that have the label jobgate.io/name
+      reason: Forbidden
+    - expression: |-
+        request.operation == 'DELETE' || (object.spec == oldObject.spec &&
+        [dyn(object.metadata), dyn(oldObject.metadata)].all(side, side.all(key, key in ["labels","annotations","resourceVersion","generation","managedFields"] ||
+          (key in dyn(object.metadata) && key in dyn(oldObject.metadata) && dyn(object.metadata)[key] == dyn(oldObject.metadata)[key]))))
+      message: jobgate may change only a pod's labels and annotations
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: jobgate-webhooks
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: by-jobgate
+      expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:jobgate-system:jobgate'
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [admissionregistration.k8s.io]
+        apiVersions: [v1]
+        resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+        operations: [UPDATE]
+  variables:
+    - name: before
+      expression: oldObject.?webhooks.orValue([])
+    - name: after
+      expression: object.?webhooks.orValue([])
+  validations:
+    - expression: |-
+        [dyn(object.metadata), dyn(oldObject.metadata)].all(side, side.all(key, key in ["resourceVersion","generation","managedFields"] ||
+          (key in dyn(object.metadata) && key in dyn(oldObject.metadata) && dyn(object.metadata)[key] == dyn(oldObject.metadata)[key])))
+      message: jobgate may not change the metadata of a webhook configuration
+      reason: Forbidden
+    - expression: |-
+        variables.after.map(hook, hook.name) == variables.before.map(hook, hook.name) &&
+        variables.after.all(new, variables.before.filter(old, old.name == new.name).all(old,
+          [dyn(new), dyn(old)].all(side, side.all(key, key in ["clientConfig"] ||
+            (key in dyn(new) && key in dyn(old) && dyn(new)[key] == dyn(old)[key]))) &&
+          has(new.clientConfig.service) && has(old.clientConfig.service) &&
+          [dyn(new.clientConfig.service), dyn(old.clientConfig.service)].all(side, side.all(key, key in ["path"] ||
+            (key in dyn(new.clientConfig.service) && key in dyn(old.clientConfig.service) && dyn(new.clientConfig.service)[key] == dyn(old.clientConfig.service)[key])))))
+      message: jobgate may change only the caBundle and the path of a webhook
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: jobgate-gitrepos
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: by-jobgate
+      expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:jobgate-system:jobgate'
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [fleet.cattle.io], apiVersions: ["*"], resources: [gitrepos/status], operations: [UPDATE] }
+  variables:
+    - name: labels
+      expression: namespaceObject.metadata.labels
+    - name: isSelected
+      expression: |-
+        !("kubernetes.io/metadata.name" in variables.labels && variables.labels["kubernetes.io/metadata.name"] in ["kube-system","jobgate-system"])
+    - name: before
+      expression: dyn(oldObject).?status.orValue({})
+    - name: after
+      expression: dyn(object).?status.orValue({})
+  validations:
+    - expression: variables.isSelected
+      message: jobgate may change GitRepos only in the namespaces that its gitrepos rule selects
+      reason: Forbidden
+    - expression: |-
+        [dyn(variables.after), dyn(variables.before)].all(side, side.all(key, key in ["conditions"] ||
+          (key in dyn(variables.after) && key in dyn(variables.before) && dyn(variables.after)[key] == dyn(variables.before)[key])))
+      message: jobgate may change only the conditions in a GitRepo's status
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: jobgate-jobs
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: jobgate-jobs
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: jobgate-pods
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: jobgate-pods
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: jobgate-webhooks
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: jobgate-webhooks
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: jobgate-gitrepos
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: jobgate-gitrepos
+  validationActions: [Deny]

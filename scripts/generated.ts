@@ -1,6 +1,7 @@
 // The files in manifests/ that are derived from others.
 import { join } from 'node:path';
 import yaml from 'js-yaml';
+import { routeOf } from '../src/admission/rule.ts';
 import { webhookEntry } from '../src/admission/webhooks.ts';
 import { HANDOVER } from '../src/mutate/bundledeployments/declaration.ts';
 import { MIGRATIONS } from '../src/mutate/jobs/declaration.ts';
@@ -17,7 +18,7 @@ export const INSTALL_FILE = join(ROOT, 'manifests/install.yaml');
 
 export function webhooksText(): string {
   const entries = [MIGRATIONS, EXPIRY, GITREPO_GUARD, HANDOVER, RELEASE_OBSERVER, DELETIONS, HELD_DELETIONS].map(
-    (each) => [each.name, webhookEntry(each)],
+    (each) => [each.name, { route: routeOf(each), ...webhookEntry(each) }],
   );
   const text = yaml.dump(Object.fromEntries(entries), { lineWidth: -1, quotingType: '"' });
   return `# Generated from the rules' declarations by \`npm run manifests\`.\n${text}`;

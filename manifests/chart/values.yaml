@@ -13,8 +13,14 @@ imagePullSecrets: []
 # A list that is null takes the default of its flag.
 migrations:
   mode: enforce
-  # null selects namespaces labelled jobgate.io/migrations=enabled, and {} selects all.
+  # Confines the rule to these namespaces, which must exist. Roles there take the place of the cluster-wide rules.
+  namespaces: []
+  # null selects the listed namespaces, or with no list those labelled jobgate.io/migrations=enabled. {} selects all.
   namespaceSelector: null
+  # When false, the fence lets jobgate create Jobs in dry runs alone. A client-side replacement then has to be applied twice.
+  createJobs: true
+  # Under enforce, Fail blocks writes of Jobs in the selected namespaces while jobgate is down. Ignore admits them.
+  failurePolicy: Ignore
   words: null
   watchingManagers: null
   keepRuns: 3
@@ -46,6 +52,8 @@ migrations:
 
 gitrepos:
   mode: enforce
+  # Confines the rule to these namespaces, as for migrations.
+  namespaces: []
   namespaceSelector: {}
   exemptUsers: null
 
@@ -75,6 +83,27 @@ certificate:
   issuerRef: {}
   # Time between the steps of a rotation.
   overlap: 10m
+
+# The CA of the client certificate that the API server presents to webhooks. With it, the token is off.
+# With certificate.source=cert-manager too, jobgate is not allowed to patch its webhook configurations.
+clientCa:
+  # One of these two, in jobgate's namespace.
+  secretName: ""
+  configMapName: ""
+  key: ca.crt
+
+# ValidatingAdmissionPolicies that narrow what jobgate's own service account may write.
+fence:
+  enabled: true
+
+rbac:
+  create: true
+serviceAccount:
+  create: true
+  name: jobgate
+  annotations: {}
+# For both webhook configurations.
+webhookAnnotations: {}
 
 replicas: 2
 # "::" on an IPv6 cluster.
@@ -106,6 +135,9 @@ dashboard:
 
 logLevel: info
 extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
 # No CPU limit: a throttled webhook slows every write that waits for it.
 resources:
   requests:

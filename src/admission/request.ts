@@ -1,5 +1,5 @@
 import * as v from 'valibot';
-import { checked, jsonObject, optionalBoolean, optionalString } from '../basics/wire.ts';
+import { checked, isJsonObject, jsonObject, optionalBoolean, optionalString } from '../basics/wire.ts';
 import { userSchema } from '../cluster/access.ts';
 
 const reviewSchema = v.object({
@@ -24,4 +24,10 @@ export type AdmissionRequest = v.InferInput<typeof reviewSchema>['request'];
 
 export function requestOf(body: unknown): AdmissionRequest {
   return checked(reviewSchema, body, 'review').request;
+}
+
+/** The API server's own reviews do. A made-up one could pass the checks of one namespace with an object of another. */
+export function namesOneNamespace({ namespace, object, oldObject }: AdmissionRequest): boolean {
+  const stated = [object, oldObject].map((each) => isJsonObject(each?.metadata) && each.metadata.namespace);
+  return new Set([namespace, ...stated].filter(Boolean)).size <= 1;
 }

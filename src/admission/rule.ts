@@ -48,6 +48,11 @@ export function routeOf({ phase, subject }: Declaration): string {
   return `/${phase}/${subject}`;
 }
 
+/** Where the API server posts a rule's reviews. */
+export function pathOf(declaration: Declaration, token: string | undefined): string {
+  return token ? `${routeOf(declaration)}/${token}` : routeOf(declaration);
+}
+
 export function covers(declaration: Declaration, { operation, resource, subResource }: AdmissionRequest): boolean {
   if (!declaration.operations.includes(operation)) return false;
   // The API server always names the resource. A review written by hand need not.

@@ -15,6 +15,8 @@ export interface Scope {
   cluster: Cluster;
   /** Absent for the whole cluster. */
   namespace?: string;
+  /** Set when the server audits, since it may read no installation but its own. */
+  own?: { namespace: string; configuration: string };
   words: Words;
   inventory: Inventory;
 }

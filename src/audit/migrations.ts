@@ -19,8 +19,8 @@ const GITOPS_MARKS = [
 
 export const unguardedMigrations: Check = { name: 'unguarded-migrations', run };
 
-async function* run({ cluster, namespace, words }: Scope): AsyncGenerator<Finding> {
-  const coverage = await readCoverage(cluster).catch(ignoreStatus(403));
+async function* run({ cluster, namespace, own, words }: Scope): AsyncGenerator<Finding> {
+  const coverage = await readCoverage(cluster, own).catch(ignoreStatus(403));
   const selector = coverage?.selector ?? { matchLabels: { [ENABLED_LABEL]: 'enabled' } };
   const namespaces = new Map<string, KubeObject>();
   const found = namespace ? [await cluster.get(NAMESPACES, { name: namespace })] : await cluster.list(NAMESPACES);

@@ -37,7 +37,7 @@ export async function* changesIn(
   let lastCause: string | undefined;
   for (await pause(POLL_MS, signal); !signal.aborted; await pause(POLL_MS, signal)) {
     try {
-      const found = await readIdentity(directory, hosts, current.token);
+      const found = await readIdentity(directory, hosts, current.token ?? newToken());
       lastCause = undefined;
       if (isDeepStrictEqual(found, current)) continue;
       current = found;

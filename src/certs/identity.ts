@@ -11,7 +11,8 @@ export interface KeyPair {
 /** What jobgate serves with, and what the API server needs in order to call it. */
 export interface Identity extends KeyPair {
   caBundle: string;
-  token: string;
+  /** Absent when only a client certificate proves a caller. */
+  token?: string;
 }
 
 /** Lowercase, because each segment of a webhook's Service path must be a DNS name. */

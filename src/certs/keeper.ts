@@ -9,7 +9,7 @@ import { metadataOf, SECRETS, type Secret, WEBHOOK_CONFIGURATIONS } from '../clu
 import { annotationOf } from '../cluster/metadata.ts';
 import { certificatesIn, flawOf, type Identity, isSignedBy } from './identity.ts';
 import { type Issued, issue } from './issue.ts';
-import { mendConfiguration, readConfigurations } from './publish.ts';
+import { isTrustedBy, mendConfiguration, readConfigurations } from './publish.ts';
 import { advance, dataOf, type Keys, keysFrom, ROTATE_ANNOTATION, VALID_DAYS } from './rotation.ts';
 
 const MAX_RECHECK_MS = 30_000;
@@ -25,6 +25,10 @@ export interface KeeperSettings {
   configuration: string;
   declarations: Declaration[];
   overlapMs: number;
+  /** Only a client certificate proves a caller. */
+  withoutToken?: boolean;
+  /** Someone else, such as cert-manager, copies the Secret's `ca.crt` into the configurations. */
+  isInjected?: boolean;
 }
 
 export interface Subscriber {
@@ -89,11 +93,18 @@ export class CertificateKeeper {
     const configurations = await readConfigurations(cluster, this.#settings.configuration);
     const { keys, version } = await this.#agreeOnKeys(cluster);
     if (!keys.serving) throw new Error('there is no serving certificate');
-    const identity = { ...keys.serving, token: keys.token, caBundle: keys.authorities.join('') };
+    const token = this.#settings.withoutToken ? undefined : keys.token;
+    const identity = { ...keys.serving, token, caBundle: keys.authorities.join('') };
     await this.#subscriber.serve(identity);
 
+    const { isInjected } = this.#settings;
+    if (isInjected && !configurations.every((found) => isTrustedBy(found, identity))) {
+      // The next step of a rotation waits for a whole overlap from when the bundle is there.
+      this.#published = { version: '', since: 0 };
+      return `the ca.crt of Secret ${this.#settings.secret} has not been injected into the webhook configurations`;
+    }
     let wasMended = false;
-    for (const found of configurations) {
+    for (const found of isInjected ? [] : configurations) {
       if (await mendConfiguration(cluster, found, this.#settings.declarations, identity)) wasMended = true;
     }
     if (wasMended) this.#log.info('wrote the CA bundle and the path into the webhook configurations');

@@ -21,6 +21,7 @@ export interface Action {
   verb: string;
   group: string;
   resource: string;
+  subresource?: string;
   /** Absent for every namespace. */
   namespace?: string;
   name?: string;

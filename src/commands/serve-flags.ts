@@ -1,4 +1,5 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
+import type { NeedSettings } from '../admission/needs.ts';
 import { MODES, type Mode } from '../admission/rule.ts';
 import { DEFAULT_SIDECARS } from '../migrations/pods.ts';
 import { DEFAULT_WATCHING_MANAGERS } from '../migrations/strategy.ts';
@@ -17,24 +18,17 @@ import {
 } from './flags.ts';
 
 /** Durations are in milliseconds. */
-export interface ServeOptions extends EndpointSettings, PolicyOptions {
+export interface ServeOptions extends EndpointSettings, NeedSettings, PolicyOptions {
   opsPort: number;
   kubeconfig?: string;
-  migrations: Mode;
-  gitrepos: Mode;
-  releases: Mode;
   migrationWords: string[];
   watchingManagers: string[];
   sidecars: string[];
-  migrationNamespaces: string[];
-  readHelmRecords: boolean;
   createJobs: boolean;
   historyDays: number;
   keepRuns: number;
   keepReceipts: number;
   exemptUsers: string[];
-  agentNamespaces: string[];
-  auditInterval: number;
   shutdownDelay: number;
   logLevel: string;
 }
@@ -52,6 +46,7 @@ export function addServeFlags(command: Command): Command {
     modeFlag('--releases <mode>', "hand over and retire a bundle's earlier Helm release", 'off'),
     flag('--cert-dir <folder>', 'holds tls.crt, tls.key and ca.crt, generated when absent', String, 'certs'),
     flag('--client-ca <file>', 'trust callers whose client certificate this CA signed', String),
+    flag('--trust-token <boolean>', 'trust callers who know the token in the path', parseBoolean, 'true'),
     flag('--register-url <url>', 'register the webhooks at this URL, and remove them on exit', parseUrl),
     flag('--cert-secret <name>', 'keep certificates in this Secret instead of --cert-dir', parseName).conflicts(
       'registerUrl',
@@ -59,12 +54,14 @@ export function addServeFlags(command: Command): Command {
     flag('--tls-secret <name>', 'with --cert-secret: serve the certificate in this Secret', parseName),
     flag('--service <name>', 'with --cert-secret: the Service that leads here', parseName, 'jobgate'),
     flag('--cert-overlap <duration>', 'with --cert-secret: time between the steps of a rotation', parseOverlap, '10m'),
+    flag('--patch-webhooks <boolean>', 'with --cert-secret: write the CA bundle and the path', parseBoolean, 'true'),
     flag('--webhook-configuration <name>', 'name of both webhook configurations', parseName, 'jobgate'),
     wordsFlag(),
     listFlag('--watching-managers <list>', 'field managers whose Jobs keep their names', DEFAULT_WATCHING_MANAGERS),
     listFlag('--sidecars <list>', 'names of containers that do none of the work, and never exit', DEFAULT_SIDECARS),
     ...policyFlags(),
-    listFlag('--migration-namespaces <list>', 'watch migrations in these namespaces alone', []),
+    namespacesFlag('--migration-namespaces <list>', 'watch and audit migrations in these namespaces alone'),
+    namespacesFlag('--gitrepo-namespaces <list>', 'audit GitRepos in these namespaces alone'),
     flag('--read-helm-records <boolean>', "whether jobgate may list Helm's release Secrets", parseBoolean, 'true'),
     flag('--create-jobs <boolean>', 'whether jobgate may create Jobs itself', parseBoolean, 'true'),
     flag('--history-days <count>', 'days that a Migration outlives its Jobs', integerParser(0, 3650), '30'),
@@ -91,6 +88,12 @@ function flag<T>(flags: string, help: string, parse: (text: string) => T, fallba
 
 function modeFlag(flags: string, help: string, fallback: Mode): Option {
   return new Option(flags, help).choices(MODES).default(fallback);
+}
+
+function namespacesFlag(flags: string, help: string): Option {
+  const parse = (text: string): string[] =>
+    [...new Set(text.split(',').flatMap((item) => item.trim() || []))].map(parseName);
+  return new Option(flags, help).argParser(parse).default([], 'all');
 }
 
 function parseBoolean(text: string): boolean {

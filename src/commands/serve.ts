@@ -9,10 +9,10 @@ import { serverCredentials } from '../cluster/credentials.ts';
 import { EventRecorder } from '../cluster/events.ts';
 import { campaign } from '../cluster/lease.ts';
 import { Inventory } from '../fleet/inventory.ts';
-import { Abilities } from '../migrations/abilities.ts';
 import { RESULTS } from '../migrations/history.ts';
 import { wordPattern } from '../migrations/recognition.ts';
 import { handoverRule } from '../mutate/bundledeployments/rule.ts';
+import { MIGRATIONS } from '../mutate/jobs/declaration.ts';
 import { type MigrationSettings, migrationsRule } from '../mutate/jobs/rule.ts';
 import { runBackground } from '../reconcile/background.ts';
 import { ACTIONS, type Reporter } from '../reconcile/reporter.ts';
@@ -21,6 +21,7 @@ import { createLog } from '../server/log.ts';
 import { keepHeapSmall } from '../server/memory.ts';
 import { Metrics } from '../server/metrics.ts';
 import { listenForOps } from '../server/ops.ts';
+import { Permissions } from '../server/permissions.ts';
 import type { ActiveRule, Surroundings } from '../server/reviewer.ts';
 import { DELETIONS, HELD_DELETIONS } from '../validate/deletions/declaration.ts';
 import { deletionRule } from '../validate/deletions/rule.ts';
@@ -43,7 +44,8 @@ export async function serve(options: ServeOptions): Promise<void> {
   const metrics = new Metrics();
   const surroundings = { cluster, events, metrics, log };
   const inventory = new Inventory();
-  const migrations = migrationSettings(options, cluster);
+  const permissions = cluster && new Permissions(cluster, options, metrics.registry, log);
+  const migrations = migrationSettings(options, permissions);
   const rules = rulesOf(options, migrations, inventory);
   for (const { rule, mode } of rules) metrics.introduce(rule.declaration.name, mode);
   metrics.collectProcessMetrics();
@@ -53,7 +55,7 @@ export async function serve(options: ServeOptions): Promise<void> {
   await endpoint.open();
   if (!cluster) log.warn('no cluster: Jobs are renamed, and what needs a lookup is admitted with a warning');
   const stopping = new AbortController();
-  const background = work(options, migrations, inventory, surroundings, stopping.signal);
+  const background = work(options, migrations, permissions, inventory, surroundings, stopping.signal);
 
   const signal = await Promise.race([signalled, endpoint.failure]);
   log.info({ signal }, 'shutting down');
@@ -66,7 +68,7 @@ export async function serve(options: ServeOptions): Promise<void> {
   process.exit(0);
 }
 
-function migrationSettings(options: ServeOptions, cluster: Cluster | undefined): MigrationSettings {
+function migrationSettings(options: ServeOptions, permissions: Permissions | undefined): MigrationSettings {
   return {
     words: wordPattern(options.migrationWords),
     watchingManagers: options.watchingManagers,
@@ -74,14 +76,14 @@ function migrationSettings(options: ServeOptions, cluster: Cluster | undefined):
     defaults: policyFrom(options),
     readsRecords: options.readHelmRecords,
     createsJobs: options.createJobs,
-    abilities: cluster && new Abilities(cluster, options.namespace, options.migrationNamespaces),
-    coverage: cluster && new Coverage(options.webhookConfiguration),
+    abilities: permissions,
+    coverage: permissions && new Coverage(options.webhookConfiguration, MIGRATIONS),
   };
 }
 
 function rulesOf(options: ServeOptions, migrations: MigrationSettings, inventory: Inventory): ActiveRule[] {
   const { namespace, agentNamespaces } = options;
-  return [
+  const rules: ActiveRule[] = [
     { rule: migrationsRule(migrations), mode: options.migrations },
     { rule: expiryRule(migrations), mode: options.migrations },
     { rule: gitRepoRule(userPattern(options.exemptUsers)), mode: options.gitrepos },
@@ -95,18 +97,23 @@ function rulesOf(options: ServeOptions, migrations: MigrationSettings, inventory
       }),
     ),
   ];
+  return rules.map((each) => ({
+    ...each,
+    coverage: new Coverage(options.webhookConfiguration, each.rule.declaration),
+  }));
 }
 
 /** Competes for the Lease, and does the background work while it holds it. */
 async function work(
   options: ServeOptions,
   migrations: MigrationSettings,
+  permissions: Permissions | undefined,
   inventory: Inventory,
   surroundings: Surroundings,
   signal: AbortSignal,
 ): Promise<void> {
   const { cluster, events, metrics, log } = surroundings;
-  if (!cluster || !events) return;
+  if (!cluster || !events || !permissions) return;
   for (const action of ACTIONS) metrics.actions.inc({ action }, 0);
   for (const result of RESULTS) metrics.runs.inc({ result }, 0);
   const reporter: Reporter = {
@@ -128,13 +135,16 @@ async function work(
   const runs = {
     ...migrations,
     namespaces: options.migrationNamespaces,
+    // The worker runs in every mode, but these two permissions are not granted in every one.
+    readsRecords: options.readHelmRecords && options.migrations !== 'off',
+    createsJobs: options.createJobs && options.migrations === 'enforce',
     tidies: options.migrations === 'enforce',
     retention: { runs: options.keepRuns, receipts: options.keepReceipts },
     historyDays: options.historyDays,
   };
   const lead = async (term: AbortSignal): Promise<void> => {
     metrics.leader.set(1);
-    await runBackground(cluster, { ...options, inventory, runs, abilities: migrations.abilities }, reporter, term);
+    await runBackground(cluster, { ...options, inventory, runs, permissions }, reporter, term);
     metrics.leader.set(0);
     metrics.findings.reset();
     metrics.skipped.reset();

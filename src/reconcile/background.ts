@@ -1,6 +1,8 @@
 import { once } from 'node:events';
-import type { Mode } from '../admission/rule.ts';
-import { audit, CHECKS } from '../audit/audit.ts';
+import type { NeedSettings } from '../admission/needs.ts';
+import { CHECKS } from '../audit/audit.ts';
+import { publishMissing } from '../audit/installation.ts';
+import { auditOwn } from '../audit/own.ts';
 import { causeOf } from '../basics/errors.ts';
 import { pause } from '../basics/pause.ts';
 import type { Cluster } from '../cluster/client.ts';
@@ -15,13 +17,10 @@ import { RunWorker } from './runs/worker.ts';
 const FIRST_AUDIT_MS = 60_000;
 const MAX_LOGGED_FINDINGS = 20;
 
-export interface BackgroundSettings extends RetirementSettings {
-  migrations: Mode;
-  releases: Mode;
+export interface BackgroundSettings extends RetirementSettings, NeedSettings {
   migrationWords: string[];
   runs: RunSettings;
-  abilities?: Abilities;
-  auditInterval: number;
+  permissions: Abilities & { missing?: string[] };
 }
 
 /** All that the leader does besides answering reviews. Returns once the signal aborts. */
@@ -34,6 +33,7 @@ export async function runBackground(
   await Promise.all([
     once(signal, 'abort'),
     lookAfterRuns(cluster, settings, reporter, signal),
+    keepPublishing(cluster.with({ signal }), settings, signal),
     settings.releases === 'enforce' && new RetirementWorker(cluster, settings, reporter, signal).run(),
     settings.auditInterval > 0 && keepAuditing(cluster.with({ signal }), settings, reporter, signal),
   ]);
@@ -46,9 +46,26 @@ async function lookAfterRuns(
   reporter: Reporter,
   signal: AbortSignal,
 ): Promise<void> {
-  while (!signal.aborted && !settings.runs.tidies && !(await settings.abilities?.canRelease()))
-    await pause(1000, signal);
-  if (!signal.aborted) await new RunWorker(cluster, settings.runs, reporter, signal).run();
+  const { runs, permissions } = settings;
+  const scopes = runs.namespaces.length > 0 ? runs.namespaces : [undefined];
+  const isAble = async (): Promise<boolean> =>
+    (await Promise.all(scopes.map((namespace) => permissions.canRelease(namespace)))).includes(true);
+  while (!signal.aborted && !runs.tidies && !(await isAble())) await pause(1000, signal);
+  if (!signal.aborted) await new RunWorker(cluster, runs, reporter, signal).run();
+}
+
+async function keepPublishing(cluster: Cluster, settings: BackgroundSettings, signal: AbortSignal): Promise<void> {
+  let published: string | undefined;
+  for (; !signal.aborted; await pause(1000, signal)) {
+    const { missing } = settings.permissions;
+    if (!missing || String(missing) === published) continue;
+    try {
+      await publishMissing(cluster, settings.namespace, missing);
+      published = String(missing);
+    } catch {
+      // The campaign reports a Lease that cannot be written, and soon ends this term.
+    }
+  }
 }
 
 async function keepAuditing(
@@ -62,13 +79,19 @@ async function keepAuditing(
   await pause(Math.min(auditInterval, FIRST_AUDIT_MS), signal);
   for (; !signal.aborted; await pause(auditInterval, signal)) {
     try {
-      const { findings, skipped } = await audit({ cluster, words: wordPattern(migrationWords), inventory });
+      const { findings, skipped } = await auditOwn(
+        { cluster, words: wordPattern(migrationWords), inventory },
+        settings,
+      );
       for (const { name } of CHECKS) {
         const isOwn = ({ check }: { check: string }): boolean => check === name;
         reporter.audited(name, findings.filter(isOwn).length, skipped.some(isOwn));
       }
       for (const { problem, ...finding } of findings.slice(0, MAX_LOGGED_FINDINGS)) log.warn(finding, problem);
-      log.info({ findings: findings.length, skipped: skipped.map(({ check }) => check) }, 'audited the cluster');
+      log.info(
+        { findings: findings.length, skipped: [...new Set(skipped.map(({ check }) => check))] },
+        'audited the cluster',
+      );
     } catch (error) {
       if (signal.aborted) return;
       log.warn({ cause: causeOf(error) }, 'the audit failed');

@@ -18,6 +18,8 @@ export interface EndpointSettings {
   namespace: string;
   certDir: string;
   clientCa?: string;
+  trustToken: boolean;
+  patchWebhooks: boolean;
   registerUrl?: URL;
   certSecret?: string;
   tlsSecret?: string;
@@ -44,6 +46,9 @@ export class Endpoint {
   constructor(settings: EndpointSettings, rules: ActiveRule[], surroundings: Surroundings) {
     const { registerUrl, webhookConfiguration: name, namespace, tlsSecret, certSecret } = settings;
     if (tlsSecret && !certSecret) throw new Error('--tls-secret needs --cert-secret');
+    if (!settings.trustToken && !settings.clientCa) throw new Error('--trust-token=false needs --client-ca');
+    if (!settings.patchWebhooks && (settings.trustToken || !certSecret))
+      throw new Error('--patch-webhooks=false needs --cert-secret and --trust-token=false');
     this.#settings = settings;
     this.#rules = rules;
     this.#surroundings = surroundings;
@@ -80,7 +85,8 @@ export class Endpoint {
     const { log } = this.#surroundings;
     const cluster = registerUrl && this.#cluster('--register-url');
     const hosts = registerUrl ? [registerUrl.hostname.replace(/^\[|\]$/g, '')] : [];
-    const adopt = async (identity: Identity): Promise<void> => {
+    const adopt = async (found: Identity): Promise<void> => {
+      const identity = this.#settings.trustToken ? found : { ...found, token: undefined };
       await this.#serve(identity);
       if (!cluster || !this.#registration) return;
       await register(cluster, this.#registration, identity).catch((error: unknown) => {
@@ -107,6 +113,8 @@ export class Endpoint {
       configuration: webhookConfiguration,
       declarations: this.#rules.map(({ rule }) => rule.declaration),
       overlapMs: certOverlap,
+      withoutToken: !this.#settings.trustToken,
+      isInjected: !this.#settings.patchWebhooks,
     };
     const subscriber = {
       serve: (identity: Identity) => this.#serve(identity).catch(this.#fail),

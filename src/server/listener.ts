@@ -28,13 +28,13 @@ export class Listener {
   readonly #clientCa?: string;
   /** Apart, so that a stranger cannot use up the API server's. */
   readonly #budgets = { trusted: new BodyBudget(), untrusted: new BodyBudget() };
-  #token: Buffer;
+  #token?: string;
   #isLeaving = false;
 
   constructor(rules: ActiveRule[], identity: Identity, clientCa: string | undefined, surroundings: Surroundings) {
     this.#surroundings = surroundings;
     this.#clientCa = clientCa;
-    this.#token = Buffer.from(identity.token);
+    this.#token = identity.token;
     this.#app = Fastify({
       https: {
         cert: identity.cert,
@@ -64,7 +64,7 @@ export class Listener {
   /** New connections get the new certificate. Open ones go on. */
   use({ cert, key, token }: Identity): void {
     this.#app.server.setSecureContext({ cert, key, ca: this.#clientCa });
-    this.#token = Buffer.from(token);
+    this.#token = token;
   }
 
   /** From now on each answer ends its connection, so the API server moves to another replica between reviews. */
@@ -125,8 +125,9 @@ export class Listener {
   #isTrusted({ params, socket }: FastifyRequest<Route>): boolean {
     // Node calls a resumed TLS 1.3 session authorized even if it never had a certificate.
     if (socket instanceof TLSSocket && socket.authorized && socket.getPeerCertificate()?.raw) return true;
-    const token = Buffer.from(params.token ?? '');
-    return token.length === this.#token.length && timingSafeEqual(token, this.#token);
+    if (!this.#token) return false;
+    const [given, token] = [Buffer.from(params.token ?? ''), Buffer.from(this.#token)];
+    return given.length === token.length && timingSafeEqual(given, token);
   }
 
   /** Under `failurePolicy: Ignore` any HTTP error admits the write, where `allowed: false` would fail it. */

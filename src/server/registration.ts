@@ -1,5 +1,5 @@
 import migrationDefinition from '../../manifests/chart/files/migration-crd.json' with { type: 'json' };
-import { routeOf } from '../admission/rule.ts';
+import { pathOf } from '../admission/rule.ts';
 import {
   INSTALLATION_LABELS,
   MIGRATIONS_MODE_ANNOTATION,
@@ -65,7 +65,7 @@ function entriesFor(
         ...entry,
         namespaceSelector: withoutSystemNamespaces(entry.namespaceSelector, namespace),
         clientConfig: {
-          url: `${url}${routeOf(declaration)}/${token}`,
+          url: url + pathOf(declaration, token),
           caBundle: Buffer.from(caBundle).toString('base64'),
         },
       };

@@ -1,11 +1,13 @@
 import type { Logger } from 'pino';
-import type { AdmissionRequest } from '../admission/request.ts';
+import type { Coverage } from '../admission/coverage.ts';
+import { type AdmissionRequest, namesOneNamespace } from '../admission/request.ts';
 import { covers, type Mode, type Rule } from '../admission/rule.ts';
 import { allow, asWarning, type Verdict } from '../admission/verdict.ts';
 import { causeOf } from '../basics/errors.ts';
 import { truncate } from '../basics/text.ts';
 import type { Cluster } from '../cluster/client.ts';
 import type { EventRecorder } from '../cluster/events.ts';
+import { lookUpNamespace } from '../migrations/observe.ts';
 import type { Metrics } from './metrics.ts';
 
 /** The rest of the API server's timeout is for the network and for our own queue. */
@@ -15,6 +17,7 @@ const MAX_LOGGED_LENGTH = 1024;
 export interface ActiveRule {
   rule: Rule;
   mode: Mode;
+  coverage?: Coverage;
 }
 
 export interface Caller {
@@ -32,15 +35,15 @@ export interface Surroundings {
 
 /** What is the same for every rule: its mode, its deadline, who may cause a write, and telling people. */
 export async function review(
-  { rule, mode }: ActiveRule,
+  { rule, mode, coverage }: ActiveRule,
   request: AdmissionRequest,
   { isTrusted, timeoutMs = Number.POSITIVE_INFINITY }: Caller,
   surroundings: Surroundings,
 ): Promise<Verdict> {
   const { declaration } = rule;
-  const { cluster, events, metrics, log } = surroundings;
+  const { cluster, metrics, log } = surroundings;
   const started = performance.now();
-  const mayWrite = isTrusted && mode === 'enforce' && request.dryRun !== true;
+  const mayWrite = isTrusted && mode === 'enforce' && request.dryRun !== true && namesOneNamespace(request);
   const lookupMs = Math.min(timeoutMs, declaration.timeoutSeconds * 1000) * LOOKUP_SHARE_OF_TIMEOUT;
   const verdict =
     mode !== 'off' && covers(declaration, request)
@@ -49,16 +52,29 @@ export async function review(
 
   if (!isTrusted) metrics.untrusted.inc();
   report({ rule, mode }, request, verdict, performance.now() - started, surroundings);
-  const { event, mayRecord } = verdict;
-  if (cluster && event && mayWrite) {
-    void (mayRecord?.(cluster).catch(() => false) ?? Promise.resolve(true)).then((may) => may && events?.record(event));
-  }
-  if (cluster && isTrusted) {
-    verdict.afterwards?.(cluster).catch((error: unknown) => {
+  if (isTrusted) {
+    followUp(mayWrite ? verdict : { ...verdict, event: undefined }, coverage, surroundings).catch((error: unknown) => {
       log.warn({ uid: request.uid, cause: causeOf(error) }, 'the work after a review failed');
     });
   }
   return mode === 'warn' ? asWarning(verdict) : verdict;
+}
+
+/** What the answer need not wait for. Nothing is written about an object in a namespace that the webhook does not select. */
+async function followUp(
+  { event, mayRecord, afterwards }: Verdict,
+  coverage: Coverage | undefined,
+  { cluster, events }: Surroundings,
+): Promise<void> {
+  if (!cluster) return;
+  if (event) {
+    const isSelected = mayRecord
+      ? await mayRecord(cluster)
+      : await coverage?.selects(cluster, await lookUpNamespace(cluster, event.about.namespace));
+    if (isSelected === false) return;
+    events?.record(event);
+  }
+  await afterwards?.(cluster);
 }
 
 function report(

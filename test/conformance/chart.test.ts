@@ -3,9 +3,12 @@ import yaml from 'js-yaml';
 import { describe, expect, test } from 'vitest';
 import manifest from '../../package.json';
 import { CHART, INSTALL_FILE, installText, WEBHOOKS_FILE, webhooksText } from '../../scripts/generated.ts';
+import { describe as describeNeed, permissionOf } from '../../src/admission/needs.ts';
 import { webhookEntry } from '../../src/admission/webhooks.ts';
 import { DELETIONS, forAgents } from '../../src/validate/deletions/declaration.ts';
 import { exec, fails, ok } from '../support/exec.ts';
+import { needsOfPod } from '../support/needs.ts';
+import { preset } from '../support/presets.ts';
 import { needTools, tools } from '../support/suite.ts';
 
 needTools();
@@ -24,6 +27,12 @@ const EVERY_OPTION = {
   ...modes('enforce'),
   certificate: { source: 'cert-manager' },
   image: { digest: `sha256:${'0'.repeat(64)}` },
+  clientCa: { secretName: 'clients', key: 'root.pem' },
+  serviceAccount: { name: 'gatekeeper', annotations: { team: 'platform' } },
+  webhookAnnotations: { team: 'platform' },
+  extraEnv: [{ name: 'JOBGATE_KEEP_RUNS', value: '5' }],
+  extraVolumes: [{ name: 'scratch', emptyDir: {} }],
+  extraVolumeMounts: [{ name: 'scratch', mountPath: '/tmp' }],
   hostNetwork: true,
   port: 10_250,
   tolerations: [{ operator: 'Exists' }],
@@ -32,15 +41,49 @@ const EVERY_OPTION = {
   ),
 };
 
-async function permissions(values): Promise<string[]> {
-  return ofKind(await render(values), '(Cluster)?Role').flatMap(({ rules }) =>
-    rules.flatMap(({ apiGroups, resources, verbs, resourceNames }) =>
-      resources.flatMap((resource) =>
-        verbs.map((verb) => `${verb} ${resource}.${apiGroups}${resourceNames ? ' by name' : ''}`),
+/** Each permission that the roles grant, less those that a cluster-wide one implies. */
+function granted(objects): string[] {
+  const actions = ofKind(objects, '(Cluster)?Role')
+    .filter(({ metadata }) => metadata.name !== 'jobgate-view')
+    .flatMap(({ metadata: { namespace }, rules }) =>
+      rules.flatMap(({ apiGroups, resources, verbs, resourceNames = [undefined] }) =>
+        resources.flatMap((spelled) => {
+          const [resource, subresource] = spelled.split('/');
+          const type = { group: String(apiGroups), resource, subresource, namespace };
+          return verbs.flatMap((verb) => resourceNames.map((name) => ({ ...type, verb, name })));
+        }),
       ),
-    ),
-  );
+    );
+  const described = new Set(actions.map(describeNeed));
+  const isImplied = (action) => (action.namespace || action.name) && described.has(permissionOf(action));
+  return [...new Set(actions.filter((action) => !isImplied(action)).map(describeNeed))].sort();
 }
+
+const needed = (objects) => needsOfPod(ofKind(objects, 'Deployment')[0].spec.template.spec).map(describeNeed).sort();
+
+const confined = (mode) => ({
+  migrations: { mode, namespaces: ['shop', 'billing'] },
+  gitrepos: { mode, namespaces: ['fleet-local', 'shop'] },
+});
+const UNAUDITED = { audit: { interval: 0 } };
+const SETTINGS = {
+  'the defaults': {},
+  'restricted.yaml': preset('restricted'),
+  'every option': EVERY_OPTION,
+  "no Helm records and one's own certificate": {
+    migrations: { readHelmRecords: false },
+    certificate: { source: 'secret', secretName: 'own' },
+  },
+  'confined migrations beside the other rules': { ...modes('enforce'), migrations: { namespaces: ['shop'] } },
+  'GitRepos alone, confined': { ...confined('enforce'), migrations: { mode: 'off' } },
+  ...Object.fromEntries(
+    ['off', 'warn', 'enforce'].flatMap((mode) => [
+      [`every rule in ${mode}`, modes(mode)],
+      [`every rule in ${mode}, with no audit`, { ...modes(mode), ...UNAUDITED }],
+      [`confined rules in ${mode}`, confined(mode)],
+    ]),
+  ),
+};
 
 describe.concurrent('the chart', () => {
   test('has not drifted from the declarations, install.yaml or the package; else run `npm run manifests`', async () => {
@@ -72,6 +115,22 @@ describe.concurrent('the chart', () => {
     expect(pod.containers[0].image).toMatch(/@sha256:0+$/);
     expect(pod.containers[0].args).toEqual(expect.arrayContaining(['--port=10250', '--tls-secret=jobgate-tls']));
     expect(pod.containers[0].resources.limits.cpu).toBeUndefined();
+    expect(pod.volumes).toEqual([
+      { name: 'scratch', emptyDir: {} },
+      { name: 'client-ca', secret: { secretName: 'clients', items: [{ key: 'root.pem', path: 'ca.crt' }] } },
+    ]);
+    expect(pod.containers[0]).toMatchObject({
+      env: EVERY_OPTION.extraEnv,
+      volumeMounts: [{ name: 'scratch' }, { name: 'client-ca' }],
+    });
+    expect(pod.serviceAccountName).toBe('gatekeeper');
+    expect(ofKind(objects, 'ServiceAccount')).toMatchObject([{ metadata: EVERY_OPTION.serviceAccount }]);
+    for (const { subjects } of ofKind(objects, '.*RoleBinding'))
+      expect(subjects).toMatchObject([{ name: 'gatekeeper' }]);
+    for (const { spec } of ofKind(objects, 'ValidatingAdmissionPolicy'))
+      expect(spec.matchConditions[0].expression).toContain("'system:serviceaccount:gate:gatekeeper'");
+    for (const { metadata } of ofKind(objects, '.*WebhookConfiguration'))
+      expect(metadata.annotations).toMatchObject({ team: 'platform', 'admissions.enforcer/disabled': 'true' });
     expect(ofKind(objects, 'Certificate')[0].spec).toMatchObject({
       secretName: 'jobgate-tls',
       dnsNames: ['jobgate.gate.svc'],
@@ -82,7 +141,7 @@ describe.concurrent('the chart', () => {
     const entries = webhooks(await render({ migrations: { namespaceSelector: {} }, releases: { mode: 'warn' } }));
     const spared = { key: 'kubernetes.io/metadata.name', operator: 'NotIn', values: ['kube-system', 'gate'] };
     expect(entries.map(({ failurePolicy, namespaceSelector }) => [failurePolicy, namespaceSelector])).toEqual(
-      Array(4).fill(['Ignore', { matchExpressions: [spared] }]),
+      Array(5).fill(['Ignore', { matchExpressions: [spared] }]),
     );
   });
 
@@ -102,22 +161,82 @@ describe.concurrent('the chart', () => {
     expect(webhooks(await render(modes(mode)))).toEqual([]);
   });
 
+  test.for(Object.keys(SETTINGS))('grants exactly what the server needs under %s', async (name) => {
+    const objects = await render(SETTINGS[name]);
+    expect(granted(objects)).toEqual(needed(objects));
+  });
+
   test('grants more only as rules are turned on, and never a wildcard', async () => {
     const [off, warn, standard, all] = await Promise.all(
-      [modes('off'), modes('warn'), {}, modes('enforce')].map(permissions),
+      [modes('off'), modes('warn'), {}, modes('enforce')].map(async (values) => granted(await render(values))),
     );
-    expect(warn).toEqual(expect.arrayContaining(off));
-    expect(all).toEqual(expect.arrayContaining([...warn, ...standard]));
+    const isCovered = (by) => (each) => by.some((wider) => `${each} `.startsWith(`${wider} `));
+    expect(off.filter(isCovered(warn))).toEqual(off);
+    expect([...warn, ...standard].filter(isCovered(all))).toEqual([...warn, ...standard]);
     expect(all.join()).not.toContain('*');
-    expect(off.filter((each) => !/webhookconfigurations|leases| by name$/.test(each))).toEqual([]);
+    // Only what releases a hold reaches beyond jobgate's own objects.
+    expect(off.filter((each) => !/ named | in namespace gate$| events$/.test(each))).toEqual([
+      'delete jobs.batch',
+      'delete pods',
+      'get jobs.batch',
+      'get namespaces',
+      'list jobs.batch',
+      'list pods',
+      'patch jobs.batch',
+      'watch jobs.batch',
+      'watch pods',
+    ]);
     expect(warn.filter((each) => !off.includes(each) && !/^(get|list|watch) /.test(each))).toEqual([]);
-    expect(standard).not.toContain('get secrets.');
-    expect(standard).not.toContain('impersonate serviceaccounts.');
+    expect(standard).not.toContain('get secrets');
+    expect(standard.join()).not.toContain('impersonate');
+  });
+
+  test('restricted.yaml grants nothing cluster-wide but access reviews and reads of named objects', async () => {
+    const wide = granted(await render(preset('restricted'))).filter((each) => !each.includes(' in namespace '));
+    expect(wide.filter((each) => !/^(get|list|watch) \S+ named /.test(each))).toEqual([
+      'create subjectaccessreviews.authorization.k8s.io',
+    ]);
+  });
+
+  test('fails closed only where asked: for Jobs, under enforce', async () => {
+    const closed = async (mode) =>
+      webhooks(await render({ migrations: { mode, failurePolicy: 'Fail' } }))
+        .filter(({ failurePolicy }) => failurePolicy === 'Fail')
+        .map(({ name }) => name);
+    expect(await closed('enforce')).toEqual(['migrations.jobgate.io']);
+    expect(await closed('warn')).toEqual([]);
+  });
+
+  test('a list of namespaces takes the place of the label, and narrows a selector', async () => {
+    const selectors = async (migrations) =>
+      webhooks(await render({ migrations, gitrepos: { mode: 'off' } })).map((each) => each.namespaceSelector);
+    const matchExpressions = [
+      { key: 'kubernetes.io/metadata.name', operator: 'In', values: ['shop'] },
+      expect.objectContaining({ operator: 'NotIn' }),
+    ];
+    const matchLabels = { tier: 'db' };
+    expect(await selectors({ namespaces: ['shop'] })).toEqual(Array(2).fill({ matchExpressions }));
+    expect(await selectors({ namespaces: ['shop'], namespaceSelector: { matchLabels } })).toEqual(
+      Array(2).fill({ matchLabels, matchExpressions }),
+    );
+  });
+
+  test('leaves out the roles, the account and the fence for those who bring their own', async () => {
+    const objects = await render({
+      rbac: { create: false },
+      serviceAccount: { create: false },
+      fence: { enabled: false },
+    });
+    expect(ofKind(objects, '.*Role.*|ServiceAccount|ValidatingAdmissionPolicy.*')).toEqual([]);
   });
 
   test.for([
     [{ migrations: { mode: 'on' } }, 'mode'],
     [{ replica: 3 }, 'replica'],
+    [{ migrations: { namespaces: ['shop,billing'] } }, 'namespaces'],
+    [{ migrations: { namespaces: ['kube-system'] } }, 'namespace kube-system cannot be listed'],
+    [{ gitrepos: { namespaces: ['gate'] } }, 'namespace gate cannot be listed'],
+    [{ clientCa: { secretName: 'a', configMapName: 'b' } }, 'set only one of'],
     [{ certificate: { source: 'secret' } }, 'certificate.secretName is needed'],
   ])('refuses %j', async ([values, cause]) => {
     expect(await fails(template(values))).toContain(cause);

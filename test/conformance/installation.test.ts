@@ -1,16 +1,18 @@
 import { X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
 import { connect } from 'node:tls';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { CHART } from '../../scripts/generated.ts';
 import { certificatesIn } from '../../src/certs/identity.ts';
 import { issue } from '../../src/certs/issue.ts';
 import { ROOT } from '../../src/sandbox/paths.ts';
 import { eventually } from '../support/eventually.ts';
-import { ok } from '../support/exec.ts';
+import { fails, ok } from '../support/exec.ts';
 import { HOME, Installation } from '../support/installation.ts';
-import { HELM_3 } from '../support/installers.ts';
+import { HELM_3, HELM_4 } from '../support/installers.ts';
 import { sumOf } from '../support/metrics.ts';
 import { job, object } from '../support/objects.ts';
+import { RELEASED_CHART } from '../support/released.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
@@ -20,9 +22,21 @@ const CONFIGURATIONS = ['mutating', 'validating'].map(
 );
 const VALUES = { certificate: { overlap: '2s' }, extraArgs: ['--shutdown-delay=1s'] };
 
-const bed = useBed((bed) =>
-  bed.space({ name: HOME, enabled: false, labels: { 'pod-security.kubernetes.io/enforce': 'restricted' } }),
-);
+const POLICIES = '/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies';
+
+const makeHome = () =>
+  bed.space({ name: HOME, enabled: false, labels: { 'pod-security.kubernetes.io/enforce': 'restricted' } });
+const bed = useBed(makeHome);
+
+/** An installation that is removed when the test ends, so that the next test finds none. */
+function own(helm = 'helm4', chart = CHART) {
+  const installation = Object.assign(new Installation(bed, helm), { chart });
+  onTestFinished(async () => {
+    await installation.uninstall();
+    for (const path of [...CONFIGURATIONS, POLICIES]) expect((await bed.api('GET', path)).items).toEqual([]);
+  });
+  return installation;
+}
 
 async function stored() {
   const { data } = await bed.api('GET', SECRET);
@@ -82,30 +96,20 @@ async function expectUndisturbed(disturbance) {
   expect(await failedOpen()).toBe(before);
 }
 
-async function uninstall(installation) {
-  await ok(bed.run(installation.helm, ['uninstall', 'jobgate', `--namespace=${HOME}`]));
-  await Promise.all(installation.replicas.map((replica) => installation.removeReplica(replica)));
-  for (const path of CONFIGURATIONS) expect((await bed.api('GET', path)).items).toEqual([]);
-}
-
 describe('installed by Helm 4', () => {
-  const installation = new Installation(bed, 'helm4');
-
-  test('replicas that start together agree on one certificate, and one of them leads', async () => {
-    await installation.install(VALUES);
+  test('replicas that start together agree on one certificate, one of them leads, and the pods are restricted', async () => {
+    const installation = await own().install(VALUES);
     const [first, second] = await Promise.all(installation.replicas.map(served));
     expect(first).toBe(second);
     expect(certificatesIn((await stored())['ca.crt'])).toHaveLength(1);
     await eventually(() => installation.metric('jobgate_leader')).toEqual(1);
     expect(installation.log()).not.toContain((await stored()).token);
-  });
-
-  test('its pods meet the restricted standard', async () => {
     await ok(bed.kubectl('rollout', 'status', 'deployment/jobgate', `--namespace=${HOME}`, '--timeout=60s'));
-    expect((await bed.api('GET', `/api/v1/namespaces/${HOME}/pods`)).items).toHaveLength(2);
+    await eventually(async () => (await bed.api('GET', `/api/v1/namespaces/${HOME}/pods`)).items.length).toEqual(2);
   });
 
   test('no write fails or goes unguarded through a restart, a rotation and an upgrade', async () => {
+    const installation = await own().install(VALUES);
     await expectUndisturbed(async () => {
       await installation.restart();
       const before = await stored();
@@ -123,6 +127,7 @@ describe('installed by Helm 4', () => {
   });
 
   test('a reverted configuration and an emptied Secret are mended', async () => {
+    await own().install(VALUES, 1);
     const before = await stored();
     const path = `${CONFIGURATIONS[0]}/jobgate`;
     const { webhooks } = await bed.api('GET', path);
@@ -134,7 +139,8 @@ describe('installed by Helm 4', () => {
     await bed.untilCalled();
   });
 
-  test('with both replicas down writes succeed, and a return to the content before the outage runs', async () => {
+  test('with every replica down writes succeed, and a return to the content before the outage runs', async () => {
+    const installation = await own().install(VALUES, 1);
     const space = await bed.space();
     await ok(HELM_3.deploy(space, [job()]));
     await space.ran();
@@ -149,10 +155,19 @@ describe('installed by Helm 4', () => {
     expect(await space.ran()).toEqual(['shop:1', 'shop:2', 'shop:1']);
   });
 
-  test("without leave to list Secrets, Helm's Jobs keep their names and still upgrade", async () => {
-    await installation.upgrade({ ...VALUES, migrations: { readHelmRecords: false } });
-    const asJobgate = `--as=system:serviceaccount:${HOME}:jobgate`;
-    await until(async () => (await bed.kubectl('auth', 'can-i', 'list', 'secrets', asJobgate)).code === 1);
+  test('under failurePolicy Fail, an outage blocks the Jobs of selected namespaces and no others', async () => {
+    await own().install({ ...VALUES, migrations: { failurePolicy: 'Fail' } }, 0);
+    const [selected, other] = [await bed.space(), await bed.space({ enabled: false })];
+    const create = (space) => space.apply([job()], '--dry-run=server');
+    await until(async () => (await create(selected)).code !== 0);
+    expect(await fails(create(selected))).toContain('failed calling webhook "migrations.jobgate.io"');
+    await ok(create(other));
+  });
+
+  test("without readHelmRecords, Helm's Jobs keep their names and still upgrade", async () => {
+    // The releases rule grants `list` again, which must not start a watch that would be refused for ever.
+    const values = { ...VALUES, migrations: { readHelmRecords: false }, releases: { mode: 'warn' } };
+    const installation = await own().install(values, 1);
     const space = await bed.space();
     for (const image of ['shop:1', 'shop:2', 'shop:2']) {
       await ok(HELM_3.deploy(space, [job({ image })]));
@@ -160,19 +175,24 @@ describe('installed by Helm 4', () => {
     }
     expect(await space.started()).toEqual(['shop:1', 'shop:2']);
     expect(await space.jobNames()).toEqual(['db-migrate']);
+    expect(await installation.metric('jobgate_failed_open_total')).toBe(0);
+    expect(installation.log()).not.toMatch(/forbidden|a watch broke/);
   });
 
   test('an upgrade can turn rules on and off', async () => {
+    const installation = await own().install(VALUES, 1);
     await installation.upgrade({ ...VALUES, gitrepos: { mode: 'off' }, releases: { mode: 'warn' } });
     const entries = async () => (await bed.api('GET', `${CONFIGURATIONS[1]}/jobgate`)).webhooks;
     await eventually(entries).toMatchObject([
       { name: 'releases.jobgate.io', clientConfig: { caBundle: expect.any(String) } },
+      { name: 'expiry.jobgate.io' },
     ]);
-    await installation.upgrade({ ...VALUES, gitrepos: { mode: 'off' } });
+    await installation.upgrade({ ...VALUES, gitrepos: { mode: 'off' }, migrations: { mode: 'off' } });
     expect(await entries()).toBeUndefined();
   });
 
   test('the off switch holds until an upgrade undoes it', async () => {
+    const installation = await own().install(VALUES, 1);
     await ok(bed.kubectl('delete', 'mutatingwebhookconfiguration,validatingwebhookconfiguration', 'jobgate'));
     await ok(bed.kubectl('scale', 'deployment', 'jobgate', `--namespace=${HOME}`, '--replicas=0'));
     await bed.untilCalled(false);
@@ -180,19 +200,15 @@ describe('installed by Helm 4', () => {
     await bed.untilCalled();
     expect((await bed.api('GET', `/apis/apps/v1/namespaces/${HOME}/deployments/jobgate`)).spec.replicas).toBe(2);
   });
-
-  test('an uninstall leaves no webhook configuration', () => uninstall(installation));
 });
 
 describe('installed by Helm 3', () => {
-  const installation = new Installation(bed, 'helm3');
-
   test('a certificate issued 300 days ago is renewed, without a restart of those that serve it', async () => {
     const longAgo = {
       nodeFlags: ['--import', `${ROOT}/test/support/moved-clock.js`],
       env: { CLOCK_SHIFT_DAYS: '-300' },
     };
-    await installation.install(VALUES, 1, longAgo);
+    const installation = await own('helm3').install(VALUES, 1, longAgo);
     const daysLeft = async () =>
       ((await installation.metric('jobgate_certificate_expiry_timestamp_seconds')) / installation.replicas.length -
         Date.now() / 1000) /
@@ -207,7 +223,6 @@ describe('installed by Helm 3', () => {
     expect(await daysLeft()).toBeCloseTo(365, 0);
     installation.balancer.reset();
     await bed.untilCalled();
-    await uninstall(installation);
   });
 
   test("one's own certificate is awaited, served, and followed to a new CA", async () => {
@@ -221,7 +236,10 @@ describe('installed by Helm 3', () => {
       );
       return new X509Certificate(cert).toString();
     };
-    await installation.install({ ...VALUES, certificate: { overlap: '2s', source: 'secret', secretName: 'own' } }, 0);
+    const installation = await own('helm3').install(
+      { ...VALUES, certificate: { overlap: '2s', source: 'secret', secretName: 'own' } },
+      0,
+    );
     const replica = await installation.spawnReplica();
     await eventually(async () => (await fetch(`${replica.opsUrl}/readyz`)).text()).toContain(
       `${HOME}/own does not exist`,
@@ -235,11 +253,34 @@ describe('installed by Helm 3', () => {
       const second = await provide();
       await until(async () => (await served(replica)) === second);
     });
-    await uninstall(installation);
   });
 });
 
+test.for([
+  ['helm3', '--reuse-values'],
+  ['helm4', '--reuse-values'],
+  ['helm4', '--reset-values'],
+])('%s upgrades the released chart with %s, and no write fails', async ([helm, flag]) => {
+  const installation = await own(helm, RELEASED_CHART).install(VALUES, 1);
+  const space = await bed.space();
+  await ok(HELM_4.deploy(space, [job()]));
+  await space.ran();
+  await expectUndisturbed(async () => {
+    installation.chart = CHART;
+    await installation.upgrade(flag === '--reuse-values' ? {} : VALUES, flag);
+    await installation.restart();
+  });
+  expect((await bed.api('GET', POLICIES)).items).toHaveLength(4);
+  await ok(HELM_4.deploy(space, [job({ image: 'shop:2' })]));
+  expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+  expect(installation.log()).not.toMatch(/forbidden|lacks permissions/);
+});
+
 test('install.yaml applies through kustomize', async () => {
+  onTestFinished(async () => {
+    await ok(bed.kubectl('delete', '--kustomize', `${ROOT}/manifests`));
+    await makeHome();
+  });
   await ok(bed.kubectl('apply', '--server-side', '--kustomize', `${ROOT}/manifests`));
   await ok(bed.kubectl('rollout', 'status', 'deployment/jobgate', `--namespace=${HOME}`, '--timeout=60s'));
   expect((await bed.api('GET', CONFIGURATIONS[0])).items).toHaveLength(1);

@@ -21,6 +21,7 @@ test('--register-url registers the rules that are on, with the token, and remove
   const server = await bed.register();
   expect(await webhooks()).toMatchObject([
     { failurePolicy: 'Ignore', clientConfig: { url: `${server.url}/mutate/jobs/${tokenOf(server)}` } },
+    { failurePolicy: 'Ignore', clientConfig: { url: `${server.url}/validate/jobs/${tokenOf(server)}` } },
     { failurePolicy: 'Ignore', clientConfig: { url: `${server.url}/validate/gitrepos/${tokenOf(server)}` } },
   ]);
   expect(await server.daemon.stop('SIGTERM')).toBe(0);

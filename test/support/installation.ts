@@ -1,3 +1,5 @@
+import { mkdtempSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { CHART } from '../../scripts/generated.ts';
 import { Jobgate, type Launch } from '../../src/sandbox/jobgate.ts';
 import { freePort } from '../../src/sandbox/ports.ts';
@@ -5,6 +7,8 @@ import { startBalancer } from './balancer.ts';
 import type { Bed } from './bed.ts';
 import { ok } from './exec.ts';
 import { metric } from './metrics.ts';
+import { job } from './objects.ts';
+import { until } from './until.ts';
 
 export const HOME = 'jobgate-system';
 
@@ -15,6 +19,7 @@ export const HOME = 'jobgate-system';
 export class Installation {
   readonly bed: Bed;
   readonly helm: string;
+  chart = CHART;
   replicas: Jobgate[] = [];
   balancer;
   #port = 0;
@@ -32,20 +37,34 @@ export class Installation {
     const spec = { type: 'ExternalName', externalName: 'localhost' };
     await this.bed.api('PATCH', `/api/v1/namespaces/${HOME}/services/jobgate`, { spec });
     await Promise.all(Array.from({ length: replicas }, () => this.addReplica(launch)));
-    if (replicas > 0) await this.bed.untilCalled();
+    if (replicas > 0) await this.untilCalled(values.migrations?.namespaces?.[0]);
     return this;
   }
 
   upgrade(values = {}, ...flags: string[]) {
-    const args = ['upgrade', 'jobgate', CHART, `--namespace=${HOME}`, '--values=-', ...flags];
+    const args = ['upgrade', 'jobgate', this.chart, `--namespace=${HOME}`, '--values=-', ...flags];
     return ok(this.bed.run(this.helm, args, JSON.stringify({ ...values, service: { port: this.#port } })));
+  }
+
+  /** A confined installation has to be probed in one of its own namespaces. */
+  async untilCalled(namespace?: string) {
+    if (!namespace) return this.bed.untilCalled();
+    const probe = () =>
+      this.bed.apply([job({ name: 'probe-migrate' })], `--namespace=${namespace}`, '--dry-run=server');
+    await until(async () => (await probe()).stderr.includes('Warning: jobgate'));
+  }
+
+  async uninstall() {
+    await ok(this.bed.run(this.helm, ['uninstall', 'jobgate', `--namespace=${HOME}`, '--ignore-not-found']));
+    await Promise.all(this.replicas.map((replica) => this.removeReplica(replica)));
+    this.balancer?.stop();
   }
 
   async spawnReplica(launch: Launch = {}) {
     const deployment = await this.bed.api('GET', `/apis/apps/v1/namespaces/${HOME}/deployments/jobgate`);
-    const { serviceAccountName, containers } = deployment.spec.template.spec;
+    const { serviceAccountName } = deployment.spec.template.spec;
     const flags = [
-      ...containers[0].args.slice(1),
+      ...(await this.#mount(deployment.spec.template.spec)).slice(1),
       `--kubeconfig=${await this.bed.kubeconfigOf(HOME, serviceAccountName)}`,
     ];
     const replica = await Jobgate.spawn(this.bed.sandbox.folder, flags, launch);
@@ -81,6 +100,19 @@ export class Installation {
 
   log() {
     return this.replicas.map(({ daemon }) => daemon.log()).join('');
+  }
+
+  /** Writes the pod's ConfigMap volumes to folders, and resolves to its arguments with their paths. */
+  async #mount({ containers: [container], volumes }) {
+    let { args } = container;
+    for (const { name, mountPath } of container.volumeMounts ?? []) {
+      const { configMap } = volumes.find((volume) => volume.name === name);
+      const { data } = await this.bed.api('GET', `/api/v1/namespaces/${HOME}/configmaps/${configMap.name}`);
+      const folder = mkdtempSync(join(this.bed.sandbox.folder, 'volume-'));
+      for (const { key, path } of configMap.items) writeFileSync(join(folder, path), data[key]);
+      args = args.map((arg) => arg.replace(mountPath, folder));
+    }
+    return args;
   }
 
   async #readyPorts() {

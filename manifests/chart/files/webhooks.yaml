@@ -1,5 +1,6 @@
 # Generated from the rules' declarations by `npm run manifests`.
 migrations:
+  route: /mutate/jobs
   name: migrations.jobgate.io
   admissionReviewVersions:
     - v1
@@ -36,6 +37,7 @@ migrations:
     - name: not-being-deleted
       expression: "!has(object.metadata.deletionTimestamp)"
 expiry:
+  route: /validate/jobs
   name: expiry.jobgate.io
   admissionReviewVersions:
     - v1
@@ -65,6 +67,7 @@ expiry:
     - name: has-a-ttl
       expression: has(oldObject.spec.ttlSecondsAfterFinished)
 gitrepos:
+  route: /validate/gitrepos
   name: gitrepos.jobgate.io
   admissionReviewVersions:
     - v1
@@ -86,6 +89,7 @@ gitrepos:
     - name: moves-a-trigger
       expression: object.?status.?commit.orValue('') != oldObject.?status.?commit.orValue('') || object.?status.?updateGeneration.orValue(0) != oldObject.?status.?updateGeneration.orValue(0) || object.?status.?observedGeneration.orValue(0) != oldObject.?status.?observedGeneration.orValue(0)
 bundledeployments:
+  route: /mutate/bundledeployments
   name: bundledeployments.jobgate.io
   admissionReviewVersions:
     - v1
@@ -109,6 +113,7 @@ bundledeployments:
     - name: changes-its-release
       expression: object.?spec.?options.?namespace.orValue('') != oldObject.?spec.?options.?namespace.orValue('') || object.?spec.?options.?defaultNamespace.orValue('') != oldObject.?spec.?options.?defaultNamespace.orValue('') || object.?spec.?options.?helm.?releaseName.orValue('') != oldObject.?spec.?options.?helm.?releaseName.orValue('') || 'jobgate.io/previous-release' in oldObject.metadata.?annotations.orValue({}) || 'jobgate.io/previous-release' in object.metadata.?annotations.orValue({})
 releases:
+  route: /validate/releases
   name: releases.jobgate.io
   admissionReviewVersions:
     - v1
@@ -148,6 +153,7 @@ releases:
     - name: is-news
       expression: oldObject == null || object.?data.orValue({}) != oldObject.?data.orValue({}) || ['owner', 'name', 'version', 'status'].exists(key, object.metadata.?labels[?key].orValue('') != oldObject.metadata.?labels[?key].orValue(''))
 deletions:
+  route: /validate/deletions
   name: deletions.jobgate.io
   admissionReviewVersions:
     - v1
@@ -179,6 +185,7 @@ deletions:
     - name: is-selected
       expression: "!('jobgate.io/held-for' in oldObject.metadata.?annotations.orValue({}) || oldObject.metadata.?managedFields.orValue([]).exists(a, a.operation == 'Apply' && oldObject.metadata.managedFields.exists(b, b.operation == 'Update' && b.manager == a.manager && !has(b.subresource))) || request.resource.resource in ['persistentvolumeclaims', 'persistentvolumes', 'namespaces', 'customresourcedefinitions'] || (request.resource.resource == 'statefulsets' && oldObject.?spec.?persistentVolumeClaimRetentionPolicy.?whenDeleted.orValue('') == 'Delete'))"
 held-deletions:
+  route: /validate/held-deletions
   name: held-deletions.jobgate.io
   admissionReviewVersions:
     - v1

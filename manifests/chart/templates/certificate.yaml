@@ -6,6 +6,11 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "jobgate.labels" . | nindent 4 }}
+{{- if include "jobgate.isInjected" . }}
+  # This Secret holds both CAs during a rotation, which the Certificate's own does not.
+  annotations:
+    cert-manager.io/allow-direct-injection: "true"
+{{- end }}
 type: Opaque
 {{- if eq .Values.certificate.source "cert-manager" }}
 {{- if not .Values.certificate.issuerRef }}

@@ -4,6 +4,7 @@
 {{- /* Deleting the CRD would delete every migration's history. */}}
 {{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
 {{- toYaml $crd }}
+{{- if include "jobgate.isOn" (.Values.rbac).create }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -16,3 +17,4 @@ rules:
   - apiGroups: [migrations.jobgate.io]
     resources: [migrations]
     verbs: [get, list, watch]
+{{- end }}

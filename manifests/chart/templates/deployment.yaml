@@ -1,3 +1,4 @@
+{{- $clientCa := include "jobgate.clientCa" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -20,7 +21,7 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: jobgate
+      serviceAccountName: {{ include "jobgate.serviceAccount" . | quote }}
       # The Service would add JOBGATE_PORT=tcp://... to the environment, where jobgate reads its flags.
       enableServiceLinks: false
       {{- if .Values.hostNetwork }}
@@ -62,9 +63,25 @@ spec:
             {{- with include "jobgate.tlsSecret" . }}
             - --tls-secret={{ . }}
             {{- end }}
+            {{- if $clientCa }}
+            - --client-ca=/etc/jobgate/client-ca/ca.crt
+            - --trust-token=false
+            {{- end }}
+            {{- if include "jobgate.isInjected" . }}
+            - --patch-webhooks=false
+            {{- end }}
             - --migrations={{ include "jobgate.mode" .Values.migrations }}
             - --gitrepos={{ include "jobgate.mode" .Values.gitrepos }}
             - --releases={{ include "jobgate.mode" .Values.releases }}
+            {{- with .Values.migrations.namespaces }}
+            - --migration-namespaces={{ join "," . }}
+            {{- end }}
+            {{- with .Values.gitrepos.namespaces }}
+            - --gitrepo-namespaces={{ join "," . }}
+            {{- end }}
+            {{- if not (include "jobgate.isOn" .Values.migrations.createJobs) }}
+            - --create-jobs=false
+            {{- end }}
             - --keep-runs={{ .Values.migrations.keepRuns }}
             - --keep-receipts={{ .Values.migrations.keepReceipts }}
             {{- if not .Values.migrations.readHelmRecords }}
@@ -88,6 +105,10 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          {{- with .Values.extraEnv }}
+          env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - name: https
               containerPort: {{ .Values.port }}
@@ -108,6 +129,20 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+          {{- $mounts := .Values.extraVolumeMounts | default list }}
+          {{- $volumes := .Values.extraVolumes | default list }}
+          {{- with $clientCa }}
+          {{- $mounts = append $mounts (dict "name" "client-ca" "mountPath" "/etc/jobgate/client-ca" "readOnly" true) }}
+          {{- $volumes = append $volumes (set (fromYaml .) "name" "client-ca") }}
+          {{- end }}
+          {{- with $mounts }}
+          volumeMounts:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+      {{- with $volumes }}
+      volumes:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
 {{- if gt (int .Values.replicas) 1 }}
 ---
 apiVersion: policy/v1
