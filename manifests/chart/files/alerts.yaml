@@ -50,6 +50,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Clean-up or a retirement keeps failing. The leader's log names the cause.
+      - alert: JobgatePermissionMissing
+        expr: max by (permission) (jobgate_missing_permissions) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: jobgate may not {{ $labels.permission }}, which its settings need. Its log and jobgate audit name the namespaces.
       - alert: JobgateAuditFindings
         expr: max by (check) (jobgate_audit_findings) > 0
         for: 2h
