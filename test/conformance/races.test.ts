@@ -8,7 +8,6 @@ import { job, object } from '../support/objects.ts';
 import { QueueModel, slow } from '../support/queueing.ts';
 import { stateOf } from '../support/space.ts';
 import { useBed } from '../support/suite.ts';
-import { until } from '../support/until.ts';
 
 let installation: Installation;
 const bed = useBed(async (bed) => {
