@@ -9,7 +9,6 @@ import { throughput } from './throughput.ts';
 
 const PARTS = { throughput, latency, startup, scale };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS);
-for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1));
 
 try {
   const unknown = chosen.find((name) => !Object.hasOwn(PARTS, name));

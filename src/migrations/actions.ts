@@ -1,12 +1,23 @@
 // The one function that says what a lineage needs next. The worker carries its actions out, and admission asks it
 // what would happen to a new run.
 import { ifKnown } from '../cluster/lookup.ts';
-import { createdAt } from '../cluster/metadata.ts';
+import { annotationOf, createdAt } from '../cluster/metadata.ts';
 import { owningRelease } from '../helm/records.ts';
 import { cleanUp, lastRevisionOf, type Removal } from './cleanup.ts';
 import type { Digests } from './content/inputs.ts';
 import { evidenceIn, weigh, withoutQueue } from './evidence.ts';
-import { type History, historyOf, type Lineage, newestFirst, runBehind, unfinishedIn, wantedRun } from './lineage.ts';
+import { LAST_APPLIED_ANNOTATION, UNCOMMITTED_PADDING } from './keys.ts';
+import {
+  type Departed,
+  departedBeside,
+  type History,
+  historyOf,
+  type Lineage,
+  newestFirst,
+  runBehind,
+  unfinishedIn,
+  wantedRun,
+} from './lineage.ts';
 import { limitPassed, type Orphan } from './orphans.ts';
 import { DEFAULT_POLICY, type Policy } from './policy.ts';
 import { type Attempt, endOfJob, isFinished, type Run, type Stamp } from './run.ts';
@@ -23,8 +34,7 @@ export interface Circumstances {
   policy: Policy;
   /** Absent when nothing is to be tidied, as in `warn` mode. Holds are released either way. */
   retention?: Retention;
-  /** Jobs that a watch saw and that are gone already. */
-  departed: Run[];
+  departed: Departed[];
   /** Releases whose uninstall a watch saw. */
   uninstalled: string[];
   /** Since when a release has had no record that accounts for its runs, if it has none now. */
@@ -106,6 +116,8 @@ function advanceQueue(lineage: Lineage, circumstances: Circumstances): Action[] 
  * unless the content only adds fields: Helm does not take back what a failed revision added.
  */
 function isCommitted(run: Run, lineage: Lineage): boolean {
+  // kubectl's write went by unreviewed, and replaced the text that jobgate had padded.
+  if (annotationOf(run.job, LAST_APPLIED_ANNOTATION)?.endsWith(UNCOMMITTED_PADDING) === false) return true;
   const revision = run.stamp?.revision ?? 0;
   return (ifKnown(historyOf(run, lineage)) ?? []).some(
     (record) =>
@@ -183,8 +195,12 @@ function tend(orphan: Orphan, lineage: Lineage, { now }: Circumstances): Action[
 /** Writes down what would be lost if a newer Job were deleted, by a TTL for one. */
 function keepBooks(lineage: Lineage, { departed, inputs, waiter }: Circumstances): Action[] {
   const { runs } = lineage;
+  const [latest] = runs;
+  if (!latest) return [];
   // Whoever deletes the Job that has the declared name wants the next apply to run, even if it was only a stand-in.
-  const gone = departed.map((run): Run => (run.isSuffixed ? run : { ...run, role: 'run', runUid: undefined }));
+  const gone = departedBeside(latest, departed).map(
+    (run): Run => (run.isSuffixed ? run : { ...run, role: 'run', runUid: undefined }),
+  );
   const seen = [...runs, ...gone.filter(({ hold }) => !hold)].sort(newestFirst);
   const current = [evidenceIn(seen), evidenceIn(withoutQueue(seen))].map((evidence) => evidence?.run);
   const standing = [...current, wantedRun({ ...lineage, runs: seen })];
@@ -197,8 +213,7 @@ function keepBooks(lineage: Lineage, { departed, inputs, waiter }: Circumstances
     !standing.includes(run);
   const actions = runs.filter(isOutdated).map((run): Action => ({ do: 'supersede', run }));
 
-  const [latest] = runs;
-  if (!latest || latest.isDeleting) return actions;
+  if (latest.isDeleting) return actions;
   const revision = lastRevisionOf(latest, departed);
   if (latest.isSuffixed && latest.stamp && revision > lastRevisionOf(latest))
     actions.push({ do: 'note revision', run: latest, revision });

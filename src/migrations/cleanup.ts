@@ -5,7 +5,7 @@ import type { Action, Circumstances, Retention } from './actions.ts';
 import { evidenceIn } from './evidence.ts';
 import { expiryOf, reasonToLetExpire } from './expiry.ts';
 import { LAST_REVISION_ANNOTATION } from './keys.ts';
-import { historyOf, isFromEarlierLife, type Lineage, newestFirst } from './lineage.ts';
+import { type Departed, departedBeside, historyOf, isFromEarlierLife, type Lineage, newestFirst } from './lineage.ts';
 import type { Orphan } from './orphans.ts';
 import { type Attempt, countOf, endOfJob, isFinished, isKept, type Run } from './run.ts';
 
@@ -84,14 +84,14 @@ function absenceEnd(target: Run | Orphan, lineage: Lineage, { absentSince }: Cir
 }
 
 /** The newest revision known to have declared this Job, though the Job that it made may have expired since. */
-export function lastRevisionOf(latest: Run, departed: Run[] = []): number {
-  const later = departed.filter((run) => newestFirst(run, latest) < 0);
+export function lastRevisionOf(latest: Run, departed: Departed[] = []): number {
+  const later = departedBeside(latest, departed).filter((run) => newestFirst(run, latest) < 0);
   const noted = countOf(annotationOf(latest.job, LAST_REVISION_ANNOTATION));
   return Math.max(noted, ...[latest, ...later].map(({ stamp }) => stamp?.revision ?? 0));
 }
 
 /** Each revision that declares the Job makes one, renamed or under its own name. */
-function isDropped(run: Run, lineage: Lineage, departed: Run[]): boolean {
+function isDropped(run: Run, lineage: Lineage, departed: Departed[]): boolean {
   const [latest] = lineage.runs;
   const [newest] = ifKnown(historyOf(run, lineage)) ?? [];
   if (!latest?.stamp || newest?.status !== 'deployed' || lineage.runs.some(({ isSuffixed }) => !isSuffixed))

@@ -53,7 +53,7 @@ export interface Encounter {
   now: number;
 }
 
-function isRollback(history: History): boolean {
+export function isRollback(history: History): boolean {
   return ifKnown(history)?.[0].status === 'pending-rollback';
 }
 

@@ -65,3 +65,8 @@ export const GENERATED_LABELS = [...JOB_NAME_LABELS, 'controller-uid', CONTROLLE
 
 /** Set by a client-side `kubectl apply`. */
 export const LAST_APPLIED_ANNOTATION = 'kubectl.kubernetes.io/last-applied-configuration';
+/**
+ * Added to that annotation on a successor that jobgate creates. With the exact text, applying the same file again
+ * after a refusal would send no write to release the Job.
+ */
+export const UNCOMMITTED_PADDING = ' ';

@@ -18,6 +18,17 @@ export interface Lineage {
   histories: Map<string, History>;
 }
 
+/** A Job that a watch saw and that is gone already. */
+export interface Departed extends Run {
+  /** The UIDs of the Jobs that were there when it went. */
+  survivors: string[];
+}
+
+/** The departed Jobs that say something about this one. Sequence numbers start again once a lineage is empty. */
+export function departedBeside({ uid }: Run, departed: Departed[]): Departed[] {
+  return departed.filter(({ survivors }) => survivors.includes(uid));
+}
+
 export const EMPTY_LINEAGE: Lineage = { runs: [], orphans: [], histories: new Map() };
 
 /** A Job that only borrowed the label is left out. */

@@ -46,6 +46,8 @@ const originSchema = v.partial(
     paused: v.boolean(),
     /** Its content only adds to that of the Job it replaced. */
     onlyAdds: v.boolean(),
+    /** The paths that it added, as text. */
+    added: v.string(),
     /** The `jobgate rerun` request that it answers. */
     request: v.string(),
     /** A person or the `rollback` policy let its content pass without a run. */

@@ -232,9 +232,9 @@ describe('a review sent straight to jobgate', () => {
     expect(await space.jobs()).toEqual([replacement.request.oldObject]);
   });
 
-  test('with the token does', async () => {
+  test('with the token replaces the Job, but starts no pod', async () => {
     await post(server, `/mutate/jobs/${tokenOf(server)}`, replacement);
-    expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+    expect([await space.held(), await space.started()]).toEqual([['shop:2'], ['shop:1']]);
   });
 });
 

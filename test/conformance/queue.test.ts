@@ -169,6 +169,14 @@ describe.concurrent('a write that a later policy refuses', () => {
     expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
   });
 
+  test('ends no run under Replace', async () => {
+    const space = await guarded({ ...REPLACE, 'jobgate.io/concurrency': 'Replace' }, slow('shop:1'));
+    await space.running();
+    await fails(space.apply([job({ image: 'shop:2' })], '--as=ci'));
+    await eventually(() => space.migration()).toMatchObject({ status: { phase: 'Queued' } });
+    expect(await space.live()).toEqual(['shop:1']);
+  });
+
   test('stops nothing under suffix', async () => {
     const space = await guarded({}, job({ outcome: 'stuck' }));
     const pod = await until(async () => (await space.list('v1', 'pods'))[0]);
@@ -232,6 +240,16 @@ describe.concurrent.each([APPLY, HELM_4])('under $name', (installer) => {
     await ok(installer.deploy(space, [job({ image: 'shop:2' })]));
     expect(await space.ran()).toEqual(['shop:2']);
   });
+});
+
+test.concurrent('client-side Helm is warned that it keeps what a failed revision added', async () => {
+  const space = await bed.space({ annotations: REPLACE });
+  await ok(HELM_3.deploy(space, [job()]));
+  await space.ran();
+  const risky = job({ image: 'shop:2', outcome: 'stuck', container: { env: [{ name: 'DROP_TABLES', value: 'yes' }] } });
+  await fails(HELM_3.deploy(space, [risky], '--wait', '--wait-for-jobs', '--timeout=5s'));
+  const { stderr } = await ok(HELM_3.deploy(space, [job({ image: 'shop:3' })]));
+  expect(stderr).toMatch(/keeps what the failed revision 2 added \(.*env/);
 });
 
 describe.concurrent('unchanged content', () => {

@@ -26,7 +26,7 @@ function check({ jobs, records, departed = [], policy, expected, ...circumstance
     now: NOW,
     retention: { runs: 3, receipts: 1 },
     policy: { ...DEFAULT_POLICY, ...policy },
-    departed: departed.map(({ job }) => runWithoutPods(job)),
+    departed: departed.map(({ job, survivors = ['run-1'] }) => ({ ...runWithoutPods(job), survivors })),
     ...circumstances,
   });
   const told = actions.flatMap((action) =>
@@ -299,6 +299,12 @@ describe('clean-up', () => {
       jobs: [run(1)],
       departed: [run(2, { keepsName: true })],
       expected: ['supersede run-1'],
+    },
+    {
+      name: 'but not one that went before it came',
+      jobs: [run(1)],
+      departed: [{ ...run(2, { image: 'shop:2' }), survivors: [] }],
+      expected: [],
     },
     { name: 'so does newer content', jobs: [run(2, { image: 'shop:2' }), run(1)], expected: ['supersede run-1'] },
     {

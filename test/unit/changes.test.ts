@@ -69,6 +69,8 @@ describe('the difference between two contents', () => {
   test.for([
     ['a changed variable', { A: '1', B: 'hunter2' }, { A: '1', B: 'hunter3' }, ['B']],
     ['a variable put last', { A: '1' }, { A: '1', B: '1' }, ['B']],
+    ['a variable put first', { B: '1', C: '2' }, { A: '0', B: '1', C: '2' }, ['A']],
+    ['a variable taken from the front', { A: '0', B: '1', C: '2' }, { B: '1', C: '2' }, ['A']],
   ])('names %s', ([, before, after, names]) => {
     expect(differenceOf(content(job(env(before))), content(job(env(after)))).paths).toEqual(
       names.map((name) => `/spec/template/spec/containers/0/env/${name}`),

@@ -371,7 +371,7 @@ describe('an update', () => {
       old: live({ state: 'Running' }),
       edit: setImage,
       policy: { concurrency: 'Replace' },
-      is: 'replaced by run held for commit',
+      is: 'orphaned for run held for commit',
     },
     {
       name: 'by a rollback during a run',
@@ -445,6 +445,14 @@ describe('an update', () => {
       old: live({ state: 'Running', notes: { inputs: { sql: 'a' } } }),
       inputs: { sql: 'b' },
       is: 'orphaned for run held for commit',
+    },
+    {
+      name: 'of the inputs, in the diff of a client-side Argo CD',
+      old: live({ notes: { inputs: { sql: 'a' } } }),
+      inputs: { sql: 'b' },
+      isDryRun: true,
+      requester: { isArgoCd: true },
+      is: 'kept as run',
     },
     { name: 'when the runs cannot be listed', edit: setImage, lineage: FAILED, is: 'unchecked' },
   ])('$name is $is', ({ name: _, old = live(), others = [], edit = () => {}, is, ...given }) => {

@@ -60,19 +60,27 @@ export function onlyAdds(before: Job, after: Job): boolean {
   return operationsBetween(specOf(before), specOf(after)).every(({ op }) => op === 'add');
 }
 
-function operationsBetween(before: JsonObject, after: JsonObject): { op: string; path: string }[] {
-  return patchBetween({ spec: before }, { spec: after }).map(({ op, path }) => ({
-    op,
-    // A variable's name says more than its place in the list, and is what `ignore: env/NAME` needs.
-    path: path.replace(/^\/spec(.*\/env)\/(\d+).*/, (_, list: string, index: string) => {
-      const name = at(op === 'remove' ? before : after, [...list.split('/').slice(1), index, 'name']);
-      return `/spec${list}/${typeof name === 'string' ? name : index}`;
-    }),
-  }));
+export function addedPaths(before: Job, after: Job): string[] {
+  return operationsBetween(specOf(before), specOf(after)).flatMap(({ op, path }) => (op === 'add' ? path : []));
 }
 
-function at(value: unknown, keys: string[]): unknown {
-  return keys.reduce((inner, key) => (typeof inner === 'object' && inner ? Reflect.get(inner, key) : undefined), value);
+/** Variables are compared by name, which says more than a place in the list and is what `ignore: env/NAME` needs. */
+function operationsBetween(before: JsonObject, after: JsonObject): { op: string; path: string }[] {
+  const byName = (spec: JsonObject): JsonObject =>
+    JSON.parse(JSON.stringify({ spec }), (key, value) => {
+      if (key !== 'env' || !Array.isArray(value)) return value;
+      const variables = new Map<unknown, string>();
+      for (const each of objectsIn(value))
+        variables.set(each.name, (variables.get(each.name) ?? '') + JSON.stringify(each));
+      return Object.fromEntries(variables);
+    });
+  const named = patchBetween(byName(before), byName(after));
+  if (named.length > 0) return named;
+  // Only the order of the variables can differ now, which counts because one may refer to another.
+  return patchBetween({ spec: before }, { spec: after }).map(({ path }) => ({
+    op: 'replace',
+    path: path.replace(/\/env\/.*/, '/env'),
+  }));
 }
 
 /** The hash drops empty values, but an empty selector selects everything where an absent one selects nothing. */

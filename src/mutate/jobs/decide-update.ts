@@ -13,7 +13,14 @@ import { type Cause, causeFor, differenceFrom } from '../../migrations/evidence.
 import * as keys from '../../migrations/keys.ts';
 import { type Lineage, runBehind, unfinishedIn } from '../../migrations/lineage.ts';
 import { canBeOrphaned } from '../../migrations/orphans.ts';
-import { appliesWholeJob, installerEntries, manifestStates } from '../../migrations/requester.ts';
+import {
+  ARGO_CD_MANAGER,
+  appliesWholeJob,
+  entryOf,
+  installerEntries,
+  isApplied,
+  manifestStates,
+} from '../../migrations/requester.ts';
 import { type Run, runWithoutPods } from '../../migrations/run.ts';
 import { contentOf, unheld, withoutInheritedPause } from '../../migrations/shapes.ts';
 import { commandFor } from '../../migrations/words.ts';
@@ -68,6 +75,7 @@ export function decideUpdate(submission: Submission, old: Job, facts: Facts, isA
   const sent = { ...contentOfUpdate(job, old), inputs: facts.inputs };
   const run = lineage?.runs.find((each) => each === runBehind(live, lineage)) ?? live;
   const difference = withUnknownFields(differenceFrom({ latest: live, run }, sent, facts.policy.ignore), old, job);
+  if (difference.is === 'inputs' && isDiffWithoutWrite(submission, old)) return { verdict: keep(submission, live) };
   const cause = causeOf(submission, live, difference);
   if (!cause && difference.is === 'none') return { verdict: keepOrRelease(submission, live, lineage) };
 
@@ -95,6 +103,11 @@ export function decideUpdate(submission: Submission, old: Job, facts: Facts, isA
       now,
     });
   return planReplacement(decision, submission, facts, change);
+}
+
+/** Argo CD may diff on the server and apply on the client. It then sends no write, and would stay out of sync for good. */
+function isDiffWithoutWrite({ isDryRun, requester }: Submission, old: Job): boolean {
+  return isDryRun && requester.isArgoCd && isApplied(old) && !entryOf(old, ARGO_CD_MANAGER, 'Apply');
 }
 
 function withUnknownFields(difference: Difference, old: Job, job: Job): Difference {

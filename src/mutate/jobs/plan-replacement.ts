@@ -2,9 +2,10 @@
 import type { Verdict } from '../../admission/verdict.ts';
 import { withMetadata } from '../../cluster/edit.ts';
 import type { Job } from '../../cluster/kinds.ts';
+import { ifKnown } from '../../cluster/lookup.ts';
 import { annotationOf } from '../../cluster/metadata.ts';
-import { type Content, type Difference, onlyAdds } from '../../migrations/content/changes.ts';
-import { type Decision, displacedIn, type StandIn, type Start } from '../../migrations/decision.ts';
+import { addedPaths, type Content, type Difference, onlyAdds } from '../../migrations/content/changes.ts';
+import { type Decision, displacedIn, isRollback, type StandIn, type Start } from '../../migrations/decision.ts';
 import * as keys from '../../migrations/keys.ts';
 import type { Lineage } from '../../migrations/lineage.ts';
 import { canBeOrphaned } from '../../migrations/orphans.ts';
@@ -63,13 +64,14 @@ export function planReplacement(decision: Decision, submission: Submission, fact
   }
 
   const start = decision.is === 'start' ? decision : undefined;
-  const runsOn = live.phase === 'Running' && start?.clears !== 'all';
+  // Even under `Replace` the pod is spared for now, since the write may yet be refused. The worker ends it afterwards.
+  const runsOn = live.phase === 'Running' && canBeOrphaned(live);
   const keepsLogs = live.phase === 'Failed' && live.role === 'run' && facts.policy['failed-pods'] === 'Keep';
   return {
     verdict: {
       ...verdict,
       outcome: outcomeOf(decision, 'replaced'),
-      warnings: [reason, ...(start ? words.remarksOn(name, start) : [])],
+      warnings: [reason, ...(start ? [...words.remarksOn(name, start), ...leftOversOf(live, submission, facts)] : [])],
     },
     replacement: {
       old: live,
@@ -98,11 +100,24 @@ function canStandIn(decision: StandIn, submission: Submission, facts: Facts, { l
   return submission.settings.createsJobs || isCreatedByRetry(decision, submission);
 }
 
+/** Client-side Helm patches from its last deployed manifest, so it never removes what a failed revision added. */
+function leftOversOf({ stamp, origin }: Run, { ref, requester }: Submission, { history }: Facts): string[] {
+  const hasFailed = ifKnown(history)?.some(
+    ({ revision, status }) => revision === stamp?.revision && status === 'failed',
+  );
+  if (requester.isServerSideApply || !hasFailed || !origin.added || isRollback(history)) return [];
+  return [
+    `Job ${ref.name} keeps what the failed revision ${stamp?.revision} added (${origin.added}), even if the chart has dropped it. Roll back or delete the Job before an upgrade to be rid of that`,
+  ];
+}
+
 function successorFor(decision: Start | StandIn, submission: Submission, facts: Facts, { live, content }: Change): Job {
   const { job } = submission;
+  const added = addedPaths(contentOf(live).job, content.job);
   const origin = {
     request: annotationOf(job, keys.RUN_AGAIN_ANNOTATION),
     onlyAdds: onlyAdds(contentOf(live).job, content.job) || undefined,
+    added: added.length > 0 ? words.listPaths(added) : undefined,
   };
   // The user's write has yet to pass validation, so what jobgate creates for it must not start by itself.
   const isHeld = decision.is === 'start' && facts.canRelease;
@@ -110,8 +125,7 @@ function successorFor(decision: Start | StandIn, submission: Submission, facts: 
   const applied = annotationOf(job, keys.LAST_APPLIED_ANNOTATION);
   const annotations = {
     [keys.REPLACES_ANNOTATION]: live.job.metadata.resourceVersion ?? '',
-    // With the exact text, applying the same file again after a refusal would send no write to release the Job.
-    [keys.LAST_APPLIED_ANNOTATION]: applied && isHeld ? `${applied} ` : applied,
+    [keys.LAST_APPLIED_ANNOTATION]: applied && isHeld ? applied + keys.UNCOMMITTED_PADDING : applied,
   };
   return withMetadata(labelled(shaped, content.hash, roleOf(decision, false)), {}, annotations);
 }

@@ -60,10 +60,11 @@ export async function carryOut(
   try {
     await freeName(cluster, replacement, facts);
     if (isCreatedByRetry) return verdict;
-    if (!settings.createsJobs)
-      return refuse(
-        `Job ${ref.name} was deleted to make way for its new content, and jobgate may not create Jobs. Apply it again`,
-      );
+    if (!settings.createsJobs) {
+      const reason = `Job ${ref.name} was deleted to make way for its new content, and jobgate may not create Jobs. Apply it again`;
+      // The API server retries and then reports only that the Job was not found, but it passes warnings on.
+      return { ...refuse(reason), warnings: [reason] };
+    }
     await createFor(cluster.within(FINISH_MS), successor, ref.namespace, submission.job, submission.requester.client);
     return verdict;
   } catch (error) {

@@ -103,7 +103,7 @@ async function reviewCopy({ job, ref, settings }: Submission, cluster: Cluster |
   if (!cluster) return allow('jobgate has already handled it');
   const declared = { ...ref, name: labelOf(job, keys.NAME_LABEL) ?? '' };
   const lineage = await look(readLineage(cluster, declared, settings));
-  return decideCopy(job, ref.namespace, lineage, (await settings.abilities?.canRelease()) ?? false);
+  return decideCopy(job, ref.namespace, lineage, (await settings.abilities?.canRelease(ref.namespace)) ?? false);
 }
 
 /** Whether the policy `jobs: All` covers a Job that nothing marks as a migration. */

@@ -60,7 +60,7 @@ export async function gatherFacts(cluster: Cluster, submission: Submission, isUp
     lookUpNamespace(cluster, ref.namespace),
     look(readLineage(cluster, ref, { sidecars: settings.sidecars, withDeclared: isUpdate })),
     settings.readsRecords ? lookUpRelease(cluster, job) : NO_RELEASE,
-    settings.abilities?.canRelease() ?? false,
+    settings.abilities?.canRelease(ref.namespace) ?? false,
   ]);
   const policy = policyOf(job, ifKnown(namespace), settings.defaults);
   const countsInputs = policy.inputs === 'ConfigMaps' && configMapsOf(job).length > 0;

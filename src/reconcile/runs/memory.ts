@@ -1,6 +1,8 @@
 // The little that the worker remembers of each migration. Jobs themselves are read afresh each time.
 import type { Job } from '../../cluster/kinds.ts';
 import { type MigrationStatus, NOT_READY } from '../../migrations/history.ts';
+import type { Departed } from '../../migrations/lineage.ts';
+import { runWithoutPods } from '../../migrations/run.ts';
 import type { Standing } from '../reporter.ts';
 
 /** Long enough for the successor of a replaced Job to be compared with it, and for a failing pass to be retried. */
@@ -23,12 +25,14 @@ export interface Memo {
   searchedFor?: string;
   /** Counts what the watch saw, so that a pass does not forget a Job that came after it read. */
   sightings?: number;
+  /** Its Jobs, as far as the watch has come. */
+  uids?: string[];
 }
 
 export class Memory {
   /** By `namespace/name`. */
   readonly memos = new Map<string, Memo>();
-  #departed: { key: string; job: Job; at: number }[] = [];
+  #departed: { key: string; job: Job; survivors: string[]; at: number }[] = [];
 
   memo(key: string): Memo {
     const memo = this.memos.get(key) ?? {};
@@ -41,13 +45,14 @@ export class Memory {
     const metadata = { ...job.metadata, managedFields: undefined, deletionTimestamp: undefined };
     const now = Date.now();
     const recent = this.#departed.filter(({ at }) => now - at < DEPARTED_MS).slice(0, MAX_DEPARTED);
-    this.#departed = [{ key, job: { ...job, metadata }, at: now }, ...recent];
+    this.#departed = [{ key, job: { ...job, metadata }, survivors: this.memo(key).uids ?? [], at: now }, ...recent];
   }
 
   /** Newest first. */
-  departed(key: string): Job[] {
+  departed(key: string): Departed[] {
     const now = Date.now();
-    return this.#departed.filter((each) => each.key === key && now - each.at < DEPARTED_MS).map(({ job }) => job);
+    const recent = this.#departed.filter((each) => each.key === key && now - each.at < DEPARTED_MS);
+    return recent.map(({ job, survivors }) => ({ ...runWithoutPods(job), survivors }));
   }
 
   standings(): Standing[] {

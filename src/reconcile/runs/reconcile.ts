@@ -7,7 +7,7 @@ import { isPending, owningRelease } from '../../helm/records.ts';
 import { type Action, type Circumstances, nextActions, type Retention } from '../../migrations/actions.ts';
 import { isUnaccountedFor } from '../../migrations/cleanup.ts';
 import { configMapsOf } from '../../migrations/content/inputs.ts';
-import type { History, Lineage } from '../../migrations/lineage.ts';
+import type { Departed, History, Lineage } from '../../migrations/lineage.ts';
 import {
   lookUpHistory,
   lookUpNamespace,
@@ -17,7 +17,7 @@ import {
   readLineage,
 } from '../../migrations/observe.ts';
 import { type Policy, policyOf } from '../../migrations/policy.ts';
-import { isFinished, isPaused, type Run, runWithoutPods } from '../../migrations/run.ts';
+import { isFinished, isPaused, type Run } from '../../migrations/run.ts';
 import type { Reporter } from '../reporter.ts';
 import type { Memo, Memory } from './memory.ts';
 import { perform, REPORT_HOLD_AFTER_MS } from './perform.ts';
@@ -65,11 +65,8 @@ export async function reconcile(
   memo.absentSince = isAbsent ? (memo.absentSince ?? now) : undefined;
   const surroundings = await readSurroundings(cluster, ref, lineage, memo, settings, now);
   const retention = settings.tidies ? settings.retention : undefined;
-  const departed = (): Run[] =>
-    memory
-      .departed(key)
-      .map(runWithoutPods)
-      .filter(({ uid }) => !lineage.runs.some((run) => run.uid === uid));
+  const departed = (): Departed[] =>
+    memory.departed(key).filter(({ uid }) => !lineage.runs.some((run) => run.uid === uid));
   const decide = (): Action[] =>
     nextActions(lineage, {
       ...surroundings,

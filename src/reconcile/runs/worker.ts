@@ -10,7 +10,6 @@ import { RECORD_LABELS, RECORD_METADATA, recordOf } from '../../helm/records.ts'
 import { configMapsOf } from '../../migrations/content/inputs.ts';
 import { addToFingerprint, MIGRATION_RESOURCES, statusOf } from '../../migrations/history.ts';
 import { NAME_LABEL } from '../../migrations/keys.ts';
-import { POLICY_NAMES } from '../../migrations/policy.ts';
 import { endOfJob, isSuffixed, stampOf } from '../../migrations/run.ts';
 import type { Reporter } from '../reporter.ts';
 import { type Memo, Memory, standingOf } from './memory.ts';
@@ -145,6 +144,8 @@ export class RunWorker {
     const key = formatRef({ namespace: refOf(job).namespace, name });
     const memo = this.#memory.memo(key);
     memo.sightings = (memo.sightings ?? 0) + 1;
+    const others = (memo.uids ?? []).filter((uid) => uid !== job.metadata.uid);
+    memo.uids = seenAs === 'deleted' ? others : [job.metadata.uid ?? '', ...others];
     const stamp = stampOf(job);
     if (stamp && (formatRef(stamp.release) !== memo.release || stamp.revision > (memo.revision ?? 0))) {
       memo.release = formatRef(stamp.release);
@@ -219,8 +220,7 @@ export class RunWorker {
       kind: metadataOf(NAMESPACES),
       query: { fieldSelector: namespace && `metadata.name=${namespace}` },
       onObject: (changed, seenAs) => {
-        const hasPolicy = POLICY_NAMES.some((name) => changed.metadata.annotations?.[`jobgate.io/${name}`]);
-        if (seenAs !== 'changed' || !hasPolicy) return;
+        if (seenAs !== 'changed') return;
         for (const [key, { configMaps }] of this.#memosIn(nameOf(changed))) if (configMaps) this.#soon(key);
       },
     });
