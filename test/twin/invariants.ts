@@ -61,8 +61,9 @@ export const INVARIANTS = {
   /** No more migrations run at once. */
   'at once'({ setup, twin, gated, turn }: Scene) {
     const started = (side: Side) => side.runs.filter(({ from }) => from === turn.number);
-    // Helm creates a Job with a new name before it deletes the old one, so there a moment's overlap is chance.
-    const count = (side: Side, run: Run) => (setup.jobName === NUMBERED ? side.running.length : run.atOnce);
+    // Helm creates a Job with a new name before it deletes the old one, so there only a run that goes on counts.
+    const count = (side: Side, run: Run) =>
+      setup.jobName === NUMBERED ? side.running.filter((other) => other !== run).length + 1 : run.atOnce;
     const limit = Math.max(1, twin.running.length, ...started(twin).map((run) => count(twin, run)));
     return started(gated)
       .filter((run) => count(gated, run) > limit)
