@@ -78,7 +78,8 @@ export async function burst(tools) {
     const errors = answers.filter(({ kind }) => kind !== 'Job').map(({ reason }) => reason);
     print(`${APPLIES} unchanged applies of ${name}`, `answered in ${figure(seconds)} s`);
     judge('  Pods started', (await space.started()).length - distinct.length, '', { max: 0 });
-    judge('  Failed open', failedOpen + unreviewed, '', { max: 0 });
+    judge('  Failed open', failedOpen, '', { max: 0 });
+    judge('  Stored without a review', unreviewed, '', { max: 0 });
     judge(`  Applies that failed ${[...new Set(errors)].join(', ')}`, errors.length, '', { max: 0 });
   }
   judge('Peak memory', residentMiB(jobgate.daemon.pid, 'peak'), ' MiB', { max: MEMORY_MIB });
