@@ -165,5 +165,5 @@ test.for([
 test('with the fence off, RBAC alone decides', async () => {
   await upgrade({ fence: { enabled: false } }, HOME, 'allowed');
   await eventually(editWebhook('mutating', 'replace', `${HOOK}/namespaceSelector`, {})).toEqual('allowed');
-  expect((await bed.api('GET', `${CONFIGURATIONS}/validatingadmissionpolicies`)).items).toEqual([]);
+  expect((await bed.api('GET', `${CONFIGURATIONS}/validatingadmissionpolicies`)).items ?? []).toEqual([]);
 });

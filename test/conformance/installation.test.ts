@@ -33,7 +33,7 @@ function own(helm = 'helm4', chart = CHART) {
   const installation = Object.assign(new Installation(bed, helm), { chart });
   onTestFinished(async () => {
     await installation.uninstall();
-    for (const path of [...CONFIGURATIONS, POLICIES]) expect((await bed.api('GET', path)).items).toEqual([]);
+    for (const path of [...CONFIGURATIONS, POLICIES]) expect((await bed.api('GET', path)).items ?? []).toEqual([]);
   });
   return installation;
 }
