@@ -5,6 +5,7 @@ import { describe, expect, onTestFinished, test } from 'vitest';
 import { CHART } from '../../scripts/generated.ts';
 import { certificatesIn } from '../../src/certs/identity.ts';
 import { issue } from '../../src/certs/issue.ts';
+import { HASH_LABEL } from '../../src/migrations/keys.ts';
 import { ROOT } from '../../src/sandbox/paths.ts';
 import { eventually } from '../support/eventually.ts';
 import { fails, ok } from '../support/exec.ts';
@@ -68,10 +69,10 @@ async function untilRotatedFrom(installation, before) {
 
 async function isGuarded() {
   const { metadata } = await bed.api('POST', '/apis/batch/v1/namespaces/probe/jobs?dryRun=All', job());
-  return metadata.name !== 'db-migrate';
+  return metadata.labels?.[HASH_LABEL] !== undefined;
 }
 
-/** Keeps two writers going, each Job stored and then deleted, and expects every write to succeed and be renamed. */
+/** Keeps two writers going, each Job stored and then deleted, and expects every write to succeed and be marked. */
 async function expectUndisturbed(disturbance) {
   const space = await bed.space();
   const failedOpen = async () => sumOf(await bed.api('GET', '/metrics'), 'apiserver_admission_webhook_fail_open_count');
@@ -81,7 +82,7 @@ async function expectUndisturbed(disturbance) {
   const write = async (name) => {
     const { metadata } = await bed.api('POST', space.path('batch/v1', 'jobs'), job({ name, spec: { suspend: true } }));
     await bed.api('DELETE', space.path('batch/v1', `jobs/${metadata.name}`), { propagationPolicy: 'Background' });
-    return metadata.name === name ? 'unguarded' : 'renamed';
+    return metadata.labels?.[HASH_LABEL] ? 'guarded' : 'unguarded';
   };
   const writers = ['a-migrate', 'b-migrate'].map(async (name) => {
     await until(async () => outcomes.add(await write(name).catch((error) => error.message)) && isOver, 230_000);
@@ -92,7 +93,7 @@ async function expectUndisturbed(disturbance) {
     isOver = true;
     await Promise.all(writers);
   }
-  expect([...outcomes]).toEqual(['renamed']);
+  expect([...outcomes]).toEqual(['guarded']);
   expect(await failedOpen()).toBe(before);
 }
 
