@@ -10,6 +10,7 @@ import type { Identity } from '../certs/identity.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
 import { kind, NAMESPACES, WEBHOOK_CONFIGURATIONS, type WebhookConfiguration } from '../cluster/kinds.ts';
+import type { KubeObject } from '../cluster/metadata.ts';
 import type { ActiveRule } from './reviewer.ts';
 
 const DEFINITIONS = kind('apiextensions.k8s.io/v1', 'customresourcedefinitions', {});
@@ -29,7 +30,7 @@ export async function register(cluster: Cluster, registration: Registration, ide
   // The Lease and the handover notes live there.
   await cluster.create(NAMESPACES, { metadata: { name: namespace } }).catch(ignoreStatus(403, 409));
   // Everything else works without it, and an installation's own is left as it is.
-  await cluster.create(DEFINITIONS, migrationDefinition).catch(ignoreStatus(403, 409));
+  await cluster.create(DEFINITIONS, adoptableDefinition(namespace)).catch(ignoreStatus(403, 409));
   const migrations = rules.find(({ rule }) => rule.declaration.name === 'migrations')?.mode ?? 'off';
   const metadata = { name, labels: INSTALLATION_LABELS, annotations: { [MIGRATIONS_MODE_ANNOTATION]: migrations } };
   for (const phase of PHASES) {
@@ -50,6 +51,13 @@ export async function unregister(cluster: Cluster, { name, url }: Registration):
     const isOurs = (existing?.webhooks ?? []).every(({ clientConfig }) => clientConfig.url?.startsWith(`${url}/`));
     if (existing && isOurs) await cluster.delete(kind, existing);
   }
+}
+
+/** The definition stays after an exit, and without these marks Helm would refuse to install the chart over it. */
+function adoptableDefinition(namespace: string): KubeObject {
+  const labels = { 'app.kubernetes.io/managed-by': 'Helm' };
+  const annotations = { 'meta.helm.sh/release-name': 'jobgate', 'meta.helm.sh/release-namespace': namespace };
+  return { ...migrationDefinition, metadata: { ...migrationDefinition.metadata, labels, annotations } };
 }
 
 function entriesFor(
