@@ -2,12 +2,15 @@
 import { cpus } from 'node:os';
 import { run } from '../src/sandbox/run.ts';
 import { CONTROL_PLANE_TOOLS, findTools } from '../src/sandbox/tools.ts';
-import { latency } from './latency.ts';
+import { burst } from './burst.ts';
+import { check } from './check.ts';
+import { history } from './history.ts';
+import { crowded, latency } from './latency.ts';
 import { scale } from './scale.ts';
 import { startup } from './startup.ts';
 import { throughput } from './throughput.ts';
 
-const PARTS = { throughput, latency, startup, scale };
+const PARTS = { throughput, latency, crowded, burst, startup, scale, history, check };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS);
 
 try {

@@ -35,23 +35,28 @@ export function startOpa(opa: string, certDir: string) {
   return start('opa', certDir, (port) => [opa, ...flags, `--addr=127.0.0.1:${port}`], { GOMAXPROCS: '1' });
 }
 
-/** Sends the namespace `baseline` to a webhook that always allows, through entries that are otherwise the same. */
+/**
+ * Sends the namespace `baseline` to a webhook that always allows, through entries that are otherwise the same.
+ * The namespace `bare` goes to no webhook.
+ */
 export async function divertBaseline(bed, jobgate) {
   const { url, daemon } = await startAllower(jobgate.certDir);
   bed.onStop(() => daemon.stop());
   for (const phase of ['mutating', 'validating']) {
     const path = `/apis/admissionregistration.k8s.io/v1/${phase}webhookconfigurations/jobgate`;
-    const [entry] = (await bed.api('GET', path)).webhooks;
-    const selector = (operator) => ({
-      matchExpressions: [{ key: 'kubernetes.io/metadata.name', operator, values: ['baseline'] }],
+    const entry = (await bed.api('GET', path)).webhooks.find(({ name }) => /^(migrations|gitrepos)\./.test(name));
+    const selector = (operator, values) => ({
+      matchExpressions: [{ key: 'kubernetes.io/metadata.name', operator, values }],
     });
     const allowing = {
       ...entry,
       name: 'allow.example.com',
-      namespaceSelector: selector('In'),
+      namespaceSelector: selector('In', ['baseline']),
       clientConfig: { ...entry.clientConfig, url },
       failurePolicy: 'Fail',
     };
-    await bed.api('PATCH', path, { webhooks: [{ ...entry, namespaceSelector: selector('NotIn') }, allowing] });
+    await bed.api('PATCH', path, {
+      webhooks: [{ ...entry, namespaceSelector: selector('NotIn', ['baseline', 'bare']) }, allowing],
+    });
   }
 }

@@ -7,19 +7,11 @@ import { bundlePayload, releaseRecord } from '../test/support/records.ts';
 import { figure, judge, median, print } from './report.ts';
 import { divertBaseline } from './rivals.ts';
 import { migration } from './workload.ts';
-import { createJob, furnish, medians, writeStatus } from './writes.ts';
+import { createJob, furnish, inParallel, medians, writeStatus } from './writes.ts';
 
 const NAMESPACES = 100;
 const RELEASES = 200;
 const SIZES = [1000, 10_000];
-
-async function inParallel(from: number, to: number, create) {
-  let next = from;
-  const worker = async () => {
-    while (next < to) await create(next++);
-  };
-  await Promise.all(Array.from({ length: 8 }, worker));
-}
 
 /** The same measurements in a cluster that grows tenfold, spread over namespaces, one of which takes the writes. */
 export async function scale(tools) {

@@ -21,7 +21,7 @@ export function migration(variant: string, spec = {}) {
     BUILD: variant,
   };
   return job({
-    name: `shop-${variant}-migrate`,
+    name: `shop-r${variant}-migrate`,
     image: `registry.example.com/shop/api:4.12.${variant}`,
     labels,
     podLabels: labels,
