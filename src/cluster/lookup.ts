@@ -30,34 +30,55 @@ export function ifKnown<T>(lookup: Lookup<T> | undefined): T | undefined {
 /** A slow read holds up the next one of its kind no longer than this. */
 const MAX_WAIT_MS = 100;
 
-const flights = new Map<string, { current: Promise<unknown>; next?: Promise<unknown> }>();
+/** Keeps a selector that lists the subjects well within the URL lengths that proxies take. */
+const MAX_SUBJECTS = 50;
+
+interface Flight {
+  current: Promise<unknown>;
+  next?: { subjects: Set<string>; result: Promise<unknown> };
+}
+
+const flights = new Map<string, Flight>();
 
 /**
  * Lets callers that ask the same thing at once share one read. Nobody joins a read that is already under way,
  * because it could miss a write that came just before they asked. They share the next one instead.
  */
 export function shared<T>(cluster: Cluster, key: string, read: () => Promise<T>): Promise<T> {
-  const start = (): Promise<T> => {
-    const flight: { current: Promise<T>; next?: Promise<T> } = { current: read() };
+  return sharedAmong(cluster, key, '', read);
+}
+
+/** Like `shared`, where each caller has a subject of its own and one read can answer for many. */
+export function sharedAmong<T>(
+  cluster: Cluster,
+  key: string,
+  subject: string,
+  read: (subjects: string[]) => Promise<T>,
+): Promise<T> {
+  const start = (subjects: Iterable<string>): Promise<T> => {
+    const current = read([...subjects]);
+    const flight: Flight = { current };
     flights.set(key, flight);
     const land = (): boolean => flights.get(key) === flight && !flight.next && flights.delete(key);
-    flight.current.then(land, land);
-    return flight.current;
+    current.then(land, land);
+    return current;
   };
   const flight = flights.get(key);
-  if (!flight) return start();
-  flight.next ??= new Promise<unknown>((resolve) => {
-    setTimeout(resolve, MAX_WAIT_MS).unref();
-    flight.current.then(resolve, resolve);
-  }).then(start);
+  if (!flight || (flight.next && flight.next.subjects.size >= MAX_SUBJECTS)) return start([subject]);
+  if (!flight.next) {
+    const subjects = new Set<string>();
+    const turn = new Promise<unknown>((resolve) => {
+      setTimeout(resolve, MAX_WAIT_MS).unref();
+      flight.current.then(resolve, resolve);
+    });
+    flight.next = { subjects, result: turn.then(() => start(subjects)) };
+  }
+  flight.next.subjects.add(subject);
+  const result = flight.next.result as Promise<T>;
   // The read has the deadline of whoever started it, which may be later than this caller's.
-  const { next } = flight;
   return new Promise<T>((resolve, reject) => {
-    const timer = setTimeout(
-      reject,
-      Math.max(cluster.remainingMs, 1),
-      new Error('the API server did not answer in time'),
-    );
-    (next as Promise<T>).then(resolve, reject).finally(() => clearTimeout(timer));
+    const giveUp = (): void => reject(new Error('the API server did not answer in time'));
+    const timer = setTimeout(giveUp, Math.max(cluster.remainingMs, 1));
+    result.then(resolve, reject).finally(() => clearTimeout(timer));
   });
 }

@@ -1,3 +1,4 @@
+import { crc32 } from 'node:zlib';
 import type { Job } from '../cluster/kinds.ts';
 
 /** A Job's name is also the value of a label on its pods. */
@@ -15,6 +16,11 @@ export function runName(declared: string, hash: string, spec: Job['spec'], taken
   let name = fit(declared, `-${hash}`, spec);
   for (let n = Math.max(sequence, 2); taken.includes(name); n++) name = fit(declared, `-${hash}-${n}`, spec);
   return name;
+}
+
+/** `<declared>-<hash>-<n>`, where `seed` chooses an `n` that no other write is likely to have. */
+export function uniqueRunName(declared: string, hash: string, spec: Job['spec'], seed: string): string {
+  return fit(declared, `-${hash}-${crc32(seed)}`, spec);
 }
 
 function fit(declared: string, suffix: string, spec: Job['spec']): string {

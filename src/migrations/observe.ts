@@ -14,9 +14,9 @@ import {
   ROLES,
   WORKLOADS,
 } from '../cluster/kinds.ts';
-import { ABSENT, ifKnown, type Lookup, look, shared } from '../cluster/lookup.ts';
+import { ABSENT, ifKnown, type Lookup, look, shared, sharedAmong } from '../cluster/lookup.ts';
 import { formatRef, type KubeObject, labelOf, type NamespacedRef, nameOf } from '../cluster/metadata.ts';
-import { selectorFor } from '../cluster/selectors.ts';
+import { isLabelValue, selectorFor } from '../cluster/selectors.ts';
 import { isPending, owningRelease, readHistory } from '../helm/records.ts';
 import { configMapsOf, type Digests, digestsOf } from './content/inputs.ts';
 import { limitsJobs, roleWaitsFor, workloadWaitsFor } from './dependents.ts';
@@ -46,9 +46,9 @@ export async function readLineage(cluster: Cluster, ref: NamespacedRef, reading:
   const { namespace, name } = ref;
   const ours = { namespace, labelSelector: selectorFor({ [NAME_LABEL]: name }) };
   const [listed, declared, unfinished, marked] = await Promise.all([
-    shared(cluster, `jobs ${formatRef(ref)}`, () => cluster.list(JOBS, ours)),
+    readLabelledJobs(cluster, ref),
     reading.withDeclared ? cluster.get(JOBS, ref) : undefined,
-    shared(cluster, `pods ${formatRef(ref)}`, () => readUnfinishedPods(cluster, ref)),
+    readUnfinishedPods(cluster, ref),
     reading.withEnded ? cluster.list(PODS, ours) : [],
   ]);
   const jobs = new Map([...listed, ...(declared ? [declared] : [])].map((job) => [nameOf(job), job]));
@@ -65,17 +65,26 @@ export async function readLineage(cluster: Cluster, ref: NamespacedRef, reading:
   return lineageOf(name, [...jobs.values()], own, { sidecars: reading.sidecars, now: Date.now() });
 }
 
+/** The API server goes through a whole namespace for each list, so one list serves all the names that are asked for. */
+async function readLabelledJobs(cluster: Cluster, { namespace, name }: NamespacedRef): Promise<Job[]> {
+  const jobs = await sharedAmong(cluster, `jobs ${namespace}`, name, (names) =>
+    cluster.list(JOBS, { namespace, labelSelector: `${NAME_LABEL} in (${names.filter(isLabelValue).join()})` }),
+  );
+  return jobs.filter((job) => labelOf(job, NAME_LABEL) === name);
+}
+
 async function readUnfinishedPods(cluster: Cluster, { namespace, name }: NamespacedRef): Promise<Pod[]> {
-  const pods: Pod[] = [];
-  for await (const pod of cluster.each(PODS, {
-    namespace,
-    labelSelector: JOB_NAME_LABEL,
-    fieldSelector: UNFINISHED_PODS,
-  })) {
+  const belongsTo = (pod: Pod, declared: string): boolean => {
     const owner = labelOf(pod, JOB_NAME_LABEL) ?? '';
-    if (owner === name || looksLikeRunOf(owner, name)) pods.push(pod);
-  }
-  return pods;
+    return owner === declared || looksLikeRunOf(owner, declared);
+  };
+  const pods = await sharedAmong(cluster, `pods ${namespace}`, name, async (names) => {
+    const found: Pod[] = [];
+    const query = { namespace, labelSelector: JOB_NAME_LABEL, fieldSelector: UNFINISHED_PODS };
+    for await (const pod of cluster.each(PODS, query)) if (names.some((each) => belongsTo(pod, each))) found.push(pod);
+    return found;
+  });
+  return pods.filter((pod) => belongsTo(pod, name));
 }
 
 /** Such a Job may be gone, may be newer than the list, or may be somebody else's with a similar name. */

@@ -69,6 +69,12 @@ describe.for(Object.keys(APPLIES))('twenty applies at once across two replicas, 
     expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
   });
 
+  test('all succeed with unchanged content', async () => {
+    const space = await installed();
+    expect(new Set(await storm(space, () => ({})))).toEqual(new Set(['applied']));
+    expect(await space.ran()).toEqual(['shop:1']);
+  });
+
   test('never start different content beside a run that was already running', async () => {
     const space = await installed({ outcome: 'run' });
     for (const outcome of await storm(space, (index) => ({ image: `shop:2.${index}` })))

@@ -10,7 +10,7 @@ import { type Decision, meetEarlierRuns, type StandIn, type Start } from '../../
 import { type Cause, weigh } from '../../migrations/evidence.ts';
 import { HASH_LABEL, NAME_LABEL, RUN_AGAIN_ANNOTATION, STRATEGY_ANNOTATION } from '../../migrations/keys.ts';
 import { EMPTY_LINEAGE, historyOf, isFromEarlierLife, type Lineage } from '../../migrations/lineage.ts';
-import { runName } from '../../migrations/name.ts';
+import { uniqueRunName } from '../../migrations/name.ts';
 import { isApplied } from '../../migrations/requester.ts';
 import { asDeclared, labelled, noted, suffixed } from '../../migrations/shapes.ts';
 import { type NameReason, reasonToKeepName } from '../../migrations/strategy.ts';
@@ -177,16 +177,19 @@ function named(
   // Renamed and without evidence, a stand-in lets the installer wait but does not prove a run.
   if (decision.is === 'stand in' && decision.why === 'same as running') shaped = noted(shaped, { isDone: false });
   const next = Math.max(0, ...runs.map(({ sequence }) => sequence)) + 1;
-  if (facts.lineage.is === 'known')
-    return suffixed(
-      shaped,
-      content.hash,
-      role ?? 'run',
-      next,
-      runs.map(({ name }) => name),
-    );
-  const sequence = Math.floor((submission.now - SEQUENCE_EPOCH) / 1000);
-  return suffixed(shaped, content.hash, 'run', sequence, [runName(submission.ref.name, content.hash, shaped.spec)]);
+  const isPlaced = facts.lineage.is === 'known';
+  const sequence = isPlaced ? next : Math.floor((submission.now - SEQUENCE_EPOCH) / 1000);
+  const renamed = suffixed(
+    shaped,
+    content.hash,
+    role ?? 'run',
+    sequence,
+    runs.map(({ name }) => name),
+  );
+  // Runs that race must collide, so that only one starts. Unchanged applies must not, and only Helm takes turns.
+  if (isPlaced && (decision.is === 'start' || owningRelease(submission.job))) return renamed;
+  const name = uniqueRunName(submission.ref.name, content.hash, shaped.spec, submission.reviewUid);
+  return { ...renamed, metadata: { ...renamed.metadata, name } };
 }
 
 function isPendingRelease({ history }: Facts): boolean {

@@ -63,7 +63,16 @@ async function review(request: AdmissionRequest, context: Context, settings: Mig
     return admitOwnCreate(job, requester.username);
 
   const { is: recognition, reason } = recognize(job, settings.words, requester.isArgoCd);
-  const submission = { job, ref, requester, recognition, isDryRun: request.dryRun === true, settings, now: Date.now() };
+  const submission = {
+    job,
+    ref,
+    requester,
+    recognition,
+    isDryRun: request.dryRun === true,
+    settings,
+    now: Date.now(),
+    reviewUid: request.uid,
+  };
   if (!old && isSuffixed(job)) return reviewCopy(submission, context.cluster);
   if (recognition === 'excluded') return allow(reason);
   if (recognition === 'unmarked' && !(await handlesEveryJob(submission, old, context.cluster))) {

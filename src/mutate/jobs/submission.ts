@@ -26,6 +26,8 @@ export interface Submission {
   isDryRun: boolean;
   settings: MigrationSettings;
   now: number;
+  /** Differs from one review to the next. */
+  reviewUid: string;
 }
 
 /** What the cluster says about it. */
