@@ -40,6 +40,7 @@ function situation(
       isDryRun,
       settings: { ...SETTINGS, ...settings },
       now: NOW,
+      reviewUid: 'review-1',
     },
     {
       namespace: known({ metadata: {} }),
