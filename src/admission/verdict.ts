@@ -29,8 +29,6 @@ export interface Verdict {
   /** The reason less what changes from one review to the next, so that an Event can count repeats. */
   summary?: string;
   event?: Notice;
-  /** Asked after the answer, and before the Event is written. */
-  mayRecord?(cluster: Cluster): Promise<boolean>;
   /** Work that the answer need not wait for. */
   afterwards?(cluster: Cluster): Promise<void>;
 }

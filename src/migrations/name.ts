@@ -20,7 +20,8 @@ export function runName(declared: string, hash: string, spec: Job['spec'], taken
 
 /** `<declared>-<hash>-<n>`, where `seed` chooses an `n` that no other write is likely to have. */
 export function uniqueRunName(declared: string, hash: string, spec: Job['spec'], seed: string): string {
-  return fit(declared, `-${hash}-${crc32(seed)}`, spec);
+  // Ten digits would read as a hash.
+  return fit(declared, `-${hash}-${crc32(seed) % 1e9}`, spec);
 }
 
 function fit(declared: string, suffix: string, spec: Job['spec']): string {

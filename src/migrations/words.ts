@@ -62,7 +62,7 @@ export function whyItKeepsItsName(reason: NameReason): string {
     case 'policy':
       return `${STRATEGY_ANNOTATION} says so`;
     case 'no record':
-      return "its release has no record among the Secrets, so the release's history is unknown";
+      return "jobgate finds no record of its release that it may read, so the release's history is unknown";
     case 'varies':
       return 'its name seems to change with each release, and Helm has to delete the earlier one';
     case 'watched':

@@ -62,15 +62,13 @@ export async function review(
 
 /** What the answer need not wait for. Nothing is written about an object in a namespace that the webhook does not select. */
 async function followUp(
-  { event, mayRecord, afterwards }: Verdict,
+  { event, afterwards }: Verdict,
   coverage: Coverage | undefined,
   { cluster, events }: Surroundings,
 ): Promise<void> {
   if (!cluster) return;
   if (event) {
-    const isSelected = mayRecord
-      ? await mayRecord(cluster)
-      : await coverage?.selects(cluster, await lookUpNamespace(cluster, event.about.namespace));
+    const isSelected = await coverage?.selects(cluster, await lookUpNamespace(cluster, event.about.namespace));
     if (isSelected === false) return;
     events?.record(event);
   }

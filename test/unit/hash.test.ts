@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { canonicalContent, contentHash } from '../../src/migrations/content/hash.ts';
 import { milliUnits } from '../../src/migrations/content/quantity.ts';
-import { isJobName, isRunName, runName } from '../../src/migrations/name.ts';
+import { isJobName, isRunName, runName, uniqueRunName } from '../../src/migrations/name.ts';
 import { HASH_VECTORS } from '../fixtures/hash-vectors.ts';
 import { jobNames, jobs, SEEDED } from '../support/arbitraries.ts';
 import { job } from '../support/objects.ts';
@@ -142,4 +142,12 @@ describe('the name of a run', () => {
     );
     fc.assert(property, SEEDED);
   });
+});
+
+test('a unique name is still known as a run of its Job', () => {
+  const property = fc.property(jobNames, fc.uuid(), (declared, seed) => {
+    const name = uniqueRunName(declared, '0123456789', {}, seed);
+    expect(isJobName(name) && isRunName(name, declared, '0123456789')).toBe(true);
+  });
+  fc.assert(property, SEEDED);
 });

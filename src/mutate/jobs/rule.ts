@@ -153,17 +153,13 @@ async function reviewCreate(submission: Submission, facts: Facts, context: Conte
   return answerCreate(submission, facts, content, keepsName, decision);
 }
 
-/** Adds the policy's warnings, and an Event if the namespace is one that jobgate covers. */
-function told(verdict: Verdict, { ref, settings }: Submission, facts: Facts, cluster: Cluster | undefined): Verdict {
+/** Adds the policy's warnings, and an Event. */
+function told(verdict: Verdict, { ref }: Submission, facts: Facts, cluster: Cluster | undefined): Verdict {
   const reason = EVENT_REASONS[verdict.outcome];
   const warned = withWarnings(verdict, facts.policy.warnings);
   if (!reason || !cluster) return warned;
   const type = verdict.outcome === 'refused' || verdict.outcome === 'held' ? 'Warning' : 'Normal';
   const message = verdict.summary ?? verdict.reason;
   const event = { about: { apiVersion: 'batch/v1', kind: 'Job', ...ref }, type, reason, message } as const;
-  return {
-    ...warned,
-    event,
-    mayRecord: async (unhurried) => (await settings.coverage?.selects(unhurried, facts.namespace)) ?? true,
-  };
+  return { ...warned, event };
 }

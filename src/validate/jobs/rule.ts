@@ -1,6 +1,5 @@
 // Under `ttl: KeepLatest`, refuses the TTL controller's deletion of the latest successful run. Editing the TTL
 // instead would leave a GitOps tool out of sync for good.
-import type { Coverage } from '../../admission/coverage.ts';
 import type { AdmissionRequest } from '../../admission/request.ts';
 import type { Context, Rule } from '../../admission/rule.ts';
 import { allow, refuse, unchecked, type Verdict } from '../../admission/verdict.ts';
@@ -21,7 +20,6 @@ const CLOCK_SKEW_MS = 5000;
 export interface ExpirySettings {
   defaults: Policy;
   sidecars: string[];
-  coverage?: Coverage;
 }
 
 export function expiryRule(settings: ExpirySettings): Rule {
@@ -62,6 +60,5 @@ async function review(request: AdmissionRequest, { cluster }: Context, settings:
   return {
     ...allow(message),
     event: { about, type: 'Normal', reason: 'MigrationExpired', message },
-    mayRecord: async (unhurried) => (await settings.coverage?.selects(unhurried, namespace)) ?? true,
   };
 }
