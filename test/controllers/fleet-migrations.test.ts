@@ -34,6 +34,12 @@ class Bundle extends App {
     return this.#bundle.push({ release: 'shop', objects }, this.#options);
   }
 
+  /** Fleet counts an unfinished Job as ready. */
+  async deploy(objects: object[]) {
+    await super.deploy(objects);
+    await this.space.ran();
+  }
+
   async report() {
     const { spec, status } = await this.#read();
     const isReady = status.appliedDeploymentID === spec.deploymentID && status.ready && status.nonModified;
@@ -70,5 +76,5 @@ class Bundle extends App {
 describe.concurrent.each([{ enabled: false }, { enabled: true }])('with correctDrift $enabled', (correctDrift) => {
   const create = async (namespace?) =>
     new Bundle(await pipeline.bundle('downstream', { space: await bed.space(namespace) }), { correctDrift });
-  testBehaviours(create, { script: 'runs', heals: correctDrift.enabled, uninstalls: true });
+  testBehaviours(create, { script: 'runs', heals: correctDrift.enabled, uninstalls: true, isReadyEarly: true });
 });

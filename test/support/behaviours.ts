@@ -13,6 +13,8 @@ export interface Traits {
   heals: boolean;
   /** Whether deletion is a Helm uninstall. Only that ends a pod whose Job has given its name to a queued run. */
   uninstalls: boolean;
+  /** Whether the tool counts a Job as ready before it has finished. */
+  isReadyEarly?: boolean;
 }
 
 export const WITH_SCRIPT = { container: { envFrom: [{ configMapRef: { name: 'script' } }] } };
@@ -56,7 +58,8 @@ export function testBehaviours(create: (namespace?: object) => Promise<App>, tra
     await app.commit([job({ image: 'shop:3', outcome: 'succeed' })]);
     await isQueued(app.space, 'shop:3');
     expect(await app.space.live()).toEqual(['shop:2']);
-    expect(await app.report()).toMatchObject({ isReady: false });
+    if (traits.isReadyEarly) await app.ready();
+    else expect(await app.report()).toMatchObject({ isReady: false });
     await app.space.finish('succeed', 'shop:2');
     await app.ready();
     await expectToEndWith(app, ['shop:1', 'shop:2', 'shop:3']);
