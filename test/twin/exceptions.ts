@@ -52,8 +52,11 @@ const ASKED_FOR: Record<string, Exception> = {
   },
   'rollback: Skip': {
     excuses: ['skipped'],
-    when: ({ gated, turn }) =>
-      turn.policies.rollback && gated.installer.isHelm && isRollback(turn.caughtUpWith ?? turn),
+    when: ({ gated, turn, turns }) => {
+      // A backup holds what the last command left, and a skipped run stays skipped when it is restored.
+      const asked = turn.move.do === 'restore' ? turns.findLast(({ results }) => results) : (turn.caughtUpWith ?? turn);
+      return turn.policies.rollback && gated.installer.isHelm && isRollback(asked);
+    },
   },
   'failed-pods: Keep': {
     excuses: ['left'],
