@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { contentHash } from '../../src/migrations/content/hash.ts';
 import { fails, ok } from '../support/exec.ts';
 import { Installation } from '../support/installation.ts';
 import { INSTALLERS } from '../support/installers.ts';
@@ -46,21 +47,29 @@ describe.concurrent.each(INSTALLERS)('$name', (installer) => {
     await step('install again', installer.deploy(space, [job(rerun)]), 1);
   });
 
-  test('a dry run and a diff show the change, and write nothing', async () => {
+  test('a diff shows the change, and writes nothing', async () => {
     const space = await bed.space();
     await ok(installer.deploy(space, [job()]));
     await space.ran();
     const before = await space.jobs();
     const changed = [job({ image: 'shop:2' })];
 
-    const { stdout } = await ok(installer.deploy(space, changed, '--dry-run=server', '--output=yaml'));
     const flags = installer.strategy === 'replace' ? ['--server-side', '--force-conflicts'] : [];
     const diff = await bed.run('kubectl', ['diff', '-f', '-', `--namespace=${space.name}`, ...flags], toYaml(changed));
-    // A Job's template cannot differ even in a dry run, so a replacement names the fields instead.
-    const change = /shop:2|jobgate.io\/changes: \/spec\/template\/spec\/containers\/0\/image/;
-    expect(stdout).toMatch(change);
+    // Helm's own dry run prints the rendered manifest, whatever a webhook would say.
+    if (!installer.isHelm) {
+      const { stdout } = await ok(installer.deploy(space, changed, '--dry-run=server', '--output=json'));
+      const { labels, annotations } = JSON.parse(stdout).metadata;
+      expect(labels['jobgate.io/hash']).toBe(contentHash(changed[0]));
+      expect(annotations['jobgate.io/changes'] ?? annotations['jobgate.io/origin']).toContain('/containers/0/image');
+    }
     expect(diff.code, diff.output).toBe(1);
-    expect(diff.stdout).toMatch(change);
+    // A Job's template cannot differ even in a dry run, so a replacement names the fields instead.
+    const shown =
+      installer.strategy === 'suffix'
+        ? `name: db-migrate-${contentHash(changed[0])}`
+        : 'jobgate.io/changes: /spec/template/spec/containers/0/image';
+    expect(diff.stdout).toContain(shown);
     expect(await space.jobs()).toEqual(before);
     expect(await space.started()).toEqual(['shop:1']);
   });
