@@ -35,6 +35,7 @@ export function checked<T>(schema: v.GenericSchema<T>, value: unknown, subject: 
 
 /** JSON that anyone may have edited, such as an annotation. Text that does not fit the schema counts as absent. */
 export function readJson<T>(schema: v.GenericSchema<T>, text: string | undefined): T | undefined {
+  if (text === undefined) return undefined;
   const result = v.safeParse(v.pipe(v.string(), v.parseJson(), schema), text);
   return result.success ? result.output : undefined;
 }

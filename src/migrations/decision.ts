@@ -121,15 +121,16 @@ function start(encounter: Encounter, clears: Clearance): Start {
   const { content, lineage, history, replaces, canRelease, now } = encounter;
   const isByRollback = isRollback(history) && encounter.cause.reason !== 'rerun';
   const cause: Cause = isByRollback ? { ...encounter.cause, reason: 'rollback' } : encounter.cause;
+  const unfinished: Attempt[] = unfinishedIn(lineage);
+  // A queued Job that is replaced has no pod to wait for.
+  const isClear = unfinished.every((each) => each === replaces && each.phase === 'Queued');
+  if (isClear || !canRelease) return { is: 'start', cause, stops: [] };
+
   const newcomer = runWithoutPods({ ...noted(held(content.job, 'queue'), { clears, stamp: undefined }), status: {} });
   const actions = nextActions({ ...lineage, runs: [newcomer, ...lineage.runs] }, { now });
-  const unfinished: Attempt[] = unfinishedIn(lineage);
   const stops = actions.flatMap((action) =>
     action.do === 'remove' && unfinished.includes(action.target) ? action.target : [],
   );
   const wait = actions.find((action) => action.do === 'wait')?.wait;
-  // A queued Job that is replaced has no pod to wait for.
-  const isClear = unfinished.every((each) => each === replaces && each.phase === 'Queued');
-  if (isClear || !canRelease) return { is: 'start', cause, stops: [] };
   return { is: 'start', cause, hold: 'queue', clears, stops, behind: wait?.for === 'run' ? wait.attempt : undefined };
 }
