@@ -154,7 +154,7 @@ function decide(run: Run, lineage: Lineage, { history, policy, inputs }: Circums
     run,
     sequence: (earlier[0]?.sequence ?? 0) + 1,
     stamp: current && { release: current.release, revision: current.revision, recordUid: current.uid },
-    standsFor: 'run' in weighed ? weighed.run : undefined,
+    standsFor: 'run' in weighed && run.origin.reason !== 'rerun' ? weighed.run : undefined,
   };
 }
 
@@ -180,7 +180,7 @@ function tend(orphan: Orphan, lineage: Lineage, { now }: Circumstances): Action[
   if (!terms) return [];
   const limit = limitPassed(orphan, now);
   if (limit) return [{ do: 'remove', target: orphan, because: { is: 'limit', limit } }];
-  if (!isFinished(orphan)) return terms.deadline ? [{ do: 'revisit', at: terms.deadline }] : [];
+  if (!isFinished(orphan)) return terms.deadline && terms.deadline > now ? [{ do: 'revisit', at: terms.deadline }] : [];
 
   const isAwaited = lineage.runs.some((run) => run.runUid === orphan.uid && !isFinished(run));
   const isLatestFailure = !lineage.orphans.some(

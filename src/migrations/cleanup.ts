@@ -56,8 +56,10 @@ function reasonFromRelease(target: Run | Orphan, lineage: Lineage, circumstances
   const { uninstalled, now } = circumstances;
   const history = historyOf(target, lineage);
   const isRecordGone = history.is !== 'failed' && !ifKnown(history)?.some(({ uid }) => uid === target.stamp?.recordUid);
+  // People delete the record of a stuck install and install again, and its migration may still be at work.
+  const isSpared = target.phase === 'Running' && ifKnown(history)?.[0].status === 'pending-install';
   const isUninstalled =
-    isFromEarlierLife(target, lineage) ||
+    (isFromEarlierLife(target, lineage) && !isSpared) ||
     (uninstalled.includes(release) && isRecordGone) ||
     now >= (absenceEnd(target, lineage, circumstances) ?? Number.POSITIVE_INFINITY);
   if (isUninstalled) return { is: 'uninstalled', release };
@@ -97,7 +99,8 @@ function isDropped(run: Run, lineage: Lineage, departed: Departed[]): boolean {
   if (!latest?.stamp || newest?.status !== 'deployed' || lineage.runs.some(({ isSuffixed }) => !isSuffixed))
     return false;
   return (
-    formatRef(latest.stamp.release) === formatRef(newest.release) && lastRevisionOf(latest, departed) < newest.revision
+    formatRef(latest.stamp.release) === formatRef(newest.release) &&
+    lineage.runs.every((each) => lastRevisionOf(each, departed) < newest.revision)
   );
 }
 

@@ -3,7 +3,7 @@ import * as v from 'valibot';
 import { readJson } from '../basics/wire.ts';
 import { type Changes, pick } from '../cluster/edit.ts';
 import type { Pod } from '../cluster/kinds.ts';
-import { annotationOf, labelOf } from '../cluster/metadata.ts';
+import { annotationOf, labelOf, nameOf } from '../cluster/metadata.ts';
 import * as keys from './keys.ts';
 import { containerAtWork, isLive, restartsOf, resultOf, workingNames } from './pods.ts';
 import { type Attempt, notesOn, type Phase, type Run, type Viewpoint } from './run.ts';
@@ -19,6 +19,8 @@ const termsSchema = v.object({
   /** In milliseconds since the epoch. */
   deadline: v.optional(v.number()),
   restartLimit: v.number(),
+  /** The pods that were still at it. Earlier ones failed and were retried, so they do not decide the result. */
+  deciding: v.optional(v.array(v.string())),
   /** Under `failed-pods: Keep`, it stays for its logs if it fails. */
   keepsFailure: v.boolean(),
 });
@@ -43,7 +45,8 @@ export function orphanOf(pods: [Pod, ...Pod[]], { sidecars, now }: Viewpoint): O
       Boolean(metadata.deletionTimestamp || (!terms && metadata.ownerReferences?.length));
     if (live.length > 0 && live.every(isDoomed)) return 'Terminating';
     if (container) return 'Running';
-    const results = pods.map((pod) => resultOf(pod, working));
+    const deciding = pods.filter((pod) => terms?.deciding?.includes(nameOf(pod)));
+    const results = (deciding.length > 0 ? deciding : pods).map((pod) => resultOf(pod, working));
     if (live.some((pod) => !resultOf(pod, working))) return 'Starting';
     return results.every((result) => result === 'Succeeded') ? 'Succeeded' : 'Failed';
   }
@@ -74,6 +77,7 @@ export function orphanMarks(run: Run, keepsFailure: boolean): { labels: Changes;
   const { activeDeadlineSeconds, backoffLimit } = job.spec;
   const deadline = activeDeadlineSeconds ? Date.parse(startedAt ?? '') + activeDeadlineSeconds * 1000 : undefined;
   const restartLimit = backoffLimit ?? DEFAULT_RESTART_LIMIT;
+  const deciding = run.pods.filter(({ metadata }) => !metadata.deletionTimestamp).map(nameOf);
   const handedOn = [
     keys.RELEASE_ANNOTATION,
     keys.REVISION_ANNOTATION,
@@ -86,7 +90,15 @@ export function orphanMarks(run: Run, keepsFailure: boolean): { labels: Changes;
     labels: { [keys.NAME_LABEL]: run.name },
     annotations: {
       ...pick(job.metadata.annotations, handedOn),
-      [keys.ORPHAN_ANNOTATION]: JSON.stringify({ hash, working, startedAt, deadline, restartLimit, keepsFailure }),
+      [keys.ORPHAN_ANNOTATION]: JSON.stringify({
+        hash,
+        working,
+        startedAt,
+        deadline,
+        restartLimit,
+        deciding,
+        keepsFailure,
+      }),
     },
   };
 }

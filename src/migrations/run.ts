@@ -2,12 +2,23 @@
 import * as v from 'valibot';
 import { readJson, stringMap } from '../basics/wire.ts';
 import type { Job, Pod } from '../cluster/kinds.ts';
-import { annotationOf, type KubeObject, labelOf, type NamespacedRef, nameOf, parseRef } from '../cluster/metadata.ts';
+import {
+  annotationOf,
+  createdAt,
+  type KubeObject,
+  labelOf,
+  type NamespacedRef,
+  nameOf,
+  parseRef,
+} from '../cluster/metadata.ts';
 import { RESOURCE_POLICY_ANNOTATION } from '../helm/records.ts';
 import type { Digests } from './content/inputs.ts';
 import * as keys from './keys.ts';
 import { isRunName } from './name.ts';
 import { containerAtWork, containersOf, DEFAULT_SIDECARS, isLive, workingNames } from './pods.ts';
+
+/** How long the Job controller and the kubelet get for the step from one pod to the next, or to the Job's end. */
+const HANDOVER_MS = 60_000;
 
 /** docs/architecture.md has a diagram of these. */
 export const PHASES = ['Queued', 'Starting', 'Running', 'Terminating', 'Succeeded', 'Failed'] as const;
@@ -131,7 +142,13 @@ export function runOf(job: Job, pods: Pod[], { sidecars, now }: Viewpoint): Run 
     role: role === 'receipt' || role === 'placeholder' ? role : 'run',
     phase:
       endOfJob(job)?.result ??
-      (container ? 'Running' : isEnding(job, live) ? 'Terminating' : hold ? 'Queued' : 'Starting'),
+      (container || isBetweenPods(job, live, now)
+        ? 'Running'
+        : isEnding(job, live, now)
+          ? 'Terminating'
+          : hold
+            ? 'Queued'
+            : 'Starting'),
     pods: live,
     working,
     container,
@@ -172,11 +189,22 @@ export function endOfJob(job: Job): { result: 'Succeeded' | 'Failed'; at?: strin
   return { result, at: end.lastTransitionTime ?? undefined, reason: end.reason ?? undefined };
 }
 
+/** A Job that needs several pods is at work while it starts the next one. */
+function isBetweenPods({ status }: Job, live: Pod[], now: number): boolean {
+  const isFresh = (pod: Pod): boolean => !pod.metadata.deletionTimestamp && now - createdAt(pod) < HANDOVER_MS;
+  return Boolean(status?.succeeded) && live.some(isFresh);
+}
+
 /** Its pods are being deleted, or have ended and the Job controller has yet to say how. */
-function isEnding({ status }: Job, live: Pod[]): boolean {
+function isEnding({ status }: Job, live: Pod[], now: number): boolean {
   if (live.length > 0) return live.every(({ metadata }) => metadata.deletionTimestamp);
   const { succeeded, failed } = status?.uncountedTerminatedPods ?? {};
-  const isDecided = status?.conditions?.some(({ type }) => type === 'SuccessCriteriaMet' || type === 'FailureTarget');
+  // The controller withholds its verdict for as long as a pod is terminating, which on a lost node is for ever.
+  const isDecided = status?.conditions?.some(
+    ({ type, lastTransitionTime }) =>
+      (type === 'SuccessCriteriaMet' || type === 'FailureTarget') &&
+      now - Date.parse(lastTransitionTime ?? '') < HANDOVER_MS,
+  );
   return Boolean(status?.active || succeeded?.length || failed?.length || isDecided);
 }
 

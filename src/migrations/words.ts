@@ -104,7 +104,7 @@ export function describeStandIn(name: string, standIn: string, decision: StandIn
     case 'rollback skipped':
       return `the rollback did not run Job ${name}, because jobgate.io/rollback is Skip`;
     case 'rollback around':
-      return `Job ${name} did not run, because ${describeAttempt(decision.run)} and is left to finish. The next upgrade runs what is due`;
+      return `Job ${name} did not run, because an earlier run was left to finish: ${describeAttempt(decision.run)}. The next upgrade runs what is due`;
   }
 }
 
@@ -125,7 +125,7 @@ export function describeRefusal(name: string, refusal: Refusal, now?: number): s
   const seconds = Math.max(0, Math.round(((now ?? 0) - Date.parse(run.startedAt ?? '')) / 1000)) || 0;
   const age = now === undefined ? '' : ` (for ${seconds < 120 ? `${seconds}s` : `${Math.round(seconds / 60)}m`})`;
   return (
-    `Job ${name} cannot start while its earlier run ${run.name} is still running${age} in container ${run.container}. ` +
+    `Job ${name} cannot start while its earlier run ${run.name} is still running${age}${run.container ? ` in container ${run.container}` : ''}. ` +
     `${ADVICE[obstacle]}. The rest of the release may have been applied, so apply it again once that run has ended`
   );
 }

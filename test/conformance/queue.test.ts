@@ -3,7 +3,7 @@ import { eventually } from '../support/eventually.ts';
 import { fails, ok } from '../support/exec.ts';
 import { Installation } from '../support/installation.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.ts';
-import { deployment, grant, job } from '../support/objects.ts';
+import { configMap, deployment, grant, job, jobQuota } from '../support/objects.ts';
 import { QUEUEING, queueBehind, slow } from '../support/queueing.ts';
 import { stateOf } from '../support/space.ts';
 import { useBed } from '../support/suite.ts';
@@ -250,6 +250,19 @@ test.concurrent('client-side Helm is warned that it keeps what a failed revision
   await fails(HELM_3.deploy(space, [risky], '--wait', '--wait-for-jobs', '--timeout=5s'));
   const { stderr } = await ok(HELM_3.deploy(space, [job({ image: 'shop:3' })]));
   expect(stderr).toMatch(/keeps what the failed revision 2 added \(.*env/);
+});
+
+test.concurrent('a changed ConfigMap alone is not refused where the Job cannot be replaced', async () => {
+  const space = await bed.space({ annotations: { 'jobgate.io/inputs': 'ConfigMaps' } });
+  const release = (key) => [
+    { ...configMap('sql'), data: { key } },
+    job({ container: { envFrom: [{ configMapRef: { name: 'sql' } }] } }),
+  ];
+  await ok(APPLY_SERVER_SIDE.deploy(space, release('one')));
+  await space.ran();
+  await space.limitJobs(jobQuota(1));
+  expect((await ok(APPLY_SERVER_SIDE.deploy(space, release('two')))).stderr).toContain('left in place');
+  await until(async () => (await space.events('MigrationStale'))[0]);
 });
 
 describe.concurrent('unchanged content', () => {

@@ -2,6 +2,7 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { nextActions } from '../../src/migrations/actions.ts';
 import { unfinishedIn } from '../../src/migrations/lineage.ts';
+import { orphanMarks } from '../../src/migrations/orphans.ts';
 import { DEFAULT_POLICY } from '../../src/migrations/policy.ts';
 import { runWithoutPods } from '../../src/migrations/run.ts';
 import { SEEDED } from '../support/arbitraries.ts';
@@ -75,6 +76,31 @@ describe('the queue', () => {
       name: 'one whose pod has just ended is left to finish',
       jobs: [queued(), { job: { ...active.job, status: { active: 1 } }, pods: [] }],
       expected: ['wait run-2'],
+    },
+    {
+      name: 'so is one that is starting the next of several pods',
+      jobs: [
+        queued(),
+        {
+          job: { ...active.job, status: { succeeded: 1 } },
+          pods: [pod('run-1', 'Starting', { creationTimestamp: new Date(NOW).toISOString() })],
+        },
+      ],
+      expected: ['wait run-2'],
+    },
+    {
+      name: 'but not one whose verdict a lost node holds up',
+      jobs: [
+        queued(),
+        {
+          job: {
+            ...active.job,
+            status: { conditions: [{ type: 'FailureTarget', lastTransitionTime: new Date(LONG_AGO).toISOString() }] },
+          },
+          pods: [],
+        },
+      ],
+      expected: ['remove run-1', 'wait run-2'],
     },
     {
       name: 'Replace ends a running one',
@@ -203,6 +229,20 @@ describe('an orphan', () => {
   ])('$name', ({ name: _, ...row }) => void check(row));
 });
 
+test('an orphan past its deadline is not looked at again and again while it terminates', () => {
+  const jobs = [orphan(1, { state: 'Terminating', spec: { activeDeadlineSeconds: 1 } })];
+  expect(nextActions(lineage(jobs), { now: NOW })).toEqual([]);
+});
+
+test('an orphan succeeds although an earlier pod of its Job had failed', () => {
+  const { annotations } = orphanMarks(lineage([active]).runs[0], false);
+  const pods = [
+    pod('run-1', 'Running', { name: 'earlier', annotations, ownerReferences: [], status: ended(1) }),
+    pod('run-1', 'Running', { annotations, ownerReferences: [], status: ended(0) }),
+  ];
+  expect(lineage([{ pods }]).orphans).toMatchObject([{ phase: 'Succeeded' }]);
+});
+
 describe('a waiting receipt', () => {
   test.for([
     { name: 'waits', jobs: [waiting(), active], expected: [] },
@@ -271,6 +311,21 @@ describe('clean-up', () => {
       jobs: [run(1, { revision: 2, state: 'Running' })],
       records: [record(1, 'deployed')],
       absentSince: LONG_AGO,
+      expected: [],
+    },
+    {
+      name: 'installing again does not end a run at work',
+      jobs: [active],
+      records: [record(1, 'pending-install', 'new')],
+      expected: [],
+    },
+    {
+      name: 'a rerun does not forget that a later revision declared the Job',
+      jobs: [
+        run(2, { revision: 1 }),
+        run(1, { revision: 1, annotations: { ...SUPERSEDED.annotations, 'jobgate.io/last-revision': '2' } }),
+      ],
+      records: [record(2, 'deployed')],
       expected: [],
     },
     { name: 'a restore is not', jobs: [stamped], records: [record(1, 'deployed', 'restored')], expected: [] },

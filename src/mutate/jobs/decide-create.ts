@@ -74,16 +74,16 @@ export function decideCreate(submission: Submission, facts: Facts, content: Cont
   if (lineage?.runs.some(({ name }) => name === nameOf(job)))
     return { is: 'start', cause: { reason: 'first run' }, stops: [] };
 
+  const isRerun = annotationOf(job, RUN_AGAIN_ANNOTATION) !== undefined;
   const failure = failureIn(facts);
   const isUndecided = failure && !failure.isLasting && !(keepsName && lineage);
   if (isUndecided || !lineage) {
     const hold = isUndecided && canRelease ? (keepsName ? 'queue' : 'facts') : undefined;
-    return { is: 'start', cause: { reason: 'no evidence' }, hold, stops: [] };
+    return { is: 'start', cause: { reason: isRerun ? 'rerun' : 'no evidence' }, hold, stops: [] };
   }
   const release = otherRelease(job, lineage);
   if (release) return { is: 'refuse', why: 'other release', release };
 
-  const isRerun = annotationOf(job, RUN_AGAIN_ANNOTATION) !== undefined;
   const weighed = isRerun ? ({ reason: 'rerun' } as const) : weigh(content, lineage, history, policy.ignore);
   if ('run' in weighed && !keepsName) return { is: 'stand in', why: 'unchanged', ...weighed };
   const cause: Cause = 'run' in weighed ? { reason: 'no evidence' } : weighed;

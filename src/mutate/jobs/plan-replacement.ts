@@ -35,6 +35,8 @@ export interface Replacement {
   isCreatedByRetry: boolean;
   /** For the running orphan to remember, since the queued Job that knows them is about to go. */
   displaced: string[];
+  /** What to answer if the preflight refuses. */
+  ifRefused(refused: Verdict): Verdict;
 }
 
 export interface Plan {
@@ -56,12 +58,12 @@ export function planReplacement(decision: Decision, submission: Submission, fact
   if (decision.is === 'stand in' && !canStandIn(decision, submission, facts, change)) {
     return { verdict: { ...leaveInPlace(submission, live, reason), outcome: outcomeOf(decision, 'held') } };
   }
+  // Without jobgate, a write that changes only ConfigMaps succeeds.
+  const ifRefused = (refused: Verdict): Verdict =>
+    difference.is === 'inputs' ? leaveInPlace(submission, live, refused.reason) : refused;
   const [finalizer] = live.job.metadata.finalizers ?? [];
-  if (finalizer) {
-    const refused = refusal(submission, { is: 'refuse', why: 'finalizer', finalizer }, verdict);
-    // Without jobgate, a write that changes only ConfigMaps succeeds.
-    return { verdict: difference.is === 'inputs' ? leaveInPlace(submission, live, refused.reason) : refused };
-  }
+  if (finalizer)
+    return { verdict: ifRefused(refusal(submission, { is: 'refuse', why: 'finalizer', finalizer }, verdict)) };
 
   const start = decision.is === 'start' ? decision : undefined;
   // Even under `Replace` the pod is spared for now, since the write may yet be refused. The worker ends it afterwards.
@@ -80,6 +82,7 @@ export function planReplacement(decision: Decision, submission: Submission, fact
       successor: successorFor(decision, submission, facts, change),
       isCreatedByRetry: isCreatedByRetry(decision, submission),
       displaced: live.phase === 'Queued' ? displacedIn(lineage) : [],
+      ifRefused,
     },
   };
 }

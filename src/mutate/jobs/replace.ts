@@ -48,7 +48,8 @@ export async function carryOut(
     ]);
     if (!isCovered) return failOpen(`the webhook does not select namespace ${ref.namespace}`);
     const refused = refusals.find(Boolean);
-    if (refused || !context.mayWrite) return refused ?? verdict;
+    if (refused) return replacement.ifRefused(refused);
+    if (!context.mayWrite) return verdict;
     // A dry run passes through every other webhook, so no later call is likely to take longer than this one did.
     const neededMs = callsOf(replacement) * (performance.now() - started) + SPARE_MS;
     if (cluster.remainingMs < neededMs)

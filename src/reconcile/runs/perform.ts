@@ -1,6 +1,6 @@
 import type { Cluster } from '../../cluster/client.ts';
 import { withMetadata } from '../../cluster/edit.ts';
-import { ignoreStatus, isConflict } from '../../cluster/errors.ts';
+import { ApiError, hasStatus, ignoreStatus, isConflict } from '../../cluster/errors.ts';
 import { JOBS, PODS } from '../../cluster/kinds.ts';
 import { createdAt, type NamespacedRef } from '../../cluster/metadata.ts';
 import type { Action } from '../../migrations/actions.ts';
@@ -33,7 +33,28 @@ export function tell(
   events.record({ about: { apiVersion: 'batch/v1', kind: 'Job', ...ref }, type, reason, message });
 }
 
+/** Another webhook's objection may quote the Job with its variables, so only the status is passed on to the log. */
 export async function perform(
+  cluster: Cluster,
+  ref: NamespacedRef,
+  action: Action,
+  createsJobs: boolean,
+  reporter: Reporter,
+): Promise<void> {
+  try {
+    await carryOut(cluster, ref, action, createsJobs, reporter);
+  } catch (error) {
+    if (!(error instanceof ApiError)) throw error;
+    const answer = `the API server answered HTTP ${error.status}`;
+    if (action.do === 'release' && !hasStatus(error, 404, 409)) {
+      const message = `Job ${action.run.name} could not be released: ${answer}. To see why, and start it: ${commandFor('resume', ref)}`;
+      tell(reporter, ref, 'Warning', 'MigrationStillHeld', message);
+    }
+    throw new ApiError(error.status, `could not ${action.do}: ${answer}`);
+  }
+}
+
+async function carryOut(
   cluster: Cluster,
   ref: NamespacedRef,
   action: Action,
