@@ -9,8 +9,8 @@ const withControlPlane = {
 
 export default defineConfig({
   test: {
-    // Each conformance file runs a control plane of its own.
-    maxWorkers: 2,
+    // Each conformance file runs a control plane of its own. A third keeps two cores busy while the others wait.
+    maxWorkers: 3,
     maxConcurrency: 5,
     // Failures in full, and a summary. `--reporter=verbose` lists every test.
     reporters: ['minimal', './test/support/tally.ts'],

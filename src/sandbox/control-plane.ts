@@ -11,6 +11,9 @@ import { Daemon } from './daemon.ts';
 import { freePort } from './ports.ts';
 import type { ControlPlaneTools } from './tools.ts';
 
+/** Go's collector takes much of these programs' time, and a sandbox can spare the memory instead. */
+export const LAZY_GC = { GOGC: '400' };
+
 const CONTROLLERS = [
   'job',
   'cronjob',
@@ -161,7 +164,7 @@ export class ControlPlane {
 
   #spawn(tool: keyof ControlPlaneTools, flags: string[]): Daemon {
     // etcd stops if a flag is also set in its environment, and the API server would call webhooks through a proxy.
-    const env = process.arch === 'x64' ? {} : { ETCD_UNSUPPORTED_ARCH: process.arch };
+    const env = { ...LAZY_GC, ...(process.arch !== 'x64' && { ETCD_UNSUPPORTED_ARCH: process.arch }) };
     const daemon = Daemon.start(this.#tools[tool], flags, join(this.folder, `${tool}.log`), env);
     this.#daemons.set(tool, daemon);
     return daemon;

@@ -2,6 +2,7 @@ import { mkdirSync, mkdtempSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fromFiles } from '../../src/cluster/credentials.ts';
 import { Transport } from '../../src/cluster/transport.ts';
+import { LAZY_GC } from '../../src/sandbox/control-plane.ts';
 import { Jobgate, type Launch } from '../../src/sandbox/jobgate.ts';
 import { Sandbox } from '../../src/sandbox/sandbox.ts';
 import { exec, jobgate, ok } from './exec.ts';
@@ -47,7 +48,7 @@ export class Bed {
   }
 
   run(tool: string, args: string[], input?: string, env = {}) {
-    return exec(this.tools[tool], args, { env: { ...this.sandbox.env, ...env }, input });
+    return exec(this.tools[tool], args, { env: { ...this.sandbox.env, ...LAZY_GC, ...env }, input });
   }
 
   kubectl(...args: string[]) {
