@@ -17,6 +17,8 @@ type Spec = Partial<Job['spec']>;
 
 /** Fields that would make a Job without pods invalid, or leave it hanging. */
 const NEEDS_PODS = removing(['successPolicy', 'maxFailedIndexes', 'backoffLimitPerIndex', 'managedBy']);
+const NO_LABELS = removing(keys.OWN_LABELS);
+const NO_ANNOTATIONS = removing([...keys.OWN_ANNOTATIONS, keys.RUN_AGAIN_ANNOTATION, keys.OWN_CREATE_ANNOTATION]);
 const KUEUE_LABEL = 'kueue.x-k8s.io/queue-name';
 
 /** What jobgate notes on a Job. A key that is left out stays as it is, and `undefined` removes one. */
@@ -58,8 +60,7 @@ export function labelled(job: Job, hash: string, role?: Role): Job {
 
 /** Without anything that jobgate noted on an earlier Job. */
 export function unmarked(job: Job): Job {
-  const annotations = [...keys.OWN_ANNOTATIONS, keys.RUN_AGAIN_ANNOTATION, keys.OWN_CREATE_ANNOTATION];
-  return withMetadata(job, removing(keys.OWN_LABELS), removing(annotations));
+  return withMetadata(job, NO_LABELS, NO_ANNOTATIONS);
 }
 
 /**

@@ -50,8 +50,11 @@ export function nameReason(
   if (labelOf(job, NAME_LABEL) === ref.name) return { is: 'copy' };
   const wasRenamed = runs ? runs.length > 0 : lineage.is === 'failed' && !lineage.isLasting && facts.canRelease;
   const reason = reasonToKeepName({
-    ...submission,
-    ...facts,
+    job,
+    requester: submission.requester,
+    recognition: submission.recognition,
+    policy: facts.policy,
+    detectsDrift: facts.detectsDrift,
     history: facts.hasCluster ? facts.history : undefined,
     watchingManagers: settings.watchingManagers,
     wasRenamed,
