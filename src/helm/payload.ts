@@ -9,11 +9,19 @@ export const RECORD_TYPE = 'helm.sh/release.v1';
 /** A Secret holds 1 MiB. Real releases unpack to about ten times their size, and a crafted one to a thousand. */
 export const MAX_UNPACKED_BYTES = 16 * 1024 * 1024;
 
+const hookSchema = v.object({
+  kind: optionalString,
+  name: optionalString,
+  manifest: optionalString,
+  events: optionalStrings,
+  delete_policies: optionalStrings,
+});
+
 const payloadSchema = v.object({
   manifest: optionalString,
   info: v.nullish(v.object({ last_deployed: optionalString })),
   apply_method: optionalString,
-  hooks: v.nullish(v.array(v.object({ kind: optionalString, name: optionalString, events: optionalStrings }))),
+  hooks: v.nullish(v.array(hookSchema)),
   chart: v.nullish(v.object({ metadata: v.nullish(v.object({ annotations: v.nullish(stringMap) })) })),
 });
 
@@ -25,6 +33,8 @@ export interface Payload {
   hasDeleteHooks: boolean;
   /** As `Kind/name`. */
   hooks: string[];
+  /** The manifests of the hooks that an install deletes and creates afresh, and that an upgrade leaves alone. */
+  replacedOnInstall: string[];
   appliesServerSide: boolean;
 }
 
@@ -66,8 +76,16 @@ async function decode(secret: Secret): Promise<Payload> {
     deployedAt: Date.parse(info?.last_deployed ?? ''),
     hasDeleteHooks: (hooks ?? []).some(({ events }) => events?.some((event) => event.endsWith('-delete'))),
     hooks: (hooks ?? []).map(({ kind, name }) => `${kind}/${name}`),
+    replacedOnInstall: (hooks ?? []).filter(isReplacedOnInstall).map((hook) => hook.manifest ?? ''),
     appliesServerSide: apply_method === 'ssa',
   };
+}
+
+function isReplacedOnInstall({ events, delete_policies }: v.InferOutput<typeof hookSchema>): boolean {
+  const runsOn = (action: string): boolean => (events ?? []).some((event) => event.endsWith(`-${action}`));
+  // That policy is Helm's default.
+  const isReplaced = !delete_policies?.length || delete_policies.includes('before-hook-creation');
+  return isReplaced && runsOn('install') && !runsOn('upgrade');
 }
 
 async function unpack(packed: Buffer): Promise<Buffer> {

@@ -16,12 +16,13 @@ import {
   type Rendered,
   readRendered,
 } from './release.ts';
+import { holdingData, mayOwnClaims } from './volumes.ts';
 
 /** Names the bundle. While jobgate is down, the agent cannot delete an object that has it. */
 export const HELD_ANNOTATION = 'jobgate.io/held-for';
 
 /** When an object that holds data was handed over. */
-const HANDED_OVER_ANNOTATION = 'jobgate.io/handed-over';
+export const HANDED_OVER_ANNOTATION = 'jobgate.io/handed-over';
 /** Two of Fleet's longest waits for a sweep. Without jobgate, a revert after the first finds the objects gone too. */
 const REVERT_WINDOW_MS = 3_600_000;
 
@@ -57,7 +58,8 @@ export async function hold(
 
 /** Dates the handover of those objects that hold data. It comes before the old records go, which keep them until then. */
 export async function markHandedOver(actor: Cluster, objects: Declared[], successor: NamespacedRef): Promise<void> {
-  for (const { served, live } of await locate(actor, objects.filter(isPrecious))) {
+  const candidates = objects.filter((object) => isPrecious(object) || mayOwnClaims(object));
+  for (const { served, live } of await holdingData(actor, await locate(actor, candidates))) {
     if (!live || !isOwnedBy(live, [successor])) continue;
     const annotations = { [HANDED_OVER_ANNOTATION]: new Date().toISOString() };
     await actor.patch(served.kind, live, { metadata: { annotations } });
@@ -69,6 +71,8 @@ export interface Settlement {
   previous?: Release;
   /** The bundle was applied server-side before the handover. */
   serverSide: boolean;
+  /** Nothing shows that the agent wrote the release's record, so its manifest is not applied. */
+  unobserved?: boolean;
 }
 
 /**
@@ -78,7 +82,7 @@ export interface Settlement {
 export async function settle(
   { reader, actor }: Credentials,
   release: Release,
-  { previous, serverSide }: Settlement,
+  { previous, serverSide, unobserved }: Settlement,
 ): Promise<string[]> {
   const owners = previous ? [release.ref, previous.ref] : [release.ref];
   const refused: string[] = [];
@@ -91,7 +95,7 @@ export async function settle(
     const isHeld = annotationOf(live, HELD_ANNOTATION) !== undefined;
     const wasShared =
       isHeld || previous?.objects.some(({ kind, name }) => kind === object.kind && name === object.name);
-    if (wasShared && !NEVER_APPLIED.includes(`${object.group}/${object.kind}`)) {
+    if (wasShared && !unobserved && !NEVER_APPLIED.includes(`${object.group}/${object.kind}`)) {
       const applied = await applyAsHelm(actor, located, current, release.ref);
       if (applied) current = applied;
       else refused.push(describe(located));
@@ -102,7 +106,7 @@ export async function settle(
     }
   }
   // What refused this apply would refuse the agent's too.
-  if (serverSide && !release.appliesServerSide && refused.length === 0)
+  if (serverSide && !unobserved && !release.appliesServerSide && refused.length === 0)
     await restoreServerSideApply({ reader, actor }, release);
   return refused;
 }

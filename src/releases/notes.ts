@@ -28,6 +28,8 @@ export interface Note {
   status?: string;
   /** In a `settle` note: an earlier release was applied server-side. */
   serverSide?: boolean;
+  /** In an `uninstall` note, and the `settle` note that follows: the guard met a release that the observer had not seen. */
+  unobserved?: boolean;
 }
 
 export function isAgent(user: string, bundle: NamespacedRef): boolean {
@@ -45,9 +47,10 @@ export async function storeNote(cluster: Cluster, namespace: string, note: Note)
   const ref = { namespace, name: noteName(kind, subject) };
   // Left out unless true, so that it outlasts a release in between which only ever adopted.
   const serverSide = note.serverSide ? 'true' : undefined;
+  const unobserved = note.unobserved ? 'true' : undefined;
   const stored = {
     metadata: { ...ref, labels: { [NOTE_LABEL]: kind } },
-    data: { bundle: formatRef(bundle), release: formatRef(release), recordUid, writer, status, serverSide },
+    data: { bundle: formatRef(bundle), release: formatRef(release), recordUid, writer, status, serverSide, unobserved },
   };
   for (let attempt = 1; ; attempt++) {
     try {
@@ -65,7 +68,8 @@ export function noteIn(configMap: ObjectOf<typeof CONFIG_MAPS>): Note | undefine
   const { recordUid, writer, status, ...data } = configMap.data ?? {};
   const [bundle, release] = [parseRef(data.bundle), parseRef(data.release)];
   if (!kind || !bundle || !release || !recordUid || !writer) return undefined;
-  return { kind, bundle, release, recordUid, writer, status, serverSide: data.serverSide === 'true' || undefined };
+  const [serverSide, unobserved] = [data.serverSide, data.unobserved].map((flag) => flag === 'true' || undefined);
+  return { kind, bundle, release, recordUid, writer, status, serverSide, unobserved };
 }
 
 /** Names the first of these records that someone other than Fleet's agent wrote. */

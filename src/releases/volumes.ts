@@ -5,14 +5,25 @@ import type { Cluster } from '../cluster/client.ts';
 import { discover, NotServedError } from '../cluster/discovery.ts';
 import { metadataOf } from '../cluster/kinds.ts';
 import { type KubeObject, nameOf, refOf } from '../cluster/metadata.ts';
-import type { Declared } from './release.ts';
+import { isPrecious } from './decide.ts';
+import type { Identity } from './release.ts';
 
 const CLAIMS = metadataOf({ apiVersion: 'v1', plural: 'persistentvolumeclaims' });
 const ownersSchema = v.array(v.object({ apiVersion: v.string(), kind: v.string(), name: v.string(), uid: v.string() }));
 
 /** No other kind of Kubernetes' own has claims that outlive a pod. */
-export function mayOwnClaims({ group, kind }: Declared): boolean {
+export function mayOwnClaims({ group, kind }: Identity): boolean {
   return kind === 'StatefulSet' || (group.includes('.') && !group.endsWith('.k8s.io'));
+}
+
+/** Those of these objects whose deletion destroys data, by their kind or because a claim would go with them. */
+export async function holdingData<T extends { object: Identity; live?: KubeObject }>(
+  cluster: Cluster,
+  objects: T[],
+): Promise<T[]> {
+  const suspects = objects.flatMap(({ object, live }) => (live && mayOwnClaims(object) ? live : []));
+  const owners = await claimOwners(cluster, new Set(suspects.map(({ metadata }) => metadata.namespace || undefined)));
+  return objects.filter(({ object, live }) => isPrecious(object) || owners.has(live?.metadata.uid ?? ''));
 }
 
 /** By UID, each object that owns a claim in these namespaces, at any remove, with that claim's name. `undefined` is all. */

@@ -1,5 +1,14 @@
 import { beforeAll, describe, expect, test } from 'vitest';
-import { AGENT, AGENT_NAMESPACE, Bundle, EVERYTHING, notesOf, prepareAgent, releasesIn } from '../support/agent.ts';
+import {
+  AGENT,
+  AGENT_NAMESPACE,
+  Bundle,
+  EVERYTHING,
+  newestRecord,
+  notesOf,
+  prepareAgent,
+  releasesIn,
+} from '../support/agent.ts';
 import { eventually } from '../support/eventually.ts';
 import { fails, ok } from '../support/exec.ts';
 import {
@@ -19,6 +28,7 @@ import {
 import { Installation } from '../support/installation.ts';
 import { configMap, deployment, grant, job, object, toYaml } from '../support/objects.ts';
 import { bomb, bundlePayload, releaseRecord } from '../support/records.ts';
+import { Space } from '../support/space.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
@@ -362,6 +372,71 @@ test.concurrent('going back to the first release retires the second', async () =
   expect(await configMaps(space)).toEqual(['old']);
 });
 
+async function giveClaim(space, name) {
+  const { uid } = (await bed.api('GET', space.path('apps/v1', `statefulsets/${name}`))).metadata;
+  const ownerReferences = [{ apiVersion: 'apps/v1', kind: 'StatefulSet', name, uid }];
+  await ok(space.apply([claim(`${name}-0`, { ownerReferences })]));
+}
+
+describe.concurrent('nothing is blocked', () => {
+  /** Another bundle adopts the object, and then the first one drops it. */
+  async function moved(thing) {
+    const { space, bundle } = await deployed([thing, configMap('stays')], { tool: 'helm4' });
+    const adopter = new Bundle(space, 'helm4', `adopter-${space.name}`);
+    await ok(adopter.deploy({ space, release: 'adopter', objects: [thing], helm: { takeOwnership: true } }));
+    return { space, drop: () => bundle.deploy({ space, release: 'old', objects: [configMap('stays')] }) };
+  }
+
+  test('when an object moves to another bundle', async () => {
+    await ok((await moved(configMap('moved'))).drop());
+  });
+
+  test('when a claim moves to another bundle, once it has the annotation that the refusal names', async () => {
+    const { space, drop } = await moved(claim('data'));
+    const original = await liveObjects(space);
+    expect(await fails(drop())).toContain('helm.sh/resource-policy=keep');
+    await ok(space.kubectl('annotate', 'pvc', 'data', 'helm.sh/resource-policy=keep'));
+    await ok(drop());
+    expect(await liveObjects(space)).toEqual(original);
+  });
+
+  test('by an old release that cannot finish its uninstall', async () => {
+    const hook = job({ outcome: 'fail', annotations: { 'helm.sh/hook': 'pre-delete' } });
+    const { space, bundle, rename } = await deployed([configMap('old'), hook], { tool: 'helm4' });
+    await ok(rename([configMap('new'), configMap('dropped')]));
+    await bundle.settled();
+    await fails(bundle.sweep(space, 'old'));
+    expect((await newestRecord(space, 'old')).labels.status).toBe('uninstalling');
+    await ok(rename([configMap('new')]));
+    expect(await configMaps(space)).toEqual(['new', 'old']);
+  });
+
+  test.for([
+    ['ClusterRole', object('rbac.authorization.k8s.io/v1', 'ClusterRole', 'unobserved')],
+    ['CRD', definition('unobserved')],
+    ['Namespace', object('v1', 'Namespace', 'unobserved')],
+  ])('by a shared %s of releases that jobgate does not observe', async ([, thing]) => {
+    const { space, bundle, rename } = await deployed([thing], { tool: 'helm4', namespace: UNGUARDED });
+    await ok(rename([thing], { helm: { takeOwnership: true } }));
+    await fails(bundle.sweep(space, 'old'));
+    await eventually(() => releasesIn(space)).toEqual(['new']);
+    await until(async () => (await notesOf(bed, bundle.id, 'uninstall,settle')).length === 0);
+    const { metadata } = JSON.parse((await ok(bed.kubectl('get', thing.kind, thing.metadata.name, '-o=json'))).stdout);
+    expect([metadata.deletionTimestamp, metadata.annotations['jobgate.io/held-for']]).toEqual([undefined, undefined]);
+  });
+
+  test('by the Namespace that Helm creates for the new release', async () => {
+    const { space: home, bundle } = await deployed([configMap('settings')], { tool: 'helm4' });
+    const space = new Space(bed, `${home.name}-next`);
+    const objects = [object('v1', 'Namespace', space.name), configMap('settings')];
+    // Client-side, Helm trips over the Namespace that it has just created. The agent's retry is an upgrade, which adopts.
+    const install = bundle.deploy({ space, release: 'new', objects, flags: ['--create-namespace'] });
+    expect(await fails(install)).toContain('already exists');
+    await ok(bundle.reconcile());
+    await eventually(() => releasesIn(home)).toEqual([]);
+  });
+});
+
 describe.concurrent('nothing is lost', () => {
   const deleteAs = (user, space, name) => space.kubectl('delete', name, `--as=${user}`);
 
@@ -382,15 +457,37 @@ describe.concurrent('nothing is lost', () => {
     const { spec } = deployment('db');
     const database = object('apps/v1', 'StatefulSet', 'db', { spec });
     const { space, rename } = await deployed([database, configMap('shared')]);
-    const { uid } = (await bed.api('GET', space.path('apps/v1', 'statefulsets/db'))).metadata;
-    await ok(
-      space.apply([
-        claim('db-0', { ownerReferences: [{ apiVersion: 'apps/v1', kind: 'StatefulSet', name: 'db', uid }] }),
-      ]),
-    );
+    await giveClaim(space, 'db');
     await ok(rename([configMap('shared')]));
     expect(await reported(space, 'ReleaseRetired')).toContain('PersistentVolumeClaim db-0 would go with it');
     expect(await space.names('apps/v1', 'statefulsets')).toEqual(['db']);
+  });
+
+  test.for([
+    ['claim', (metadata) => claim('data', metadata)],
+    ['Secret', (metadata) => object('v1', 'Secret', 'data', { metadata })],
+  ])('to an install hook that would replace its %s', async ([, make]) => {
+    const hook = make({ annotations: { 'helm.sh/hook': 'pre-install' } });
+    const { space, rename } = await deployed([hook, configMap('shared')], { tool: 'helm4' });
+    const uid = async () => (await ok(space.kubectl('get', hook.kind, 'data', '-o=jsonpath={.metadata.uid}'))).stdout;
+    const original = await uid();
+    expect(await fails(rename([hook, configMap('shared')]))).toContain(`would delete ${hook.kind} ${space.name}/data`);
+
+    const owner = ['meta.helm.sh/release-name=new', `meta.helm.sh/release-namespace=${space.name}`];
+    await ok(space.kubectl('annotate', hook.kind, 'data', ...owner));
+    await ok(rename([make({}), configMap('shared')]));
+    expect(await uid()).toBe(original);
+  });
+
+  test('with the owner of a claim, to a sweep that follows a missed revert', async () => {
+    const objects = [object('apps/v1', 'StatefulSet', 'db', { spec: deployment('db').spec }), configMap('shared')];
+    const { space, bundle, rename } = await deployed(objects, { tool: 'helm4' });
+    await giveClaim(space, 'db');
+    await ok(rename(objects));
+    await bundle.settled();
+    await bundle.sweep(space, 'new');
+    await eventually(() => releasesIn(space)).toEqual([]);
+    expect([await space.names('apps/v1', 'statefulsets'), await configMaps(space)]).toEqual([['db'], []]);
   });
 
   test('to a sweep that read the old record before it was retired, while a person may still delete', async () => {

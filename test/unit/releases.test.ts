@@ -135,7 +135,8 @@ describe("the agent's deletion of an object", () => {
     { name: 'by an uninstall whose record is gone', releases: [has], isRefused: true },
     { name: 'by an ordinary upgrade', releases: [prunes] },
     { name: 'by an upgrade of the reverted release', releases: [prunes, has] },
-    { name: 'by a sweep during such an upgrade', releases: [prunes], isAnyUninstalling: true, isRefused: true },
+    { name: 'by a sweep during such an upgrade', releases: [prunes, has], isAnyUninstalling: true, isRefused: true },
+    { name: 'by an upgrade beside a stuck uninstall', releases: [prunes, lacks], isAnyUninstalling: true },
     { name: 'by a release that was never deployed', releases: [standing('pending-upgrade', []), has], isRefused: true },
     { name: 'for a hook of its name', releases: [hooked, has] },
     { name: "for a hook of a claim's name", object: volume, releases: [hooked, has], isRefused: true },
@@ -270,6 +271,21 @@ describe('a payload', () => {
   ])('opens when %s', async ([, packed]) => {
     expect(await readPayload(releaseRecord('app', packed))).toMatchObject({ manifest: 'kind: ConfigMap' });
   });
+
+  test.for([
+    [['pre-install'], undefined, true],
+    [['post-install'], ['hook-failed', 'before-hook-creation'], true],
+    [['pre-install'], ['hook-failed'], false],
+    [['pre-install', 'pre-upgrade'], undefined, false],
+    [['test'], undefined, false],
+  ])(
+    'with a hook for %j and the policies %j has it replaced by an install alone: %s',
+    async ([events, policies, is]) => {
+      const hooks = [{ manifest: 'kind: Secret', events, delete_policies: policies }];
+      const { replacedOnInstall } = await readPayload(releaseRecord('app', { ...payload, hooks }));
+      expect(replacedOnInstall).toEqual(is ? ['kind: Secret'] : []);
+    },
+  );
 
   test.for([
     ['is too large', bomb(), 'its payload unpacks past 16 MiB'],

@@ -181,9 +181,9 @@ deletions:
     - name: not-a-controller
       expression: "![\"fleet-controller\",\"gitjob\",\"helmops\"].exists(name, request.userInfo.username.endsWith(':' + name))"
     - name: not-a-retirement
-      expression: "!has(request.options.preconditions)"
+      expression: "!has(request.options.preconditions) || !has(request.options.preconditions.resourceVersion)"
     - name: is-selected
-      expression: "!('jobgate.io/held-for' in oldObject.metadata.?annotations.orValue({}) || oldObject.metadata.?managedFields.orValue([]).exists(a, a.operation == 'Apply' && oldObject.metadata.managedFields.exists(b, b.operation == 'Update' && b.manager == a.manager && !has(b.subresource))) || request.resource.resource in ['persistentvolumeclaims', 'persistentvolumes', 'namespaces', 'customresourcedefinitions'] || (request.resource.resource == 'statefulsets' && oldObject.?spec.?persistentVolumeClaimRetentionPolicy.?whenDeleted.orValue('') == 'Delete'))"
+      expression: "!('jobgate.io/held-for' in oldObject.metadata.?annotations.orValue({}) || 'jobgate.io/handed-over' in oldObject.metadata.?annotations.orValue({}) || oldObject.metadata.?managedFields.orValue([]).exists(a, a.operation == 'Apply' && oldObject.metadata.managedFields.exists(b, b.operation == 'Update' && b.manager == a.manager && !has(b.subresource))) || request.resource.resource in ['persistentvolumeclaims', 'persistentvolumes', 'namespaces', 'customresourcedefinitions'] || (request.resource.resource == 'statefulsets' && oldObject.?spec.?persistentVolumeClaimRetentionPolicy.?whenDeleted.orValue('') == 'Delete'))"
 held-deletions:
   route: /validate/held-deletions
   name: held-deletions.jobgate.io
@@ -213,6 +213,6 @@ held-deletions:
     - name: not-a-controller
       expression: "![\"fleet-controller\",\"gitjob\",\"helmops\"].exists(name, request.userInfo.username.endsWith(':' + name))"
     - name: not-a-retirement
-      expression: "!has(request.options.preconditions)"
+      expression: "!has(request.options.preconditions) || !has(request.options.preconditions.resourceVersion)"
     - name: is-selected
-      expression: "'jobgate.io/held-for' in oldObject.metadata.?annotations.orValue({}) || oldObject.metadata.?managedFields.orValue([]).exists(a, a.operation == 'Apply' && oldObject.metadata.managedFields.exists(b, b.operation == 'Update' && b.manager == a.manager && !has(b.subresource))) || request.resource.resource in ['persistentvolumeclaims', 'persistentvolumes', 'namespaces', 'customresourcedefinitions'] || (request.resource.resource == 'statefulsets' && oldObject.?spec.?persistentVolumeClaimRetentionPolicy.?whenDeleted.orValue('') == 'Delete')"
+      expression: "'jobgate.io/held-for' in oldObject.metadata.?annotations.orValue({}) || 'jobgate.io/handed-over' in oldObject.metadata.?annotations.orValue({}) || oldObject.metadata.?managedFields.orValue([]).exists(a, a.operation == 'Apply' && oldObject.metadata.managedFields.exists(b, b.operation == 'Update' && b.manager == a.manager && !has(b.subresource))) || request.resource.resource in ['persistentvolumeclaims', 'persistentvolumes', 'namespaces', 'customresourcedefinitions'] || (request.resource.resource == 'statefulsets' && oldObject.?spec.?persistentVolumeClaimRetentionPolicy.?whenDeleted.orValue('') == 'Delete')"

@@ -1,5 +1,5 @@
 import type { Declaration } from '../../admission/rule.ts';
-import { HELD_ANNOTATION } from '../../releases/adoption.ts';
+import { HANDED_OVER_ANNOTATION, HELD_ANNOTATION } from '../../releases/adoption.ts';
 
 /** Fleet's other controllers share the agent's namespace on a management cluster. */
 const CONTROLLERS = ['fleet-controller', 'gitjob', 'helmops'];
@@ -7,6 +7,8 @@ const CONTROLLERS = ['fleet-controller', 'gitjob', 'helmops'];
 /** An object in a handover, or one whose deletion destroys data. Its loss cannot be made good once jobgate is back. */
 const IS_HELD = [
   `'${HELD_ANNOTATION}' in oldObject.metadata.?annotations.orValue({})`,
+  // Only this shows that an operator's resource owns a claim.
+  `'${HANDED_OVER_ANNOTATION}' in oldObject.metadata.?annotations.orValue({})`,
   // An adoption during an outage leaves this sign: one manager has both applied the object and patched it.
   "oldObject.metadata.?managedFields.orValue([]).exists(a, a.operation == 'Apply' && " +
     "oldObject.metadata.managedFields.exists(b, b.operation == 'Update' && b.manager == a.manager && !has(b.subresource)))",
@@ -30,8 +32,9 @@ function deletions(name: string, selection: string): Declaration {
     },
     matchConditions: {
       'not-a-controller': `!${JSON.stringify(CONTROLLERS)}.exists(name, request.userInfo.username.endsWith(':' + name))`,
-      // jobgate retires a release as the agent. It always sets a precondition, and Helm never does.
-      'not-a-retirement': '!has(request.options.preconditions)',
+      // jobgate retires a release as the agent. It always asks for a version, and Helm never does.
+      // A UID would prove nothing, since the API server adds one to the deletion of a Namespace or a CRD.
+      'not-a-retirement': '!has(request.options.preconditions) || !has(request.options.preconditions.resourceVersion)',
       'is-selected': selection,
     },
     timeoutSeconds: 10,

@@ -17,14 +17,16 @@ import {
 } from '../../cluster/metadata.ts';
 import { localDeployment } from '../../fleet/deployments.ts';
 import type { BundleRelease } from '../../fleet/inventory.ts';
-import { owningRelease, type ReleaseRecord } from '../../helm/records.ts';
+import { owningRelease, RESOURCE_POLICY_ANNOTATION, type ReleaseRecord } from '../../helm/records.ts';
 import { HELD_ANNOTATION, isFreshlyHandedOver } from '../../releases/adoption.ts';
 import { openHandover, wantedRelease } from '../../releases/handover.ts';
 import { isAgent, mayKeep } from '../../releases/notes.ts';
 import { type Identity, isStanding, type Release, readRelease } from '../../releases/release.ts';
+import { holdingData } from '../../releases/volumes.ts';
 import type { ObserverSettings } from '../releases/rule.ts';
 import { keeperOf } from './decide.ts';
 import { forAgents } from './declaration.ts';
+import { findPruner, noteUninstalls } from './deleters.ts';
 
 const deletedSchema = v.object({ apiVersion: v.string(), kind: v.string(), metadata: metadataSchema });
 
@@ -38,7 +40,7 @@ export function deletionRule(declaration: Declaration, settings: ObserverSetting
 
 async function review(
   request: AdmissionRequest,
-  { cluster }: Context,
+  { cluster, mayWrite, log }: Context,
   settings: ObserverSettings,
   failsClosed: boolean,
 ): Promise<Verdict> {
@@ -49,16 +51,31 @@ async function review(
   const failed = (cause: string): Verdict =>
     (failsClosed ? refuse : unchecked)(`could not check whether a release needs ${subject}: ${cause}`);
   if (!cluster) return failed('jobgate runs without a cluster');
+  const deletion = { object, user: request.userInfo?.username ?? '', notesNamespace: settings.namespace };
   try {
     const releases = await settings.inventory.releases(cluster);
     for (const bundle of bundlesOf(live, releases)) {
-      if (!isAgent(request.userInfo?.username ?? '', bundle)) continue;
+      if (!isAgent(deletion.user, bundle)) continue;
       const records = releases
         .filter((each) => formatRef(each.bundle) === formatRef(bundle))
         .map(({ record }) => record);
       const need = await needFor(cluster, object, live, bundle, records, settings.namespace);
       if (!need) continue;
-      const message = `${subject} is kept, because ${need}`;
+      const others = releases.filter((each) => !records.includes(each.record));
+      const pruner = await findPruner(cluster, deletion, others);
+      if (pruner && (await holdingData(cluster.with({ user: deletion.user }), [{ object, live }])).length === 0) {
+        return allow(`an upgrade of release ${formatRef(pruner.ref)} drops it, and it holds no data`);
+      }
+      // A failure here must not let the deletion through, and the next sweep brings another try.
+      if (mayWrite) {
+        await noteUninstalls(cluster, deletion, releases).catch((error: unknown) =>
+          log.warn({ cause: causeOf(error) }, 'could not note the uninstall that is refused an object'),
+        );
+      }
+      const remedy = pruner
+        ? `. Annotate it with ${RESOURCE_POLICY_ANNOTATION}=keep, so that release ${formatRef(pruner.ref)} can drop it`
+        : '';
+      const message = `${subject} is kept, because ${need}${remedy}`;
       const about = { apiVersion: live.apiVersion, kind: live.kind, ...refOf(live), uid: live.metadata.uid };
       const event = { about, type: 'Normal' as const, reason: 'DeletionRefused', message };
       return { ...refuse(message), event: object.namespace ? event : undefined };

@@ -14,7 +14,7 @@ import { type ReleaseRecord, recordOf, SETTLED_STATUSES } from '../../helm/recor
 import { type Note, storeNote } from '../../releases/notes.ts';
 import { decideNote } from './decide.ts';
 import { OBSERVED_STATUSES, RELEASE_OBSERVER } from './declaration.ts';
-import { findStranger } from './strangers.ts';
+import { findStranger, type Stranger } from './strangers.ts';
 
 export interface ObserverSettings {
   namespace: string;
@@ -22,7 +22,7 @@ export interface ObserverSettings {
   inventory: Inventory;
 }
 
-/** Notes what it sees, and leaves the work to the leader. It refuses only an adoption from outside the bundle. */
+/** Notes what it sees, and leaves the work to the leader. It refuses only an install that endangers a stranger. */
 export function releaseObserverRule(settings: ObserverSettings): Rule {
   return { declaration: RELEASE_OBSERVER, review: (request, context) => review(request, context, settings) };
 }
@@ -60,11 +60,18 @@ async function review(request: AdmissionRequest, context: Context, settings: Obs
   }
 }
 
-function refusal({ bundle, release }: Note, stranger: string): string {
+function refusal({ bundle, release }: Note, { object, wouldBe }: Stranger): string {
+  const annotations = `meta.helm.sh/release-name=${release.name} and meta.helm.sh/release-namespace=${release.namespace}`;
+  if (wouldBe === 'replaced') {
+    return (
+      `release ${formatRef(release)} would delete ${object} to create it again as an install hook. ` +
+      `To keep it, make it an ordinary object of the chart and annotate it with ${annotations}. ` +
+      'Otherwise delete it, and Fleet retries by itself'
+    );
+  }
   return (
-    `release ${formatRef(release)} would take over ${stranger}, which does not belong to bundle ${bundle.name}. ` +
-    `If it should, annotate it with meta.helm.sh/release-name=${release.name} and ` +
-    `meta.helm.sh/release-namespace=${release.namespace}, and Fleet retries by itself`
+    `release ${formatRef(release)} would take over ${object}, which does not belong to bundle ${bundle.name}. ` +
+    `If it should, annotate it with ${annotations}, and Fleet retries by itself`
   );
 }
 

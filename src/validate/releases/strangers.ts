@@ -1,28 +1,36 @@
 // `takeOwnership` turns off Helm's check of who owns an object. A handover only needs it off for the bundle's own.
 import type { Cluster } from '../../cluster/client.ts';
 import { NotServedError } from '../../cluster/discovery.ts';
-import { annotationOf, formatRef } from '../../cluster/metadata.ts';
+import { annotationOf, formatRef, type NamespacedRef } from '../../cluster/metadata.ts';
 import { localDeployment } from '../../fleet/deployments.ts';
 import type { Inventory } from '../../fleet/inventory.ts';
 import type { Payload } from '../../helm/payload.ts';
 import { owningRelease, readHistory } from '../../helm/records.ts';
 import { HELD_ANNOTATION } from '../../releases/adoption.ts';
-import { declares } from '../../releases/decide.ts';
+import { declares, isPrecious } from '../../releases/decide.ts';
 import { openHandover, ownTakeOwnership } from '../../releases/handover.ts';
-import { describe, locate } from '../../releases/locate.ts';
+import { describe, type Located, locate } from '../../releases/locate.ts';
 import type { Note } from '../../releases/notes.ts';
 import { type Declared, declaredIn, readRelease } from '../../releases/release.ts';
 
+const JUST_CREATED_MS = 60_000;
+
+export interface Stranger {
+  object: string;
+  wouldBe: 'adopted' | 'replaced';
+}
+
 /**
  * Names an object that a release, which is starting to deploy in a handover, would take from outside its bundle.
- * Were the handover reverted, that object would be deleted with the release.
+ * Were the handover reverted, that object would be deleted with the release. No release owns a hook, so one that
+ * holds data counts too, if the install would replace it.
  */
 export async function findStranger(
   cluster: Cluster,
   inventory: Inventory,
-  { bundle, release, writer }: Note,
+  { bundle, release, writer, status }: Note,
   payload: Payload,
-): Promise<string | undefined> {
+): Promise<Stranger | undefined> {
   // An adopting install never applies server-side, and nor do the upgrades that retry it.
   if (payload.appliesServerSide) return undefined;
   const history = await readHistory(cluster, release);
@@ -34,27 +42,48 @@ export async function findStranger(
 
   const inherited: Declared[] = [];
   for (const sibling of siblings) inherited.push(...((await readRelease(cluster, sibling))?.objects ?? []));
-  const added = declaredIn(payload.manifest, release.namespace).filter((object) => !declares(inherited, object, true));
+  const declared = declaredIn(payload.manifest, release.namespace);
+  const added = declared.filter((object) => !declares(inherited, object, true));
   const owners = [release, ...siblings].map(formatRef);
   const actor = cluster.with({ user: writer });
-  for (const kind of new Set(added.map(({ kind }) => kind))) {
+  const begunAt = Date.parse(history.at(-1)?.secret.metadata.creationTimestamp ?? '') || Date.now();
+  const found = (await existing(actor, added)).filter((located) => !isNewHome(located, release, begunAt));
+  const stranger = found.find(({ live }) => {
+    const owner = live && owningRelease(live);
+    const isOwned = owner && owners.includes(formatRef(owner));
+    return live && !isOwned && annotationOf(live, HELD_ANNOTATION) !== formatRef(bundle);
+  });
+  if (stranger) return { object: describe(stranger), wouldBe: 'adopted' };
+
+  // Helm would run the hooks of an install that adopts nothing without jobgate too.
+  const adopts = added.length < declared.length || found.length > 0;
+  if (!adopts || status !== 'pending-install') return undefined;
+  const hooks = payload.replacedOnInstall.flatMap((manifest) => declaredIn(manifest, release.namespace));
+  const [replaced] = await existing(actor, hooks.filter(isLostIfReplaced));
+  return replaced && { object: describe(replaced), wouldBe: 'replaced' };
+}
+
+async function existing(actor: Cluster, objects: Declared[]): Promise<Located[]> {
+  const found: Located[] = [];
+  for (const kind of new Set(objects.map(({ kind }) => kind))) {
+    const ofKind = objects.filter((object) => object.kind === kind);
     // The release may bring the definition of this kind, and then no such object exists yet.
-    const found = await locate(
-      actor,
-      added.filter((object) => object.kind === kind),
-    ).catch((error: unknown) => {
+    const located = await locate(actor, ofKind).catch((error: unknown) => {
       if (!(error instanceof NotServedError)) throw error;
       return [];
     });
-    const stranger = found.find(({ live }) => {
-      const owner = live && owningRelease(live);
-      return (
-        live &&
-        !(owner && owners.includes(formatRef(owner))) &&
-        annotationOf(live, HELD_ANNOTATION) !== formatRef(bundle)
-      );
-    });
-    if (stranger) return describe(stranger);
+    found.push(...located.filter(({ live }) => live));
   }
-  return undefined;
+  return found;
+}
+
+/** Helm creates a release's namespace, with no sign of an owner, just before it writes the first record. */
+function isNewHome({ object: { group, kind, name }, live }: Located, release: NamespacedRef, begunAt: number): boolean {
+  if (!live || `${group}/${kind}` !== '/Namespace' || name !== release.namespace || owningRelease(live)) return false;
+  return begunAt - Date.parse(live.metadata.creationTimestamp ?? '') < JUST_CREATED_MS;
+}
+
+/** Helm never deletes a hook that is a CRD. */
+function isLostIfReplaced(hook: Declared): boolean {
+  return `${hook.group}/${hook.kind}` === '/Secret' || (isPrecious(hook) && hook.kind !== 'CustomResourceDefinition');
 }

@@ -1,0 +1,57 @@
+// A deletion does not say which release it is for. The releases that the agent is working on tell.
+import { MalformedError } from '../../basics/wire.ts';
+import type { Cluster } from '../../cluster/client.ts';
+import { CONFIG_MAPS } from '../../cluster/kinds.ts';
+import { formatRef } from '../../cluster/metadata.ts';
+import type { BundleRelease } from '../../fleet/inventory.ts';
+import { isPending } from '../../helm/records.ts';
+import { findForeignWrite, isAgent, noteName, storeNote } from '../../releases/notes.ts';
+import { type Identity, OvertakenError, type Release, readRelease, UNINSTALLING } from '../../releases/release.ts';
+import { isIn, prunes } from './decide.ts';
+
+export interface Deletion {
+  object: Identity;
+  user: string;
+  notesNamespace: string;
+}
+
+/** The one of these releases whose running upgrade drops the object. */
+export async function findPruner(
+  cluster: Cluster,
+  deletion: Deletion,
+  releases: BundleRelease[],
+): Promise<Release | undefined> {
+  for (const each of releases.filter(({ record }) => isPending(record.status))) {
+    const release = await readAgents(cluster, deletion, each);
+    if (release && prunes(release, deletion.object)) return release;
+  }
+  return undefined;
+}
+
+/**
+ * jobgate must finish each uninstall that it refuses an object. The observer notes none in a namespace that it does
+ * not cover, yet the guard sees that release's objects elsewhere, and all that are cluster-scoped.
+ */
+export async function noteUninstalls(cluster: Cluster, deletion: Deletion, releases: BundleRelease[]): Promise<void> {
+  const { object, user: writer, notesNamespace: namespace } = deletion;
+  for (const each of releases.filter(({ record }) => record.status === UNINSTALLING)) {
+    const { release, uid: recordUid, status } = each.record;
+    if (await cluster.get(CONFIG_MAPS, { namespace, name: noteName('uninstall', formatRef(release)) })) continue;
+    if (!isIn((await readAgents(cluster, deletion, each))?.objects ?? [], object)) continue;
+    const note = { bundle: each.bundle, release, recordUid, writer, status, unobserved: true };
+    await storeNote(cluster, namespace, { kind: 'uninstall', ...note });
+  }
+}
+
+/** Reads a release, unless it is not this agent's. One that cannot be read may have nothing to do with the deletion. */
+async function readAgents(
+  cluster: Cluster,
+  { user, notesNamespace }: Deletion,
+  { bundle, record }: BundleRelease,
+): Promise<Release | undefined> {
+  if (!isAgent(user, bundle) || (await findForeignWrite(cluster, notesNamespace, [record]))) return undefined;
+  return readRelease(cluster, record.release).catch((error: unknown) => {
+    if (!(error instanceof MalformedError || error instanceof OvertakenError)) throw error;
+    return undefined;
+  });
+}
