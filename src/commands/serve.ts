@@ -28,6 +28,7 @@ import { deletionRule } from '../validate/deletions/rule.ts';
 import { userPattern } from '../validate/gitrepos/decide.ts';
 import { gitRepoRule } from '../validate/gitrepos/rule.ts';
 import { expiryRule } from '../validate/jobs/rule.ts';
+import { RELEASE_OBSERVER } from '../validate/releases/declaration.ts';
 import { releaseObserverRule } from '../validate/releases/rule.ts';
 import { policyFrom } from './flags.ts';
 import type { ServeOptions } from './serve-flags.ts';
@@ -142,9 +143,10 @@ async function work(
     retention: { runs: options.keepRuns, receipts: options.keepReceipts },
     historyDays: options.historyDays,
   };
+  const observed = new Coverage(options.webhookConfiguration, RELEASE_OBSERVER);
   const lead = async (term: AbortSignal): Promise<void> => {
     metrics.leader.set(1);
-    await runBackground(cluster, { ...options, inventory, runs, permissions }, reporter, term);
+    await runBackground(cluster, { ...options, inventory, observed, runs, permissions }, reporter, term);
     metrics.leader.set(0);
     metrics.findings.reset();
     metrics.skipped.reset();

@@ -18,6 +18,8 @@ export interface Task extends Credentials {
   namespace: string;
   inventory: Inventory;
   reporter: Reporter;
+  /** Whether jobgate sees who writes the records of this namespace. */
+  isObserved(namespace: string): Promise<boolean>;
   /** Throws if the note has been replaced. */
   confirmNote(): Promise<void>;
 }

@@ -1,7 +1,9 @@
+import type { Coverage } from '../../admission/coverage.ts';
 import { WorkQueue } from '../../basics/queue.ts';
 import type { Cluster } from '../../cluster/client.ts';
 import { follow } from '../../cluster/follow.ts';
-import { CONFIG_MAPS, metadataOf } from '../../cluster/kinds.ts';
+import { CONFIG_MAPS, metadataOf, NAMESPACES } from '../../cluster/kinds.ts';
+import { known } from '../../cluster/lookup.ts';
 import { formatRef, type KubeObject, nameOf, refOf } from '../../cluster/metadata.ts';
 import type { Inventory } from '../../fleet/inventory.ts';
 import { type ReleaseRecord, readHistory } from '../../helm/records.ts';
@@ -27,6 +29,8 @@ export interface RetirementSettings {
   namespace: string;
   agentNamespaces: string[];
   inventory: Inventory;
+  /** The namespaces that the release observer selects. */
+  observed: Coverage;
 }
 
 /** Works off the observer's notes. A note is deleted only when nothing is left to do, so a restart loses nothing. */
@@ -108,6 +112,8 @@ export class RetirementWorker {
       inventory,
       reporter: this.#reporter,
       confirmNote,
+      isObserved: async (name) =>
+        this.#settings.observed.selects(reader, known(await reader.get(NAMESPACES, { name }))),
     };
     return WORK[kind](task, newest);
   }
