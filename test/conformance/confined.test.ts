@@ -238,8 +238,8 @@ describe('under restricted.yaml', () => {
       await ok(installer.deploy(space, at(1)));
       await ran();
       if (isHelm && strategy === 'suffix') {
-        await fails(installer.deploy(space, at(2)));
-        expect(installation.log()).toContain(`Job ${id}-migrate was deleted to make way for its new content`);
+        const told = await fails(installer.deploy(space, at(2)));
+        expect(told).toMatch(new RegExp(`Job ${id}-migrate was deleted to make way.*Apply it again`));
       }
       for (const _ of ['changed', 'unchanged']) {
         await ok(installer.deploy(space, at(2)));
@@ -323,7 +323,7 @@ describe('a permission that is taken away', () => {
       { problem: expect.stringContaining('lacks: watch jobs.batch in namespace billing;') },
     ]);
     expect([await missing(), await missing({ permission: 'watch jobs.batch' })]).toEqual([1, 1]);
-    expect(installation.log()).toContain('"missing":["watch jobs.batch in namespace billing"]');
+    await eventually(() => installation.log()).toContain('"missing":["watch jobs.batch in namespace billing"]');
 
     const { at } = migration(billing, 'held');
     const annotations = { 'jobgate.io/concurrency': 'Queue' };

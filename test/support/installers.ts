@@ -1,6 +1,7 @@
-import type { Result } from './exec.ts';
+import { ok, type Result } from './exec.ts';
 import { toYaml } from './objects.ts';
 import type { Space } from './space.ts';
+import { until } from './until.ts';
 
 /** One way of putting manifests into a namespace. */
 export interface Installer {
@@ -41,7 +42,9 @@ function kubectl(name: string, strategy, mode: string[]): Installer {
     async deployAndWait(space, objects) {
       const { stdout } = await deploy(space, objects, '--output=name');
       // kubectl waits for one condition only, so wait for any end and then ask which it was.
-      await space.kubectl('wait', stdout.trim(), '--for=jsonpath={.status.conditions[1].status}=True', '--timeout=60s');
+      // That wait also gives up at once while the Job has only its first condition, or is being replaced.
+      const hasEnded = '--for=jsonpath={.status.conditions[1].status}=True';
+      await until(() => ok(space.kubectl('wait', stdout.trim(), hasEnded, '--timeout=60s')));
       return space.kubectl('wait', stdout.trim(), '--for=condition=Complete', '--timeout=0');
     },
     uninstall: (space, objects) =>
