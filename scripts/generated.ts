@@ -3,11 +3,11 @@ import { join } from 'node:path';
 import yaml from 'js-yaml';
 import { routeOf } from '../src/admission/rule.ts';
 import { webhookEntry } from '../src/admission/webhooks.ts';
-import { HANDOVER } from '../src/mutate/bundledeployments/declaration.ts';
+import { HANDOVER, LATER_RENAMES } from '../src/mutate/bundledeployments/declaration.ts';
 import { MIGRATIONS } from '../src/mutate/jobs/declaration.ts';
 import { ROOT } from '../src/sandbox/paths.ts';
 import { run } from '../src/sandbox/run.ts';
-import { DELETIONS, HELD_DELETIONS } from '../src/validate/deletions/declaration.ts';
+import { DELETION_GUARDS } from '../src/validate/deletions/declaration.ts';
 import { GITREPO_GUARD } from '../src/validate/gitrepos/declaration.ts';
 import { EXPIRY } from '../src/validate/jobs/declaration.ts';
 import { RELEASE_OBSERVER } from '../src/validate/releases/declaration.ts';
@@ -17,9 +17,11 @@ export const WEBHOOKS_FILE = join(CHART, 'files/webhooks.yaml');
 export const INSTALL_FILE = join(ROOT, 'manifests/install.yaml');
 
 export function webhooksText(): string {
-  const entries = [MIGRATIONS, EXPIRY, GITREPO_GUARD, HANDOVER, RELEASE_OBSERVER, DELETIONS, HELD_DELETIONS].map(
-    (each) => [each.name, { route: routeOf(each), ...webhookEntry(each) }],
-  );
+  const handover = [HANDOVER, LATER_RENAMES, RELEASE_OBSERVER, ...DELETION_GUARDS];
+  const entries = [MIGRATIONS, EXPIRY, GITREPO_GUARD, ...handover].map((each) => [
+    each.name,
+    { route: routeOf(each), ...webhookEntry(each) },
+  ]);
   const text = yaml.dump(Object.fromEntries(entries), { lineWidth: -1, quotingType: '"' });
   return `# Generated from the rules' declarations by \`npm run manifests\`.\n${text}`;
 }

@@ -13,10 +13,11 @@ export interface Declaration {
   phase: 'mutate' | 'validate';
   /** The last segment of its route. */
   subject: string;
+  /** `*` is every group, and then the resources need not be in a namespace. */
   group: string;
   version: string;
-  /** With its subresource, if any: `gitrepos/status`. `*` is every resource, in a namespace or not. */
-  resource: string;
+  /** Each with its subresource, if any: `gitrepos/status`. */
+  resources: string[];
   operations: AdmissionRequest['operation'][];
   namespaceSelector?: LabelSelector;
   objectSelector?: LabelSelector;
@@ -56,7 +57,7 @@ export function pathOf(declaration: Declaration, token: string | undefined): str
 export function covers(declaration: Declaration, { operation, resource, subResource }: AdmissionRequest): boolean {
   if (!declaration.operations.includes(operation)) return false;
   // The API server always names the resource. A review written by hand need not.
-  if (!resource || declaration.resource === '*') return true;
+  if (!resource || declaration.group === '*') return true;
   const name = subResource ? `${resource.resource}/${subResource}` : resource.resource;
-  return (resource.group ?? '') === declaration.group && name === declaration.resource;
+  return (resource.group ?? '') === declaration.group && declaration.resources.includes(name);
 }

@@ -18,15 +18,15 @@ export function webhookName({ name }: Pick<Declaration, 'name'>): string {
 
 /** A webhook entry less its `clientConfig`, which depends on how jobgate is installed. */
 export function webhookEntry(declaration: Declaration): WebhookEntry {
-  const { group, version, resource, operations, namespaceSelector, objectSelector, matchConditions } = declaration;
-  const scope = resource === '*' ? '*' : 'Namespaced';
+  const { group, version, resources, operations, namespaceSelector, objectSelector, matchConditions } = declaration;
+  const scope = group === '*' ? '*' : 'Namespaced';
   return {
     name: webhookName(declaration),
     admissionReviewVersions: ['v1'],
     failurePolicy: declaration.failurePolicy ?? 'Ignore',
     sideEffects: 'NoneOnDryRun',
     timeoutSeconds: declaration.timeoutSeconds,
-    rules: [{ apiGroups: [group], apiVersions: [version], resources: [resource], operations, scope }],
+    rules: [{ apiGroups: [group], apiVersions: [version], resources, operations, scope }],
     namespaceSelector: namespaceSelector ?? {},
     ...(objectSelector && { objectSelector }),
     matchConditions: Object.entries(matchConditions).map(([name, expression]) => ({ name, expression })),
@@ -34,8 +34,12 @@ export function webhookEntry(declaration: Declaration): WebhookEntry {
 }
 
 /** Whatever the selector says, jobgate stays out of its own way and out of the control plane's. */
+export function sparedNamespaces(ownNamespace: string): string[] {
+  return [...new Set(['kube-system', ownNamespace])];
+}
+
 export function withoutSystemNamespaces(selector: LabelSelector, ownNamespace: string): LabelSelector {
-  const values = [...new Set(['kube-system', ownNamespace])];
+  const values = sparedNamespaces(ownNamespace);
   const exclusion = { key: 'kubernetes.io/metadata.name', operator: 'NotIn' as const, values };
   return { ...selector, matchExpressions: [...(selector.matchExpressions ?? []), exclusion] };
 }

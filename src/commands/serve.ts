@@ -11,7 +11,7 @@ import { campaign } from '../cluster/lease.ts';
 import { Inventory } from '../fleet/inventory.ts';
 import { RESULTS } from '../migrations/history.ts';
 import { wordPattern } from '../migrations/recognition.ts';
-import { handoverRule } from '../mutate/bundledeployments/rule.ts';
+import { handoverRule, laterRenameRule } from '../mutate/bundledeployments/rule.ts';
 import { MIGRATIONS } from '../mutate/jobs/declaration.ts';
 import { type MigrationSettings, migrationsRule } from '../mutate/jobs/rule.ts';
 import { runBackground } from '../reconcile/background.ts';
@@ -23,7 +23,7 @@ import { Metrics } from '../server/metrics.ts';
 import { listenForOps } from '../server/ops.ts';
 import { Permissions } from '../server/permissions.ts';
 import type { ActiveRule, Surroundings } from '../server/reviewer.ts';
-import { DELETIONS, HELD_DELETIONS } from '../validate/deletions/declaration.ts';
+import { DELETION_GUARDS } from '../validate/deletions/declaration.ts';
 import { deletionRule } from '../validate/deletions/rule.ts';
 import { userPattern } from '../validate/gitrepos/decide.ts';
 import { gitRepoRule } from '../validate/gitrepos/rule.ts';
@@ -84,19 +84,16 @@ function migrationSettings(options: ServeOptions, permissions: Permissions | und
 
 function rulesOf(options: ServeOptions, migrations: MigrationSettings, inventory: Inventory): ActiveRule[] {
   const { namespace, agentNamespaces } = options;
+  const observer = { namespace, agentNamespaces, inventory };
+  // Only an adoption calls for these, and warn mode adopts nothing.
+  const guards = [laterRenameRule(), ...DELETION_GUARDS.map((declaration) => deletionRule(declaration, observer))];
   const rules: ActiveRule[] = [
     { rule: migrationsRule(migrations), mode: options.migrations },
     { rule: expiryRule(migrations), mode: options.migrations },
     { rule: gitRepoRule(userPattern(options.exemptUsers)), mode: options.gitrepos },
     { rule: handoverRule(namespace), mode: options.releases },
-    { rule: releaseObserverRule({ namespace, agentNamespaces, inventory }), mode: options.releases },
-    // Only an adoption makes a deletion dangerous, and warn mode adopts nothing.
-    ...[DELETIONS, HELD_DELETIONS].map(
-      (declaration): ActiveRule => ({
-        rule: deletionRule(declaration, { namespace, agentNamespaces, inventory }),
-        mode: options.releases === 'enforce' ? 'enforce' : 'off',
-      }),
-    ),
+    { rule: releaseObserverRule(observer), mode: options.releases },
+    ...guards.map((rule): ActiveRule => ({ rule, mode: options.releases === 'enforce' ? 'enforce' : 'off' })),
   ];
   return rules.map((each) => ({
     ...each,

@@ -19,7 +19,7 @@ const hookSchema = v.object({
 
 const payloadSchema = v.object({
   manifest: optionalString,
-  info: v.nullish(v.object({ last_deployed: optionalString })),
+  info: v.nullish(v.object({ first_deployed: optionalString, last_deployed: optionalString })),
   apply_method: optionalString,
   hooks: v.nullish(v.array(hookSchema)),
   chart: v.nullish(v.object({ metadata: v.nullish(v.object({ annotations: v.nullish(stringMap) })) })),
@@ -28,7 +28,8 @@ const payloadSchema = v.object({
 export interface Payload {
   manifest: string;
   chartAnnotations: Record<string, string>;
-  /** In milliseconds since the epoch, or NaN. */
+  /** Both in milliseconds since the epoch, or NaN. */
+  installedAt: number;
   deployedAt: number;
   hasDeleteHooks: boolean;
   /** As `Kind/name`. */
@@ -73,6 +74,7 @@ async function decode(secret: Secret): Promise<Payload> {
   return {
     manifest: manifest ?? '',
     chartAnnotations: chart?.metadata?.annotations ?? {},
+    installedAt: Date.parse(info?.first_deployed ?? ''),
     deployedAt: Date.parse(info?.last_deployed ?? ''),
     hasDeleteHooks: (hooks ?? []).some(({ events }) => events?.some((event) => event.endsWith('-delete'))),
     hooks: (hooks ?? []).map(({ kind, name }) => `${kind}/${name}`),

@@ -1,6 +1,6 @@
 import type { Cluster } from '../cluster/client.ts';
 import { metadataOf, SECRETS } from '../cluster/kinds.ts';
-import { annotationOf, type KubeObject, labelOf, type NamespacedRef, refOf } from '../cluster/metadata.ts';
+import { annotationOf, formatRef, type KubeObject, labelOf, type NamespacedRef, refOf } from '../cluster/metadata.ts';
 import { selectorFor } from '../cluster/selectors.ts';
 
 export const RECORD_METADATA = metadataOf(SECRETS);
@@ -44,4 +44,9 @@ export function owningRelease(object: KubeObject): NamespacedRef | undefined {
   const name = annotationOf(object, 'meta.helm.sh/release-name');
   const namespace = annotationOf(object, 'meta.helm.sh/release-namespace') ?? refOf(object).namespace;
   return name ? { namespace, name } : undefined;
+}
+
+export function isOwnedBy(object: KubeObject, releases: NamespacedRef[]): boolean {
+  const owner = owningRelease(object);
+  return owner !== undefined && releases.some((each) => formatRef(each) === formatRef(owner));
 }

@@ -4,10 +4,10 @@ import { hasStatus, ignoreStatus } from '../cluster/errors.ts';
 import { SECRETS } from '../cluster/kinds.ts';
 import { annotationOf, formatRef, type KubeObject, type NamespacedRef, refOf } from '../cluster/metadata.ts';
 import { withServerSideApply } from '../helm/payload.ts';
-import { owningRelease, readHistory } from '../helm/records.ts';
-import { isPrecious } from './decide.ts';
+import { isOwnedBy, owningRelease, readHistory } from '../helm/records.ts';
 import { helmManagerOf, withHelmFieldsApplied } from './fields.ts';
 import { describe, type Located, locate } from './locate.ts';
+import { HANDED_OVER_ANNOTATION, HELD_ANNOTATION } from './marks.ts';
 import {
   type Credentials,
   confirmUnchanged,
@@ -16,23 +16,7 @@ import {
   type Rendered,
   readRendered,
 } from './release.ts';
-import { holdingData, mayOwnClaims } from './volumes.ts';
-
-/** Names the bundle. While jobgate is down, the agent cannot delete an object that has it. */
-export const HELD_ANNOTATION = 'jobgate.io/held-for';
-
-/** When an object that holds data was handed over. */
-export const HANDED_OVER_ANNOTATION = 'jobgate.io/handed-over';
-/** Two of Fleet's longest waits for a sweep. Without jobgate, a revert after the first finds the objects gone too. */
-const REVERT_WINDOW_MS = 3_600_000;
-
-/**
- * Whether an uninstall of this object's release may mean a revert that the management cluster's jobgate has missed.
- * Nothing tells that from a deletion of the bundle, so the object is kept.
- */
-export function isFreshlyHandedOver(live: KubeObject, now: number): boolean {
-  return now - Date.parse(annotationOf(live, HANDED_OVER_ANNOTATION) ?? '') < REVERT_WINDOW_MS;
-}
+import { holdingData, mayHoldData } from './volumes.ts';
 
 /** A Job cannot change, and the agent writes labels on a Namespace that no manifest has. */
 const NEVER_APPLIED = ['batch/Job', '/Pod', '/Namespace'];
@@ -58,7 +42,7 @@ export async function hold(
 
 /** Dates the handover of those objects that hold data. It comes before the old records go, which keep them until then. */
 export async function markHandedOver(actor: Cluster, objects: Declared[], successor: NamespacedRef): Promise<void> {
-  const candidates = objects.filter((object) => isPrecious(object) || mayOwnClaims(object));
+  const candidates = objects.filter(mayHoldData);
   for (const { served, live } of await holdingData(actor, await locate(actor, candidates))) {
     if (!live || !isOwnedBy(live, [successor])) continue;
     const annotations = { [HANDED_OVER_ANNOTATION]: new Date().toISOString() };
@@ -159,9 +143,4 @@ async function restoreServerSideApply({ reader, actor }: Credentials, release: R
 async function isLeftBehind(reader: Cluster, live: KubeObject): Promise<boolean> {
   const owner = annotationOf(live, HELD_ANNOTATION) === undefined ? undefined : owningRelease(live);
   return owner !== undefined && (await readHistory(reader, owner)).length === 0;
-}
-
-function isOwnedBy(live: KubeObject, releases: NamespacedRef[]): boolean {
-  const owner = owningRelease(live);
-  return owner !== undefined && releases.some((each) => formatRef(each) === formatRef(owner));
 }

@@ -17,6 +17,7 @@ const MAX_ATTEMPTS = 3;
  * - `claim`: someone else wrote it, so it proves nothing. One per record, so no later write displaces it.
  */
 const KINDS = ['handover', 'uninstall', 'settle', 'claim'] as const;
+const FLAGS = ['serverSide', 'unobserved', 'refused'] as const;
 
 export interface Note {
   kind: (typeof KINDS)[number];
@@ -30,6 +31,8 @@ export interface Note {
   serverSide?: boolean;
   /** In an `uninstall` note, and the `settle` note that follows: the guard met a release that the observer had not seen. */
   unobserved?: boolean;
+  /** In an `uninstall` note: Helm is past its hooks, and has been refused an object. */
+  refused?: boolean;
 }
 
 export function isAgent(user: string, bundle: NamespacedRef): boolean {
@@ -45,12 +48,11 @@ export async function storeNote(cluster: Cluster, namespace: string, note: Note)
   const { kind, bundle, release, recordUid, writer, status } = note;
   const subject = kind === 'claim' ? recordUid : formatRef(kind === 'uninstall' ? release : bundle);
   const ref = { namespace, name: noteName(kind, subject) };
-  // Left out unless true, so that it outlasts a release in between which only ever adopted.
-  const serverSide = note.serverSide ? 'true' : undefined;
-  const unobserved = note.unobserved ? 'true' : undefined;
+  // Left out unless true, so that each outlasts a later note on its subject, such as one of a release that only adopted.
+  const flags = Object.fromEntries(FLAGS.filter((flag) => note[flag]).map((flag) => [flag, 'true']));
   const stored = {
     metadata: { ...ref, labels: { [NOTE_LABEL]: kind } },
-    data: { bundle: formatRef(bundle), release: formatRef(release), recordUid, writer, status, serverSide, unobserved },
+    data: { bundle: formatRef(bundle), release: formatRef(release), recordUid, writer, status, ...flags },
   };
   for (let attempt = 1; ; attempt++) {
     try {
@@ -68,8 +70,8 @@ export function noteIn(configMap: ObjectOf<typeof CONFIG_MAPS>): Note | undefine
   const { recordUid, writer, status, ...data } = configMap.data ?? {};
   const [bundle, release] = [parseRef(data.bundle), parseRef(data.release)];
   if (!kind || !bundle || !release || !recordUid || !writer) return undefined;
-  const [serverSide, unobserved] = [data.serverSide, data.unobserved].map((flag) => flag === 'true' || undefined);
-  return { kind, bundle, release, recordUid, writer, status, serverSide, unobserved };
+  const flags = Object.fromEntries(FLAGS.filter((flag) => data[flag] === 'true').map((flag) => [flag, true]));
+  return { kind, bundle, release, recordUid, writer, status, ...flags };
 }
 
 /** Names the first of these records that someone other than Fleet's agent wrote. */

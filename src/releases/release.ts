@@ -49,6 +49,7 @@ export interface Release {
   /** Newest first. */
   history: ReleaseRecord[];
   bundle?: NamespacedRef;
+  installedAt: number;
   deployedAt: number;
   keepsResources: boolean;
   hasDeleteHooks: boolean;
@@ -102,6 +103,7 @@ export async function readRelease(cluster: Cluster, ref: NamespacedRef): Promise
       newest,
       history,
       bundle: bundleOf(payload),
+      installedAt: payload.installedAt,
       deployedAt: payload.deployedAt,
       keepsResources: payloads.some(keepsResources),
       hasDeleteHooks: payloads.some(({ hasDeleteHooks }) => hasDeleteHooks),

@@ -16,6 +16,10 @@ export function mayOwnClaims({ group, kind }: Identity): boolean {
   return kind === 'StatefulSet' || (group.includes('.') && !group.endsWith('.k8s.io'));
 }
 
+export function mayHoldData(object: Identity): boolean {
+  return isPrecious(object) || mayOwnClaims(object);
+}
+
 /** Those of these objects whose deletion destroys data, by their kind or because a claim would go with them. */
 export async function holdingData<T extends { object: Identity; live?: KubeObject }>(
   cluster: Cluster,

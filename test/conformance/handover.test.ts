@@ -12,6 +12,7 @@ import {
 import { eventually } from '../support/eventually.ts';
 import { fails, ok } from '../support/exec.ts';
 import {
+  begin,
   claim,
   expectOutcome,
   HISTORIES,
@@ -453,6 +454,32 @@ describe.concurrent('nothing is lost', () => {
     await ok(bundle.reconcile());
   });
 
+  test('that jobgate could not guard, since the new release may not adopt a claim in kube-system', async () => {
+    const objects = [claim('unguarded', { namespace: 'kube-system' })];
+    const { rename } = await deployed(objects, { tool: 'helm4' });
+    expect(await fails(rename(objects))).toContain(
+      'kube-system/unguarded, which is in a namespace that jobgate cannot',
+    );
+  });
+
+  test("before its release's pre-delete hook has ended, even just after a handover", async () => {
+    const { space, bundle, rename } = await deployed(OLD.objects, { tool: 'helm4' });
+    await ok(rename([...NEW.objects, job({ outcome: 'run', annotations: { 'helm.sh/hook': 'pre-delete' } })]));
+    await bundle.settled();
+    const sweep = fails(bundle.sweep(space, 'new'));
+    await space.running();
+    // Backdated, so that no wait of the worker's is what keeps the objects.
+    const [{ metadata }] = await bundle.notes();
+    const note = `/api/v1/namespaces/${metadata.namespace}/configmaps/${metadata.name}`;
+    const managedFields = metadata.managedFields.map((entry) => ({ ...entry, time: '2026-01-01T00:00:00Z' }));
+    await bed.api('PATCH', note, { metadata: { managedFields } });
+    // The worker takes notes in turn, so it has seen that one once it has worked off a later one.
+    await deployed([configMap('later')]);
+    expect(await configMaps(space)).toEqual(['only-new', 'shared']);
+    await space.finish('succeed');
+    await sweep;
+  });
+
   test('with the object that owns it: a claim keeps its StatefulSet', async () => {
     const { spec } = deployment('db');
     const database = object('apps/v1', 'StatefulSet', 'db', { spec });
@@ -572,9 +599,9 @@ async function player(history: History, role = history.needsLocal ? 'local' : 'd
   const bundle = new Bundle(home, 'helm4');
   bundle.isLocal = role === 'local';
   const subject = { space, id: bundle.id, path: bundle.path, role };
-  await ok(bundle.deploy({ space, ...OLD }));
-  const original = await liveObjects(space);
+  const original = await begin(history, space, () => ok(bundle.deploy({ space, ...OLD })));
   let [wanted, isAgentUp] = [OLD, true];
+  const delayed: Step[] = [];
   const isWatched = () => installation.replicas.length > 0;
   const unwanted = async () => (await releasesIn(space)).filter((release) => release !== wanted?.release);
 
@@ -584,6 +611,10 @@ async function player(history: History, role = history.needsLocal ? 'local' : 'd
       await bed.api('DELETE', bundle.path);
     } else if (typeof step === 'string') {
       isAgentUp = step !== 'agent down';
+    } else if (history.isDelayed && !isWatched()) {
+      const options = { helm: { releaseName: step.release } };
+      await expect(bed.api('PATCH', bundle.path, { spec: { options } })).rejects.toThrow('later-renames.jobgate.io');
+      delayed.push(step);
     } else {
       wanted = step;
       await bundle.ask({ space, ...step });
@@ -602,7 +633,7 @@ async function player(history: History, role = history.needsLocal ? 'local' : 'd
 
   return {
     async take(steps: Step[]) {
-      for (const step of steps) await take(step);
+      for (const step of [...delayed.splice(0), ...steps]) await take(step);
     },
     check: () => expectOutcome(history, subject, original, () => wantedAfter(history) && bundle.reconcile()),
     subject,
@@ -637,6 +668,7 @@ describe('through an outage', () => {
     const all = (stepsOf) => Promise.all(players.map(({ take }, index) => take(stepsOf(histories[index]))));
     await all(({ steps }) => steps);
     const { space } = await deployed([configMap('a'), claim('b'), claim('c')]);
+    await ok(space.apply([claim('d')]));
     for (const replica of [...installation.replicas]) await installation.removeReplica(replica);
     await all(({ outage }) => outage.during);
     const attempt = async (name, user) => (await space.kubectl('delete', name, `--as=${user}`)).code === 0;
@@ -644,14 +676,15 @@ describe('through an outage', () => {
       await attempt('configmap/a', AGENT),
       await attempt('pvc/b', AGENT),
       await attempt('pvc/c', OTHER_AGENT),
+      await attempt('pvc/d', AGENT),
     ];
     await installation.addReplica();
     await Promise.all(players.map(({ subject }) => quiet(subject)));
     await all(({ outage }) => ['agent up', ...outage.after]);
   });
 
-  test("the agent's deletion of a claim waits, and no other does", () => {
-    expect(deletions).toEqual([true, false, true]);
+  test("the agent's deletion of any claim waits, and no other does", () => {
+    expect(deletions).toEqual([true, false, true, false]);
   });
 
   for (const [index, { name }] of histories.entries())

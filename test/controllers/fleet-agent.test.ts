@@ -4,6 +4,7 @@ import { newestRecord, releasesIn } from '../support/agent.ts';
 import { fromEnvironment, UNGUARDED } from '../support/controller.ts';
 import { eventually } from '../support/eventually.ts';
 import {
+  begin,
   expectOutcome,
   HISTORIES,
   type History,
@@ -59,15 +60,16 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
   async function play(history: History, variants: boolean[]) {
     const { installation } = pipeline;
     for (const role of ROLES) for (const isRich of variants) await bundle(role, { isRich });
-    await eachBundle((each) => each.deploy(OLD));
-    const originals = await eachBundle(({ space }) => liveObjects(space));
-    let [wanted, isAgentUp, untried] = [OLD, true, []];
+    const originals = await eachBundle((each) => begin(history, each.space, () => each.deploy(OLD)));
+    let [wanted, isAgentUp, untried, delayed] = [OLD, true, [], []];
+    const isDelayed = ({ role }) => history.isDelayed && installation.replicas.length === 0 && role !== 'control';
 
     /** A sweep stops at the first release that it cannot uninstall, so they come fast until each has been tried. */
     async function sweep() {
       const stamps = new Map();
-      const unwanted = async ({ space }) => {
-        const names = (await releasesIn(space)).filter((name) => name !== wanted?.release);
+      const unwanted = async ({ space, role }) => {
+        const { release } = (isDelayed({ role }) ? NEW : wanted) ?? {};
+        const names = (await releasesIn(space)).filter((name) => name !== release);
         return Promise.all(names.map((name) => newestRecord(space, name)));
       };
       for (const record of (await eachBundle(unwanted)).flat()) stamps.set(record?.uid, record?.resourceVersion);
@@ -99,7 +101,8 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
         await eachBundle((each) => each.remove());
       } else {
         wanted = step;
-        untried = await eachBundle((each) => each.push(step));
+        delayed = await Promise.all(bundles.filter(isDelayed).map((each) => each.pushInVain(step)));
+        untried = await Promise.all(bundles.filter((each) => !isDelayed(each)).map((each) => each.push(step)));
       }
       if (typeof step === 'string' && step !== 'delete bundle') isAgentUp = step !== 'agent down';
       if (isAgentUp) await Promise.all(untried.splice(0).map((tried) => tried()));
@@ -111,6 +114,7 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
       await installation.removeReplica(installation.replicas[0]);
       for (const step of history.outage.during) await take(step);
       await installation.addReplica();
+      await Promise.all(delayed.map((passedOn) => passedOn()));
       await eachBundle(quiet);
       await eachBundle((each) => until(() => wasTried(each, wanted)));
       for (const step of history.outage.after) await take(step);

@@ -45,6 +45,8 @@ const THIRD = commit('third', { keep: 'third' }, [claim('data')]);
 export const INVALID = commit('new', NEW_DATA, [claim('data'), invalidService], 'broken');
 const HOOK_FAILS = commit('new', NEW_DATA, [claim('data'), failingHook('pre-install,pre-upgrade')], 'broken');
 const DROPS_CLAIM = commit('new', NEW_DATA, [failingHook('post-upgrade')], 'broken');
+/** Also declares a claim that was there before the bundle. */
+const withOutsider = (each: Commit): Commit => ({ ...each, objects: [...each.objects, claim('theirs')] });
 const UNRENDERABLE = commit('new', { keep: '{{ fail `no` }}' }, [], 'unrenderable');
 
 /** A sweep starts an agent that is down, as starting one brings a sweep. */
@@ -56,6 +58,10 @@ export interface History {
   steps: Step[];
   /** The steps that follow while jobgate is down, and once it is back. */
   outage?: { during: Step[]; after: Step[] };
+  /** The commit of the outage does not reach the agent until jobgate is back. */
+  isDelayed?: boolean;
+  /** The namespace has the claim `theirs`, which must survive. */
+  hasOutsider?: boolean;
   /** The objects of `OLD` that are never deleted, with jobgate and without. */
   kept: string[];
   keptWithout: string[];
@@ -82,6 +88,12 @@ export const HISTORIES: History[] = [
   { name: 'fails, drops the claim, fails and is reverted', steps: [INVALID, DROPS_CLAIM, OLD, 'sweep'], ...back },
   { name: 'fails, meets a sweep and is reverted', steps: [INVALID, 'sweep', OLD], ...forward },
   { name: 'succeeds and is reverted', steps: [NEW, OLD, 'sweep'], kept: ['archive', ...SHARED], keptWithout: ALL },
+  {
+    name: 'succeeds and is reverted while the agent is down',
+    steps: [NEW, 'agent down', OLD, 'sweep'],
+    kept: ['archive', ...SHARED],
+    keptWithout: ALL,
+  },
   { name: 'fails and its bundle is deleted', steps: [INVALID, 'delete bundle', 'sweep'], kept: [], keptWithout: [] },
   { name: 'comes while the agent is down', steps: ['agent down', NEW, 'sweep'], ...forward, needsLocal: true },
   { name: 'meets a sweep before it has a record', steps: [UNRENDERABLE, 'sweep', NEW], ...forward, needsLocal: true },
@@ -112,13 +124,15 @@ export const HISTORIES: History[] = [
   },
   {
     name: 'is installed, fails, is reverted and meets a sweep, all while jobgate is down',
-    steps: ['agent down', INVALID],
+    steps: ['agent down', withOutsider(INVALID)],
+    hasOutsider: true,
     outage: { during: ['agent up', OLD, 'sweep'], after: ['sweep'] },
     ...back,
   },
   {
     name: 'is installed, fails before it adopts, is reverted and meets a sweep, all while jobgate is down',
-    steps: ['agent down', HOOK_FAILS],
+    steps: ['agent down', withOutsider(HOOK_FAILS)],
+    hasOutsider: true,
     outage: { during: ['agent up', OLD, 'sweep'], after: ['sweep'] },
     kept: ['archive', 'data', 'only-old'],
     keptWithout: ALL,
@@ -135,7 +149,8 @@ export const HISTORIES: History[] = [
     name: 'succeeds, and is reverted and meets a sweep while jobgate is down',
     steps: [NEW],
     outage: { during: [OLD, 'sweep'], after: ['sweep'] },
-    kept: ['archive', 'data'],
+    isDelayed: true,
+    kept: ['archive', ...SHARED],
     keptWithout: ALL,
   },
 ];
@@ -154,6 +169,16 @@ export async function liveObjects(space: Space): Promise<Record<string, string>>
   const all = [...(await space.list('v1', 'configmaps')), ...(await space.list('v1', 'persistentvolumeclaims'))];
   const live = all.filter(({ metadata }) => !metadata.deletionTimestamp);
   return Object.fromEntries(live.map(({ metadata }) => [metadata.name, metadata.uid]));
+}
+
+/** Sets the scene with `deploy`, and resolves to the `liveObjects` that a history starts from. */
+export async function begin({ hasOutsider }: Partial<History>, space: Space, deploy: () => Promise<unknown>) {
+  if (hasOutsider) await space.bed.api('POST', space.path('v1', 'persistentvolumeclaims'), claim('theirs'));
+  await deploy();
+  // Creation times have one-second steps, and jobgate asks whether an object is older than a release.
+  const second = Math.floor(Date.now() / 1000);
+  await until(() => Math.floor(Date.now() / 1000) > second);
+  return liveObjects(space);
 }
 
 /** Whether the agent has had its go at the commit. `before` is the UID of the release's newest record ahead of it. */
@@ -189,6 +214,7 @@ export async function expectOutcome(history: History, subject: Subject, original
     const live = await liveObjects(space);
     return ALL.filter((name) => live[name] === original[name]);
   };
+  const expectOutsider = async () => expect((await liveObjects(space)).theirs).toBe(original.theirs);
   if (role === 'control' || (role === 'downstream' && history.needsLocal)) {
     if (role === 'control') expect(await survivors()).toEqual(history.keptWithout);
     return;
@@ -200,7 +226,7 @@ export async function expectOutcome(history: History, subject: Subject, original
   if (history.isIncomplete) {
     await eventually(() => releasesIn(space)).toEqual([wanted.release]);
     expect(await survivors()).toEqual(history.kept);
-    return;
+    return expectOutsider();
   }
   const state = async () => {
     await nudge();
@@ -233,4 +259,5 @@ export async function expectOutcome(history: History, subject: Subject, original
     notes: 0,
   });
   expect(await survivors()).toEqual(expect.arrayContaining(history.kept));
+  await expectOutsider();
 }

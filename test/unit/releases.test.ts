@@ -5,6 +5,7 @@ import { readPayload } from '../../src/helm/payload.ts';
 import { decideHandover } from '../../src/mutate/bundledeployments/decide.ts';
 import { fateOf, objectionTo } from '../../src/releases/decide.ts';
 import { nextMove } from '../../src/releases/handover.ts';
+import { isBorrowed } from '../../src/releases/marks.ts';
 import { noteIn } from '../../src/releases/notes.ts';
 import { declaredIn } from '../../src/releases/release.ts';
 import { keeperOf } from '../../src/validate/deletions/decide.ts';
@@ -174,6 +175,32 @@ test('a stored note opens', () => {
     kind: 'handover',
     bundle: BUNDLE,
     release: { namespace: 'shop', name: 'new' },
+  });
+});
+
+describe('an object is borrowed', () => {
+  const MINUTE = 60;
+  const at = (seconds: number) => ({ creationTimestamp: new Date(seconds * 1000).toISOString() });
+  const held = { 'jobgate.io/held-for': 'cattle-fleet-system/app' };
+
+  // In seconds. The object was created at 0, and the records are those before the one that is being uninstalled.
+  test.for([
+    { name: 'if it is older than a new release', is: true },
+    { name: 'not if the release created it', installed: 0.4, is: false },
+    { name: "not if only the agent's clock says so", installed: 30, recorded: 0, is: false },
+    { name: 'not if only a pruned history says so', installed: 0.4, recorded: 30, is: false },
+    { name: 'not an hour later', now: 62 * MINUTE, earlier: ['superseded'], is: false },
+    { name: 'at any time, if the release has only failed', now: 9999 * MINUTE, earlier: ['failed'], is: true },
+    { name: 'not if an upgrade has failed since', now: 62 * MINUTE, earlier: ['failed', 'deployed'], is: false },
+    { name: 'while it is held', annotations: held, is: true },
+    { name: 'not if it is a claim that is held', kind: 'PersistentVolumeClaim', annotations: held, is: false },
+    { name: 'if it is a claim without a mark', kind: 'PersistentVolumeClaim', is: true },
+  ])('$name', ({ kind = 'ConfigMap', annotations, installed = MINUTE, recorded = installed, ...row }) => {
+    const statuses = ['uninstalling', ...(row.earlier ?? [])];
+    const history = statuses.map((status) => ({ status, secret: { metadata: at(Math.floor(recorded)) } }));
+    const live = { metadata: { ...at(0), annotations } };
+    const now = (row.now ?? 2 * MINUTE) * 1000;
+    expect(isBorrowed({ group: '', kind }, live, { installedAt: installed * 1000, history }, now)).toBe(row.is);
   });
 });
 

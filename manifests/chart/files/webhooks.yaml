@@ -101,9 +101,9 @@ bundledeployments:
         - fleet.cattle.io
       apiVersions:
         - v1alpha1
-      resources:
+      resources: &ref_0
         - bundledeployments
-      operations:
+      operations: &ref_1
         - UPDATE
       scope: Namespaced
   namespaceSelector: {}
@@ -112,6 +112,30 @@ bundledeployments:
       expression: "!object.metadata.name.startsWith('fleet-agent')"
     - name: changes-its-release
       expression: object.?spec.?options.?namespace.orValue('') != oldObject.?spec.?options.?namespace.orValue('') || object.?spec.?options.?defaultNamespace.orValue('') != oldObject.?spec.?options.?defaultNamespace.orValue('') || object.?spec.?options.?helm.?releaseName.orValue('') != oldObject.?spec.?options.?helm.?releaseName.orValue('') || 'jobgate.io/previous-release' in oldObject.metadata.?annotations.orValue({}) || 'jobgate.io/previous-release' in object.metadata.?annotations.orValue({})
+later-renames:
+  route: /validate/later-renames
+  name: later-renames.jobgate.io
+  admissionReviewVersions:
+    - v1
+  failurePolicy: Fail
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 5
+  rules:
+    - apiGroups:
+        - fleet.cattle.io
+      apiVersions:
+        - v1alpha1
+      resources: *ref_0
+      operations: *ref_1
+      scope: Namespaced
+  namespaceSelector: {}
+  matchConditions:
+    - name: was-handed-over
+      expression: "'jobgate.io/last-release' in oldObject.metadata.?annotations.orValue({}) && !('jobgate.io/previous-release' in oldObject.metadata.?annotations.orValue({}))"
+    - name: changes-its-release
+      expression: object.?spec.?options.?namespace.orValue('') != oldObject.?spec.?options.?namespace.orValue('') || object.?spec.?options.?defaultNamespace.orValue('') != oldObject.?spec.?options.?defaultNamespace.orValue('') || object.?spec.?options.?helm.?releaseName.orValue('') != oldObject.?spec.?options.?helm.?releaseName.orValue('')
+    - name: opens-no-handover
+      expression: "!('jobgate.io/previous-release' in object.metadata.?annotations.orValue({}))"
 releases:
   route: /validate/releases
   name: releases.jobgate.io
@@ -183,7 +207,7 @@ deletions:
     - name: not-a-retirement
       expression: "!has(request.options.preconditions) || !has(request.options.preconditions.resourceVersion)"
     - name: is-selected
-      expression: "!('jobgate.io/held-for' in oldObject.metadata.?annotations.orValue({}) || 'jobgate.io/handed-over' in oldObject.metadata.?annotations.orValue({}) || oldObject.metadata.?managedFields.orValue([]).exists(a, a.operation == 'Apply' && oldObject.metadata.managedFields.exists(b, b.operation == 'Update' && b.manager == a.manager && !has(b.subresource))) || request.resource.resource in ['persistentvolumeclaims', 'persistentvolumes', 'namespaces', 'customresourcedefinitions'] || (request.resource.resource == 'statefulsets' && oldObject.?spec.?persistentVolumeClaimRetentionPolicy.?whenDeleted.orValue('') == 'Delete'))"
+      expression: "!('jobgate.io/held-for' in oldObject.metadata.?annotations.orValue({}) || 'jobgate.io/handed-over' in oldObject.metadata.?annotations.orValue({}) || oldObject.metadata.?managedFields.orValue([]).exists(a, a.operation == 'Apply' && oldObject.metadata.managedFields.exists(b, b.operation == 'Update' && b.manager == a.manager && !has(b.subresource))) || request.resource.resource in [\"persistentvolumeclaims\",\"persistentvolumes\",\"namespaces\",\"customresourcedefinitions\"] || (request.resource.resource == 'statefulsets' && oldObject.?spec.?persistentVolumeClaimRetentionPolicy.?whenDeleted.orValue('') == 'Delete'))"
 held-deletions:
   route: /validate/held-deletions
   name: held-deletions.jobgate.io
@@ -215,4 +239,33 @@ held-deletions:
     - name: not-a-retirement
       expression: "!has(request.options.preconditions) || !has(request.options.preconditions.resourceVersion)"
     - name: is-selected
-      expression: "'jobgate.io/held-for' in oldObject.metadata.?annotations.orValue({}) || 'jobgate.io/handed-over' in oldObject.metadata.?annotations.orValue({}) || oldObject.metadata.?managedFields.orValue([]).exists(a, a.operation == 'Apply' && oldObject.metadata.managedFields.exists(b, b.operation == 'Update' && b.manager == a.manager && !has(b.subresource))) || request.resource.resource in ['persistentvolumeclaims', 'persistentvolumes', 'namespaces', 'customresourcedefinitions'] || (request.resource.resource == 'statefulsets' && oldObject.?spec.?persistentVolumeClaimRetentionPolicy.?whenDeleted.orValue('') == 'Delete')"
+      expression: "'jobgate.io/held-for' in oldObject.metadata.?annotations.orValue({}) || 'jobgate.io/handed-over' in oldObject.metadata.?annotations.orValue({}) || oldObject.metadata.?managedFields.orValue([]).exists(a, a.operation == 'Apply' && oldObject.metadata.managedFields.exists(b, b.operation == 'Update' && b.manager == a.manager && !has(b.subresource))) || request.resource.resource in [\"persistentvolumeclaims\",\"persistentvolumes\",\"namespaces\",\"customresourcedefinitions\"] || (request.resource.resource == 'statefulsets' && oldObject.?spec.?persistentVolumeClaimRetentionPolicy.?whenDeleted.orValue('') == 'Delete')"
+unlabelled-deletions:
+  route: /validate/unlabelled-deletions
+  name: unlabelled-deletions.jobgate.io
+  admissionReviewVersions:
+    - v1
+  failurePolicy: Fail
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+  rules:
+    - apiGroups:
+        - "*"
+      apiVersions:
+        - "*"
+      resources:
+        - persistentvolumeclaims
+        - persistentvolumes
+        - namespaces
+        - customresourcedefinitions
+      operations:
+        - DELETE
+      scope: "*"
+  namespaceSelector: {}
+  matchConditions:
+    - name: not-a-controller
+      expression: "![\"fleet-controller\",\"gitjob\",\"helmops\"].exists(name, request.userInfo.username.endsWith(':' + name))"
+    - name: not-a-retirement
+      expression: "!has(request.options.preconditions) || !has(request.options.preconditions.resourceVersion)"
+    - name: is-selected
+      expression: "!(oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' && 'objectset.rio.cattle.io/hash' in oldObject.metadata.?labels.orValue({}))"

@@ -43,9 +43,12 @@ webhooks:
   {{- $isAgent := "exists(name, request.userInfo.username.startsWith('system:serviceaccount:' + name + ':'))" }}
   {{- $agents := dict "name" "by-an-agent" "expression" (printf "%s.%s" (toJson .Values.releases.agentNamespaces) $isAgent) }}
   {{- $closed := .Values.releases.failClosed | default "held" }}
-  {{- range $rule, $isClosed := dict "deletions" (eq $closed "all") "held-deletions" (ne $closed "none") }}
+  {{- range $rule, $isClosed := dict "deletions" (eq $closed "all") "held-deletions" (ne $closed "none") "unlabelled-deletions" (ne $closed "none") }}
   {{- $policy := ternary "Fail" "Ignore" $isClosed }}
   {{- include "jobgate.webhook" (dict "root" $ "rule" $rule "selector" $.Values.releases.namespaceSelector "condition" $agents "failurePolicy" $policy) | nindent 2 }}
+  {{- end }}
+  {{- if ne $closed "none" }}
+  {{- include "jobgate.webhook" (dict "root" . "rule" "later-renames" "selector" .Values.releases.clusterNamespaceSelector) | nindent 2 }}
   {{- end }}
   {{- end }}
   {{- end }}

@@ -7,7 +7,7 @@ export const MIGRATIONS: Declaration = {
   subject: 'jobs',
   group: 'batch',
   version: 'v1',
-  resource: 'jobs',
+  resources: ['jobs'],
   operations: ['CREATE', 'UPDATE'],
   namespaceSelector: { matchLabels: { [ENABLED_LABEL]: 'enabled' } },
   objectSelector: { matchExpressions: [{ key: MIGRATION_LABEL, operator: 'NotIn', values: ['false'] }] },

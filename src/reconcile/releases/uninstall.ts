@@ -1,17 +1,21 @@
 import { formatRef } from '../../cluster/metadata.ts';
 import { localDeployment } from '../../fleet/deployments.ts';
 import { owningRelease, type ReleaseRecord } from '../../helm/records.ts';
-import { hold, isFreshlyHandedOver } from '../../releases/adoption.ts';
+import { hold } from '../../releases/adoption.ts';
 import { declares } from '../../releases/decide.ts';
 import { openHandover, wantedRelease } from '../../releases/handover.ts';
 import { describe, type Located, locate } from '../../releases/locate.ts';
+import { isBorrowed, isFreshlyHandedOver } from '../../releases/marks.ts';
 import { mayKeep, storeNote } from '../../releases/notes.ts';
 import { isStanding, type Release, readRelease, UNINSTALLING } from '../../releases/release.ts';
 import { deleteRecords, planRetirement, retire } from '../../releases/retire.ts';
+import { holdingData } from '../../releases/volumes.ts';
 import { type Progress, type Task, tell, tellFailure, tellRetired } from './task.ts';
 
 /** Most uninstalls are over by then, and cost no lookup of their objects. */
 const PATIENCE_MS = 2000;
+/** An agent that has just started may sweep before it deploys, and gets this long to start on a reverted release. */
+const RETURN_MS = 30_000;
 
 /**
  * Ends an uninstall that Helm cannot, because jobgate refuses it an object. Left as it is, it would stop each of
@@ -47,7 +51,7 @@ async function finish(task: Task): Promise<Progress> {
 
   const keepers = await keepersOf(task, remaining);
   const [first] = keepers;
-  if (!first) return isOpen ? 'waiting' : leaveData(task, old, remaining);
+  if (!first) return isOpen || !note.refused || task.ageMs < RETURN_MS ? 'waiting' : leaveData(task, old, remaining);
   for (const { release, objects } of keepers) {
     // Helm may still be deleting, and once the old records are gone only the hold leads to the keeper.
     const owners = [old.ref, ...keepers.map((each) => each.release.ref)];
@@ -72,19 +76,31 @@ async function finish(task: Task): Promise<Progress> {
   return 'done';
 }
 
-/** Ends the uninstall of a release that has only just been handed its data, and leaves that for the bundle's return. */
+/** No release has come for what the uninstall was refused, so it ends. What holds data stays for the bundle's return. */
 async function leaveData(task: Task, old: Release, remaining: Located[]): Promise<Progress> {
   const { note, reader, actor, namespace } = task;
-  const fresh = remaining.filter(({ live }) => live && isFreshlyHandedOver(live, Date.now()));
-  if (fresh.length === 0) return 'waiting';
-  await hold(actor, fresh, note.bundle, [old.ref]);
-  await storeNote(reader, namespace, { ...note, kind: 'settle', serverSide: old.appliesServerSide });
-  const succession = { old, successor: { ...old, objects: fresh.map(({ object }) => object) } };
+  const now = Date.now();
+  const handedOver = remaining.filter(({ live }) => live && isFreshlyHandedOver(live, now));
+  const borrowed = remaining.filter(({ object, live }) => live && isBorrowed(object, live, old, now));
+  if (handedOver.length + borrowed.length === 0) return 'waiting';
+  if (handedOver.length > 0) {
+    await hold(actor, handedOver, note.bundle, [old.ref]);
+    await storeNote(reader, namespace, { ...note, kind: 'settle', serverSide: old.appliesServerSide });
+  }
+  const kept = [...handedOver, ...(await holdingData(actor, borrowed))];
+  // Helm has run the hooks that it would before a deletion, so they are no reason to leave the release to Fleet.
+  const succession = {
+    old: { ...old, hasDeleteHooks: false },
+    successor: { ...old, objects: kept.map(({ object }) => object) },
+  };
   const steps = await planRetirement(actor, succession);
   if (!Array.isArray(steps)) return 'waiting';
   await retire(task, succession, steps);
-  const kept = `${fresh.map(describe).join(', ')}, handed over less than an hour ago`;
-  tell(task, old.newest, 'release_left', `release ${formatRef(old.ref)} is uninstalled, and leaves ${kept}`);
+  if (kept.length === 0) tellRetired(task, old.newest, old.ref, steps);
+  else {
+    const left = `${kept.map(describe).join(', ')}, which it did not create`;
+    tell(task, old.newest, 'release_left', `release ${formatRef(old.ref)} is uninstalled, and leaves ${left}`);
+  }
   return 'done';
 }
 

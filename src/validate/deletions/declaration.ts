@@ -1,8 +1,12 @@
 import type { Declaration } from '../../admission/rule.ts';
-import { HANDED_OVER_ANNOTATION, HELD_ANNOTATION } from '../../releases/adoption.ts';
+import { HANDED_OVER_ANNOTATION, HELD_ANNOTATION } from '../../releases/marks.ts';
 
 /** Fleet's other controllers share the agent's namespace on a management cluster. */
 const CONTROLLERS = ['fleet-controller', 'gitjob', 'helmops'];
+
+const PRECIOUS_RESOURCES = ['persistentvolumeclaims', 'persistentvolumes', 'namespaces', 'customresourcedefinitions'];
+const MANAGER_LABEL = 'app.kubernetes.io/managed-by';
+const FLEET_LABEL = 'objectset.rio.cattle.io/hash';
 
 /** An object in a handover, or one whose deletion destroys data. Its loss cannot be made good once jobgate is back. */
 const IS_HELD = [
@@ -12,7 +16,7 @@ const IS_HELD = [
   // An adoption during an outage leaves this sign: one manager has both applied the object and patched it.
   "oldObject.metadata.?managedFields.orValue([]).exists(a, a.operation == 'Apply' && " +
     "oldObject.metadata.managedFields.exists(b, b.operation == 'Update' && b.manager == a.manager && !has(b.subresource)))",
-  "request.resource.resource in ['persistentvolumeclaims', 'persistentvolumes', 'namespaces', 'customresourcedefinitions']",
+  `request.resource.resource in ${JSON.stringify(PRECIOUS_RESOURCES)}`,
   "(request.resource.resource == 'statefulsets' && " +
     "oldObject.?spec.?persistentVolumeClaimRetentionPolicy.?whenDeleted.orValue('') == 'Delete')",
 ].join(' || ');
@@ -24,11 +28,11 @@ function deletions(name: string, selection: string): Declaration {
     subject: name,
     group: '*',
     version: '*',
-    resource: '*',
+    resources: ['*'],
     operations: ['DELETE'],
     objectSelector: {
-      matchLabels: { 'app.kubernetes.io/managed-by': 'Helm' },
-      matchExpressions: [{ key: 'objectset.rio.cattle.io/hash', operator: 'Exists' }],
+      matchLabels: { [MANAGER_LABEL]: 'Helm' },
+      matchExpressions: [{ key: FLEET_LABEL, operator: 'Exists' }],
     },
     matchConditions: {
       'not-a-controller': `!${JSON.stringify(CONTROLLERS)}.exists(name, request.userInfo.username.endsWith(':' + name))`,
@@ -42,8 +46,23 @@ function deletions(name: string, selection: string): Declaration {
 }
 
 export const DELETIONS: Declaration = deletions('deletions', `!(${IS_HELD})`);
-/** The one webhook that fails closed: Fleet retries a deletion, and nothing brings back a volume. */
-export const HELD_DELETIONS: Declaration = { ...deletions('held-deletions', IS_HELD), failurePolicy: 'Fail' };
+/** Fails closed, because Fleet retries a deletion, and nothing brings back a volume. */
+const HELD_DELETIONS: Declaration = { ...deletions('held-deletions', IS_HELD), failurePolicy: 'Fail' };
+
+const IS_LABELLED = [
+  `oldObject.metadata.?labels[?'${MANAGER_LABEL}'].orValue('') == 'Helm'`,
+  `'${FLEET_LABEL}' in oldObject.metadata.?labels.orValue({})`,
+].join(' && ');
+
+/** Helm also deletes what never had a bundle's labels: the namesake of a hook, and all that a failed install listed. */
+const UNLABELLED_DELETIONS: Declaration = {
+  ...deletions('unlabelled-deletions', `!(${IS_LABELLED})`),
+  resources: PRECIOUS_RESOURCES,
+  objectSelector: undefined,
+  failurePolicy: 'Fail',
+};
+
+export const DELETION_GUARDS = [DELETIONS, HELD_DELETIONS, UNLABELLED_DELETIONS];
 
 /** The chart adds the same condition from its values. */
 export function forAgents(declaration: Declaration, agentNamespaces: string[]): Declaration {

@@ -2,15 +2,17 @@
 import { MalformedError } from '../../basics/wire.ts';
 import type { Cluster } from '../../cluster/client.ts';
 import { CONFIG_MAPS } from '../../cluster/kinds.ts';
-import { formatRef } from '../../cluster/metadata.ts';
+import { formatRef, type KubeObject } from '../../cluster/metadata.ts';
 import type { BundleRelease } from '../../fleet/inventory.ts';
 import { isPending } from '../../helm/records.ts';
-import { findForeignWrite, isAgent, noteName, storeNote } from '../../releases/notes.ts';
+import { isBorrowed } from '../../releases/marks.ts';
+import { findForeignWrite, isAgent, noteIn, noteName, storeNote } from '../../releases/notes.ts';
 import { type Identity, OvertakenError, type Release, readRelease, UNINSTALLING } from '../../releases/release.ts';
 import { isIn, prunes } from './decide.ts';
 
 export interface Deletion {
   object: Identity;
+  live: KubeObject;
   user: string;
   notesNamespace: string;
 }
@@ -28,19 +30,38 @@ export async function findPruner(
   return undefined;
 }
 
+/** The one of these releases that is being uninstalled with an object that it has only borrowed. */
+export async function findBorrower(
+  cluster: Cluster,
+  deletion: Deletion,
+  releases: BundleRelease[],
+): Promise<Release | undefined> {
+  const uninstalls = await uninstallsOf(cluster, deletion, releases);
+  return uninstalls.find((release) => isBorrowed(deletion.object, deletion.live, release, Date.now()));
+}
+
 /**
  * jobgate must finish each uninstall that it refuses an object. The observer notes none in a namespace that it does
  * not cover, yet the guard sees that release's objects elsewhere, and all that are cluster-scoped.
  */
 export async function noteUninstalls(cluster: Cluster, deletion: Deletion, releases: BundleRelease[]): Promise<void> {
-  const { object, user: writer, notesNamespace: namespace } = deletion;
-  for (const each of releases.filter(({ record }) => record.status === UNINSTALLING)) {
-    const { release, uid: recordUid, status } = each.record;
-    if (await cluster.get(CONFIG_MAPS, { namespace, name: noteName('uninstall', formatRef(release)) })) continue;
-    if (!isIn((await readAgents(cluster, deletion, each))?.objects ?? [], object)) continue;
-    const note = { bundle: each.bundle, release, recordUid, writer, status, unobserved: true };
-    await storeNote(cluster, namespace, { kind: 'uninstall', ...note });
+  const { user: writer, notesNamespace: namespace } = deletion;
+  for (const { ref: release, bundle, newest } of await uninstallsOf(cluster, deletion, releases)) {
+    const stored = await cluster.get(CONFIG_MAPS, { namespace, name: noteName('uninstall', formatRef(release)) });
+    if (!bundle || (stored && noteIn(stored)?.refused)) continue;
+    const note = { bundle, release, recordUid: newest.uid, writer, status: newest.status };
+    await storeNote(cluster, namespace, { kind: 'uninstall', ...note, unobserved: !stored, refused: true });
   }
+}
+
+/** Those of these releases that list the object and are being uninstalled. */
+async function uninstallsOf(cluster: Cluster, deletion: Deletion, releases: BundleRelease[]): Promise<Release[]> {
+  const found: Release[] = [];
+  for (const each of releases.filter(({ record }) => record.status === UNINSTALLING)) {
+    const release = await readAgents(cluster, deletion, each);
+    if (release && isIn(release.objects, deletion.object)) found.push(release);
+  }
+  return found;
 }
 
 /** Reads a release, unless it is not this agent's. One that cannot be read may have nothing to do with the deletion. */

@@ -17,16 +17,16 @@ import {
 } from '../../cluster/metadata.ts';
 import { localDeployment } from '../../fleet/deployments.ts';
 import type { BundleRelease } from '../../fleet/inventory.ts';
-import { owningRelease, RESOURCE_POLICY_ANNOTATION, type ReleaseRecord } from '../../helm/records.ts';
-import { HELD_ANNOTATION, isFreshlyHandedOver } from '../../releases/adoption.ts';
+import { owningRelease, RESOURCE_POLICY_ANNOTATION } from '../../helm/records.ts';
 import { openHandover, wantedRelease } from '../../releases/handover.ts';
+import { HELD_ANNOTATION, isFreshlyHandedOver } from '../../releases/marks.ts';
 import { isAgent, mayKeep } from '../../releases/notes.ts';
-import { type Identity, isStanding, type Release, readRelease } from '../../releases/release.ts';
+import { isStanding, type Release, readRelease } from '../../releases/release.ts';
 import { holdingData } from '../../releases/volumes.ts';
 import type { ObserverSettings } from '../releases/rule.ts';
 import { keeperOf } from './decide.ts';
 import { forAgents } from './declaration.ts';
-import { findPruner, noteUninstalls } from './deleters.ts';
+import { type Deletion, findBorrower, findPruner, noteUninstalls } from './deleters.ts';
 
 const deletedSchema = v.object({ apiVersion: v.string(), kind: v.string(), metadata: metadataSchema });
 
@@ -47,43 +47,48 @@ async function review(
   const live = checked(deletedSchema, request.oldObject, 'request.oldObject');
   const object = { group: groupOf(live.apiVersion), kind: live.kind, ...refOf(live) };
   const subject = `${object.kind} ${formatRef(object)}`;
-  if (!owningRelease(live) && !annotationOf(live, HELD_ANNOTATION)) return allow('it belongs to no release');
   const failed = (cause: string): Verdict =>
     (failsClosed ? refuse : unchecked)(`could not check whether a release needs ${subject}: ${cause}`);
   if (!cluster) return failed('jobgate runs without a cluster');
-  const deletion = { object, user: request.userInfo?.username ?? '', notesNamespace: settings.namespace };
+  const deletion = { object, live, user: request.userInfo?.username ?? '', notesNamespace: settings.namespace };
   try {
     const releases = await settings.inventory.releases(cluster);
-    for (const bundle of bundlesOf(live, releases)) {
-      if (!isAgent(deletion.user, bundle)) continue;
-      const records = releases
-        .filter((each) => formatRef(each.bundle) === formatRef(bundle))
-        .map(({ record }) => record);
-      const need = await needFor(cluster, object, live, bundle, records, settings.namespace);
-      if (!need) continue;
-      const others = releases.filter((each) => !records.includes(each.record));
-      const pruner = await findPruner(cluster, deletion, others);
-      if (pruner && (await holdingData(cluster.with({ user: deletion.user }), [{ object, live }])).length === 0) {
-        return allow(`an upgrade of release ${formatRef(pruner.ref)} drops it, and it holds no data`);
-      }
-      // A failure here must not let the deletion through, and the next sweep brings another try.
-      if (mayWrite) {
-        await noteUninstalls(cluster, deletion, releases).catch((error: unknown) =>
-          log.warn({ cause: causeOf(error) }, 'could not note the uninstall that is refused an object'),
-        );
-      }
-      const remedy = pruner
-        ? `. Annotate it with ${RESOURCE_POLICY_ANNOTATION}=keep, so that release ${formatRef(pruner.ref)} can drop it`
-        : '';
-      const message = `${subject} is kept, because ${need}${remedy}`;
-      const about = { apiVersion: live.apiVersion, kind: live.kind, ...refOf(live), uid: live.metadata.uid };
-      const event = { about, type: 'Normal' as const, reason: 'DeletionRefused', message };
-      return { ...refuse(message), event: object.namespace ? event : undefined };
+    const reason = await reasonToKeep(cluster, deletion, releases);
+    if (!reason) return allow('no release needs it');
+    // A failure here must not let the deletion through, and the next sweep brings another try.
+    if (mayWrite) {
+      await noteUninstalls(cluster, deletion, releases).catch((error: unknown) =>
+        log.warn({ cause: causeOf(error) }, 'could not note the uninstall that is refused an object'),
+      );
     }
-    return allow('no release needs it');
+    const message = `${subject} is kept, because ${reason}`;
+    const about = { apiVersion: live.apiVersion, kind: live.kind, ...refOf(live), uid: live.metadata.uid };
+    const event = { about, type: 'Normal' as const, reason: 'DeletionRefused', message };
+    return { ...refuse(message), event: object.namespace ? event : undefined };
   } catch (error) {
     return failed(causeOf(error));
   }
+}
+
+async function reasonToKeep(
+  cluster: Cluster,
+  deletion: Deletion,
+  releases: BundleRelease[],
+): Promise<string | undefined> {
+  const { live, user } = deletion;
+  for (const bundle of bundlesOf(live, releases).filter((each) => isAgent(user, each))) {
+    const own = releases.filter((each) => formatRef(each.bundle) === formatRef(bundle));
+    const need = await needFor(cluster, deletion, bundle, own);
+    if (!need) continue;
+    const others = releases.filter((each) => !own.includes(each));
+    const pruner = await findPruner(cluster, deletion, others);
+    if (!pruner) return need;
+    // The object has moved here from another bundle, whose upgrade would fail on a refusal.
+    if ((await holdingData(cluster.with({ user }), [deletion])).length === 0) return undefined;
+    return `${need}. Annotate it with ${RESOURCE_POLICY_ANNOTATION}=keep, so that release ${formatRef(pruner.ref)} can drop it`;
+  }
+  const borrower = await findBorrower(cluster, deletion, releases);
+  return borrower && `it is older than release ${formatRef(borrower.ref)}, which may have been reverted`;
 }
 
 /** The bundle of the release that owns an object, and the one that it is held for, whose owner may be gone. */
@@ -98,15 +103,13 @@ function bundlesOf(live: KubeObject, releases: BundleRelease[]): NamespacedRef[]
 /** Says why a bundle needs the object, if it does. */
 async function needFor(
   cluster: Cluster,
-  object: Identity,
-  live: KubeObject,
+  { object, live, notesNamespace }: Deletion,
   bundle: NamespacedRef,
-  records: ReleaseRecord[],
-  notesNamespace: string,
+  releases: BundleRelease[],
 ): Promise<string | undefined> {
   const standing: Release[] = [];
   let isAnyUninstalling = false;
-  for (const record of records) {
+  for (const { record } of releases) {
     if (!(await mayKeep(cluster, notesNamespace, record, object.namespace))) continue;
     const release = isStanding(record.status) ? await readRelease(cluster, record.release) : undefined;
     if (release && isStanding(release.newest.status)) standing.push(release);

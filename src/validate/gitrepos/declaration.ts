@@ -11,7 +11,7 @@ export const GITREPO_GUARD: Declaration = {
   subject: 'gitrepos',
   group: FLEET_GROUP,
   version: FLEET_VERSION,
-  resource: 'gitrepos/status',
+  resources: ['gitrepos/status'],
   operations: ['UPDATE'],
   matchConditions: {
     'moves-a-trigger': [

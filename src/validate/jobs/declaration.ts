@@ -11,7 +11,7 @@ export const EXPIRY: Declaration = {
   subject: 'jobs',
   group: 'batch',
   version: 'v1',
-  resource: 'jobs',
+  resources: ['jobs'],
   operations: ['DELETE'],
   namespaceSelector: { matchLabels: { [ENABLED_LABEL]: 'enabled' } },
   objectSelector: { matchExpressions: [{ key: NAME_LABEL, operator: 'Exists' }] },

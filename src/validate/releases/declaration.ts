@@ -18,7 +18,7 @@ export const RELEASE_OBSERVER: Declaration = {
   subject: 'releases',
   group: '',
   version: 'v1',
-  resource: 'secrets',
+  resources: ['secrets'],
   operations: ['CREATE', 'UPDATE'],
   objectSelector: {
     matchLabels: RECORD_LABELS,

@@ -2,6 +2,7 @@ import type { Logger } from 'pino';
 import type { AdmissionRequest } from '../../admission/request.ts';
 import type { Context, Rule } from '../../admission/rule.ts';
 import { allow, refuse, unchecked, type Verdict } from '../../admission/verdict.ts';
+import { sparedNamespaces } from '../../admission/webhooks.ts';
 import { causeOf } from '../../basics/errors.ts';
 import { checked } from '../../basics/wire.ts';
 import type { Cluster } from '../../cluster/client.ts';
@@ -53,7 +54,8 @@ async function review(request: AdmissionRequest, context: Context, settings: Obs
     }
     await storeNote(cluster, settings.namespace, note);
     const isStart = note.kind === 'handover' && !old;
-    const stranger = isStart && (await findStranger(cluster, settings.inventory, note, payload));
+    const stranger =
+      isStart && (await findStranger(cluster, settings.inventory, note, payload, sparedNamespaces(settings.namespace)));
     return stranger ? refuse(refusal(note, stranger)) : verdictFor(note, record);
   } catch (error) {
     return failOpen(causeOf(error));
@@ -69,8 +71,12 @@ function refusal({ bundle, release }: Note, { object, wouldBe }: Stranger): stri
       'Otherwise delete it, and Fleet retries by itself'
     );
   }
+  const objection =
+    wouldBe === 'unguarded'
+      ? 'is in a namespace that jobgate cannot guard'
+      : `does not belong to bundle ${bundle.name}`;
   return (
-    `release ${formatRef(release)} would take over ${object}, which does not belong to bundle ${bundle.name}. ` +
+    `release ${formatRef(release)} would take over ${object}, which ${objection}. ` +
     `If it should, annotate it with ${annotations}, and Fleet retries by itself`
   );
 }

@@ -5,11 +5,11 @@ import { annotationOf, formatRef, type NamespacedRef } from '../../cluster/metad
 import { localDeployment } from '../../fleet/deployments.ts';
 import type { Inventory } from '../../fleet/inventory.ts';
 import type { Payload } from '../../helm/payload.ts';
-import { owningRelease, readHistory } from '../../helm/records.ts';
-import { HELD_ANNOTATION } from '../../releases/adoption.ts';
+import { isOwnedBy, owningRelease, readHistory } from '../../helm/records.ts';
 import { declares, isPrecious } from '../../releases/decide.ts';
 import { openHandover, ownTakeOwnership } from '../../releases/handover.ts';
 import { describe, type Located, locate } from '../../releases/locate.ts';
+import { HELD_ANNOTATION } from '../../releases/marks.ts';
 import type { Note } from '../../releases/notes.ts';
 import { type Declared, declaredIn, readRelease } from '../../releases/release.ts';
 
@@ -17,19 +17,20 @@ const JUST_CREATED_MS = 60_000;
 
 export interface Stranger {
   object: string;
-  wouldBe: 'adopted' | 'replaced';
+  wouldBe: 'adopted' | 'replaced' | 'unguarded';
 }
 
 /**
  * Names an object that a release, which is starting to deploy in a handover, would take from outside its bundle.
  * Were the handover reverted, that object would be deleted with the release. No release owns a hook, so one that
- * holds data counts too, if the install would replace it.
+ * holds data counts too, if the install would replace it. So does a claim in one of the `unwatched` namespaces.
  */
 export async function findStranger(
   cluster: Cluster,
   inventory: Inventory,
   { bundle, release, writer, status }: Note,
   payload: Payload,
+  unwatched: string[],
 ): Promise<Stranger | undefined> {
   // An adopting install never applies server-side, and nor do the upgrades that retry it.
   if (payload.appliesServerSide) return undefined;
@@ -44,16 +45,19 @@ export async function findStranger(
   for (const sibling of siblings) inherited.push(...((await readRelease(cluster, sibling))?.objects ?? []));
   const declared = declaredIn(payload.manifest, release.namespace);
   const added = declared.filter((object) => !declares(inherited, object, true));
-  const owners = [release, ...siblings].map(formatRef);
+  const owners = [release, ...siblings];
   const actor = cluster.with({ user: writer });
   const begunAt = Date.parse(history.at(-1)?.secret.metadata.creationTimestamp ?? '') || Date.now();
   const found = (await existing(actor, added)).filter((located) => !isNewHome(located, release, begunAt));
-  const stranger = found.find(({ live }) => {
-    const owner = live && owningRelease(live);
-    const isOwned = owner && owners.includes(formatRef(owner));
-    return live && !isOwned && annotationOf(live, HELD_ANNOTATION) !== formatRef(bundle);
-  });
+  const stranger = found.find(
+    ({ live }) => live && !isOwnedBy(live, owners) && annotationOf(live, HELD_ANNOTATION) !== formatRef(bundle),
+  );
   if (stranger) return { object: describe(stranger), wouldBe: 'adopted' };
+  const claims = declared.filter(
+    ({ kind, namespace }) => kind === 'PersistentVolumeClaim' && unwatched.includes(namespace),
+  );
+  const [unguarded] = (await existing(actor, claims)).filter(({ live }) => live && !isOwnedBy(live, [release]));
+  if (unguarded) return { object: describe(unguarded), wouldBe: 'unguarded' };
 
   // Helm would run the hooks of an install that adopts nothing without jobgate too.
   const adopts = added.length < declared.length || found.length > 0;

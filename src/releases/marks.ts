@@ -1,0 +1,40 @@
+// The signs that an object came from another release. A revert looks the same as a deletion of the bundle wherever
+// the BundleDeployment cannot be seen, so for a while an uninstall may not take such an object with it.
+import { annotationOf, createdAt, type KubeObject } from '../cluster/metadata.ts';
+import type { Identity, Release } from './release.ts';
+import { mayHoldData } from './volumes.ts';
+
+/** Names the bundle. While jobgate is down, the agent cannot delete an object that has it. */
+export const HELD_ANNOTATION = 'jobgate.io/held-for';
+/** When an object that holds data was handed over. */
+export const HANDED_OVER_ANNOTATION = 'jobgate.io/handed-over';
+
+/** Two of Fleet's longest waits for a sweep. Without jobgate, a revert after the first finds the objects gone too. */
+const REVERT_WINDOW_MS = 3_600_000;
+/** The step of a creation time. */
+const SECOND_MS = 1000;
+
+export function isFreshlyHandedOver(live: KubeObject, now: number): boolean {
+  return now - Date.parse(annotationOf(live, HANDED_OVER_ANNOTATION) ?? '') < REVERT_WINDOW_MS;
+}
+
+/**
+ * Whether an object is older than a release that lists it, and that is new or has only failed. This needs nothing to
+ * have been written, so it also holds for what was adopted while jobgate was down.
+ */
+export function isBorrowed(
+  object: Identity,
+  live: KubeObject,
+  { installedAt, history }: Release,
+  now: number,
+): boolean {
+  // Data with a mark is known to be the bundle's own, so a deletion of the bundle may take it.
+  const isMarked = [HELD_ANNOTATION, HANDED_OVER_ANNOTATION].some((key) => annotationOf(live, key) !== undefined);
+  if (isMarked && mayHoldData(object)) return false;
+  // The newest record of a release that is being uninstalled no longer says how it went.
+  const [, ...earlier] = history;
+  const hasOnlyFailed = earlier.length > 0 && earlier.every(({ status }) => status === 'failed');
+  // The agent's clock may be ahead of the API server's, and Helm may have pruned the first record.
+  const begunAt = Math.min(installedAt, ...history.map(({ secret }) => createdAt(secret)));
+  return (hasOnlyFailed || now - installedAt < REVERT_WINDOW_MS) && createdAt(live) + SECOND_MS <= begunAt;
+}
