@@ -75,6 +75,8 @@ export class ControlPlane {
       '--disable-admission-plugins=ServiceAccount',
       // Streaming lists need a newer etcd than conda-forge has, and without one a watch with bookmarks fails.
       '--feature-gates=WatchList=false',
+      // With that etcd it also fails to size objects, and would make every list of a service account wait as a huge one.
+      '--etcd-count-metric-poll-period=0',
       ...(await this.#writeCredentials()),
       ...extraApiServerFlags,
     ];
