@@ -17,7 +17,7 @@ const MAX_ATTEMPTS = 3;
  * - `claim`: someone else wrote it, so it proves nothing. One per record, so no later write displaces it.
  */
 const KINDS = ['handover', 'uninstall', 'settle', 'claim'] as const;
-const FLAGS = ['serverSide', 'unobserved', 'refused'] as const;
+const FLAGS = ['serverSide', 'refused'] as const;
 
 export interface Note {
   kind: (typeof KINDS)[number];
@@ -29,8 +29,6 @@ export interface Note {
   status?: string;
   /** In a `settle` note: an earlier release was applied server-side. */
   serverSide?: boolean;
-  /** In an `uninstall` note, and the `settle` note that follows: the guard met a release that the observer had not seen. */
-  unobserved?: boolean;
   /** In an `uninstall` note: Helm is past its hooks, and has been refused an object. */
   refused?: boolean;
 }

@@ -22,7 +22,7 @@ export async function settleSuccessor(task: Task): Promise<Progress> {
   if (release?.newest.uid !== only.record.uid) return 'waiting';
   // Its manifest is applied with the agent's rights, so it must be the agent's.
   if (await findForeignWrite(reader, namespace, [release.newest])) return 'waiting';
-  const unobserved = note.unobserved || !(await task.isObserved(release.ref.namespace));
+  const unobserved = !(await task.isObserved(release.ref.namespace));
   const refused = await settle(task, release, { serverSide: note.serverSide === true, unobserved });
   if (refused.length > 0) {
     const message = `${refused.join(', ')} may keep fields that release ${formatRef(release.ref)} does not declare`;

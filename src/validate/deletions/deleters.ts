@@ -50,7 +50,7 @@ export async function noteUninstalls(cluster: Cluster, deletion: Deletion, relea
     const stored = await cluster.get(CONFIG_MAPS, { namespace, name: noteName('uninstall', formatRef(release)) });
     if (!bundle || (stored && noteIn(stored)?.refused)) continue;
     const note = { bundle, release, recordUid: newest.uid, writer, status: newest.status };
-    await storeNote(cluster, namespace, { kind: 'uninstall', ...note, unobserved: !stored, refused: true });
+    await storeNote(cluster, namespace, { kind: 'uninstall', ...note, refused: true });
   }
 }
 
