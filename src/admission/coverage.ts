@@ -1,19 +1,32 @@
 import type { Cluster } from '../cluster/client.ts';
-import { WEBHOOK_CONFIGURATIONS } from '../cluster/kinds.ts';
-import { type Lookup, shared } from '../cluster/lookup.ts';
+import { NAMESPACES, WEBHOOK_CONFIGURATIONS } from '../cluster/kinds.ts';
+import { known, type Lookup, shared } from '../cluster/lookup.ts';
 import type { KubeObject } from '../cluster/metadata.ts';
 import { selects } from '../cluster/selectors.ts';
 import type { Declaration } from './rule.ts';
 import { webhookName } from './webhooks.ts';
 
+const REMEMBERED_MS = 5000;
+
 /** The namespaces that a rule's webhook selects. A review that holds the token may still be made up, and name any other. */
 export class Coverage {
   readonly #configuration: string;
   readonly #rule: Declaration;
+  readonly #lately = new Set<string>();
 
   constructor(configuration: string, rule: Declaration) {
     this.#configuration = configuration;
     this.#rule = rule;
+  }
+
+  /** Good enough for an Event, which would otherwise cost two reads. A refusal is never remembered. */
+  async selectedLately(cluster: Cluster, name: string): Promise<boolean> {
+    if (this.#lately.has(name)) return true;
+    const namespace = await shared(cluster, `namespace ${name}`, () => cluster.get(NAMESPACES, { name }));
+    if (!(await this.selects(cluster, known(namespace)))) return false;
+    this.#lately.add(name);
+    setTimeout(() => this.#lately.delete(name), REMEMBERED_MS).unref();
+    return true;
   }
 
   async selects(cluster: Cluster, namespace: Lookup<KubeObject>): Promise<boolean> {

@@ -77,6 +77,11 @@ export class Cluster {
     return this.with({ deadline: performance.now() + milliseconds });
   }
 
+  /** Whether someone is waiting for the answer, as opposed to background work. */
+  get hasDeadline(): boolean {
+    return this.#scope.deadline !== undefined;
+  }
+
   get remainingMs(): number {
     return this.#scope.deadline === undefined ? DEFAULT_TIMEOUT_MS : this.#scope.deadline - performance.now();
   }

@@ -51,10 +51,12 @@ export function shared<T>(cluster: Cluster, key: string, read: () => Promise<T>)
 /** Like `shared`, where each caller has a subject of its own and one read can answer for many. */
 export function sharedAmong<T>(
   cluster: Cluster,
-  key: string,
+  question: string,
   subject: string,
   read: (subjects: string[]) => Promise<T>,
 ): Promise<T> {
+  // A review does not wait its turn behind background work.
+  const key = `${cluster.hasDeadline ? 'review' : 'background'} ${question}`;
   const start = (subjects: Iterable<string>): Promise<T> => {
     const current = read([...subjects]);
     const flight: Flight = { current };

@@ -32,6 +32,8 @@ export const DEFAULT_POLICY: Policy = {
 
 export const POLICY_NAMES = [...Object.keys(CHOICES), 'ignore'] as (keyof Policy)[];
 
+const ANNOTATIONS = POLICY_NAMES.map((name) => [name, `jobgate.io/${name}`] as const);
+
 const IGNORABLE = /^(labels|resources|scheduling|annotations|all|(annotations|env)\/\S+)$/;
 
 /** The value that this text gives a policy, or nothing if it is not a valid one. */
@@ -55,17 +57,14 @@ export function policyOf(
 ): Policy & { warnings: string[] } {
   const warnings: string[] = [];
   const chosen: Record<string, string | string[]> = {};
-  for (const name of POLICY_NAMES) {
+  for (const [name, key] of ANNOTATIONS) {
     for (const object of [job, namespace]) {
-      const text = object && annotationOf(object, `jobgate.io/${name}`);
+      const text = object && annotationOf(object, key);
       if (text === undefined || name in chosen) continue;
       const value = parsePolicy(name, text);
       const where = object === job ? 'Job' : 'Namespace';
       if (value) chosen[name] = value;
-      else
-        warnings.push(
-          `ignored jobgate.io/${name}="${truncate(text, 40)}" on the ${where}: it must be ${validValues(name)}`,
-        );
+      else warnings.push(`ignored ${key}="${truncate(text, 40)}" on the ${where}: it must be ${validValues(name)}`);
     }
   }
   return { ...defaults, ...chosen, warnings };

@@ -34,20 +34,20 @@ export interface Notes {
 
 export function annotationsFor(notes: Notes): Changes {
   const { stamp, origin, inputs, displaced, clears, runUid, isDone } = notes;
-  const annotations: Record<keyof Notes, Changes> = {
-    stamp: {
-      [keys.RELEASE_ANNOTATION]: stamp && formatRef(stamp.release),
-      [keys.REVISION_ANNOTATION]: stamp && String(stamp.revision),
-      [keys.RECORD_ANNOTATION]: stamp?.recordUid,
-    },
-    origin: { [keys.ORIGIN_ANNOTATION]: origin && JSON.stringify(origin) },
-    inputs: { [keys.DIGESTS_ANNOTATION]: Object.keys(inputs ?? {}).length > 0 ? JSON.stringify(inputs) : undefined },
-    displaced: { [keys.DISPLACED_ANNOTATION]: displaced?.join(',') || undefined },
-    clears: { [keys.CLEARS_ANNOTATION]: clears },
-    runUid: { [keys.RUN_ANNOTATION]: runUid },
-    isDone: { [keys.DONE_ANNOTATION]: isDone ? 'true' : undefined },
-  };
-  return Object.assign({}, ...Object.entries(annotations).flatMap(([key, changes]) => (key in notes ? [changes] : [])));
+  const changes: Changes = {};
+  if ('stamp' in notes) {
+    changes[keys.RELEASE_ANNOTATION] = stamp && formatRef(stamp.release);
+    changes[keys.REVISION_ANNOTATION] = stamp && String(stamp.revision);
+    changes[keys.RECORD_ANNOTATION] = stamp?.recordUid;
+  }
+  if ('origin' in notes) changes[keys.ORIGIN_ANNOTATION] = origin && JSON.stringify(origin);
+  if ('inputs' in notes)
+    changes[keys.DIGESTS_ANNOTATION] = Object.keys(inputs ?? {}).length > 0 ? JSON.stringify(inputs) : undefined;
+  if ('displaced' in notes) changes[keys.DISPLACED_ANNOTATION] = displaced?.join(',') || undefined;
+  if ('clears' in notes) changes[keys.CLEARS_ANNOTATION] = clears;
+  if ('runUid' in notes) changes[keys.RUN_ANNOTATION] = runUid;
+  if ('isDone' in notes) changes[keys.DONE_ANNOTATION] = isDone ? 'true' : undefined;
+  return changes;
 }
 
 export function noted(job: Job, notes: Notes): Job {

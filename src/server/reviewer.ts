@@ -7,7 +7,6 @@ import { causeOf } from '../basics/errors.ts';
 import { truncate } from '../basics/text.ts';
 import type { Cluster } from '../cluster/client.ts';
 import type { EventRecorder } from '../cluster/events.ts';
-import { lookUpNamespace } from '../migrations/observe.ts';
 import type { Metrics } from './metrics.ts';
 
 /** The rest of the API server's timeout is for the network and for our own queue. */
@@ -68,7 +67,7 @@ async function followUp(
 ): Promise<void> {
   if (!cluster) return;
   if (event) {
-    const isSelected = await coverage?.selects(cluster, await lookUpNamespace(cluster, event.about.namespace));
+    const isSelected = await coverage?.selectedLately(cluster, event.about.namespace);
     if (isSelected === false) return;
     events?.record(event);
   }

@@ -7,7 +7,7 @@ import type { User } from '../../cluster/access.ts';
 import { type Cluster, FIELD_MANAGER } from '../../cluster/client.ts';
 import { patchBetween, withMetadata } from '../../cluster/edit.ts';
 import { JOBS, type Job } from '../../cluster/kinds.ts';
-import { ABSENT, ifKnown, look } from '../../cluster/lookup.ts';
+import { ABSENT, ifKnown, type Lookup, look } from '../../cluster/lookup.ts';
 import { annotationOf, labelOf, nameOf } from '../../cluster/metadata.ts';
 import type { Abilities } from '../../migrations/abilities.ts';
 import { changedPaths } from '../../migrations/content/changes.ts';
@@ -20,6 +20,7 @@ import { recognize, type Words } from '../../migrations/recognition.ts';
 import { requesterOf } from '../../migrations/requester.ts';
 import { isSuffixed, notesOn } from '../../migrations/run.ts';
 import { noted } from '../../migrations/shapes.ts';
+import { installerNeedsName } from '../../migrations/strategy.ts';
 import { decideCopy } from './decide-copy.ts';
 import { answerCreate, contentOfCreate, decideCreate, nameReason } from './decide-create.ts';
 import { decideOrdinaryUpdate, decideUpdate, mayBeAccepted } from './decide-update.ts';
@@ -86,8 +87,9 @@ async function review(request: AdmissionRequest, context: Context, settings: Mig
   const user = request.userInfo ?? {};
   const { cluster } = context;
   if (!old) {
+    const quota = cluster && mayBeRenamed(submission) ? lookUpQuota(cluster, ref.namespace) : undefined;
     const facts = cluster ? await gatherFacts(cluster, submission, false) : factsWithoutCluster(submission);
-    return told(await reviewCreate(submission, facts, context, user), submission, facts, cluster);
+    return told(await reviewCreate(submission, facts, quota, context, user), submission, facts, cluster);
   }
   if (!cluster) return unchecked(`Job ${ref.name} was not replaced: jobgate runs without a cluster`);
   const mayAsk = context.isTrusted && context.mode === 'enforce' && mayBeAccepted(submission, old);
@@ -128,7 +130,22 @@ async function handlesEveryJob(
   return policyOf(job, namespace, settings.defaults).jobs === 'All';
 }
 
-async function reviewCreate(submission: Submission, facts: Facts, context: Context, user: User): Promise<Verdict> {
+/** As far as the write alone tells, so that the lookups which decide it need not wait for the others. */
+function mayBeRenamed({ job, requester, recognition, settings }: Submission): boolean {
+  const { watchingManagers, defaults } = settings;
+  return (
+    !installerNeedsName({ job, requester, recognition, watchingManagers }) &&
+    !policyOf(job, undefined, defaults).strategy
+  );
+}
+
+async function reviewCreate(
+  submission: Submission,
+  facts: Facts,
+  quota: Promise<Lookup<string>> | undefined,
+  context: Context,
+  user: User,
+): Promise<Verdict> {
   const { ref, settings } = submission;
   const { cluster } = context;
   const content = contentOfCreate(submission, facts);
@@ -137,11 +154,8 @@ async function reviewCreate(submission: Submission, facts: Facts, context: Conte
   if (cluster && !keepsName && !facts.policy.strategy && decision.is !== 'refuse') {
     // Waiters are the dearest lookup. Once a migration has been renamed, the worker looks for them instead.
     const needsWaiter = ifKnown(facts.lineage)?.runs.length === 0 || !settings.createsJobs;
-    const [waiter, quota] = await Promise.all([
-      needsWaiter ? lookUpWaiter(cluster, ref) : ABSENT,
-      lookUpQuota(cluster, ref.namespace),
-    ]);
-    keepsName = nameReason(submission, facts, waiter, quota);
+    const waiter = needsWaiter ? await lookUpWaiter(cluster, ref) : ABSENT;
+    keepsName = nameReason(submission, facts, waiter, (await quota) ?? ABSENT);
     if (keepsName) decision = decideCreate(submission, facts, content, true);
   }
   if (cluster && decision.is === 'start' && decision.stops.length > 0 && context.mode === 'enforce') {

@@ -9,6 +9,8 @@ import type { Standing } from '../reporter.ts';
 const DEPARTED_MS = 30_000;
 /** A namespace that is deleted takes all its Jobs at once. */
 const MAX_DEPARTED = 500;
+/** More than a history holds. Each pass over a migration goes through them. */
+const MAX_DEPARTED_OF_ONE = 25;
 
 export interface Memo {
   /** From the Migration's status. */
@@ -21,8 +23,8 @@ export interface Memo {
   /** The releases that were seen being uninstalled, until their runs are gone. */
   uninstalled?: string[];
   absentSince?: number;
-  /** The UID of the newest Job for which waiters have been looked up. */
-  searchedFor?: string;
+  /** The newest Job for which waiters have been looked up, and when that last was. */
+  searched?: { uid?: string; at: number };
   /** Counts what the watch saw, so that a pass does not forget a Job that came after it read. */
   sightings?: number;
   /** Its Jobs, as far as the watch has come. */
@@ -32,7 +34,7 @@ export interface Memo {
 export class Memory {
   /** By `namespace/name`. */
   readonly memos = new Map<string, Memo>();
-  #departed: { key: string; job: Job; survivors: string[]; at: number }[] = [];
+  #departed: { key: string; run: Departed; at: number }[] = [];
 
   memo(key: string): Memo {
     const memo = this.memos.get(key) ?? {};
@@ -45,14 +47,15 @@ export class Memory {
     const metadata = { ...job.metadata, managedFields: undefined, deletionTimestamp: undefined };
     const now = Date.now();
     const recent = this.#departed.filter(({ at }) => now - at < DEPARTED_MS).slice(0, MAX_DEPARTED);
-    this.#departed = [{ key, job: { ...job, metadata }, survivors: this.memo(key).uids ?? [], at: now }, ...recent];
+    const run = { ...runWithoutPods({ ...job, metadata }), survivors: this.memo(key).uids ?? [] };
+    this.#departed = [{ key, run, at: now }, ...recent];
   }
 
   /** Newest first. */
   departed(key: string): Departed[] {
     const now = Date.now();
     const recent = this.#departed.filter((each) => each.key === key && now - each.at < DEPARTED_MS);
-    return recent.map(({ job, survivors }) => ({ ...runWithoutPods(job), survivors }));
+    return recent.slice(0, MAX_DEPARTED_OF_ONE).map(({ run }) => run);
   }
 
   standings(): Standing[] {

@@ -105,7 +105,7 @@ export async function reconcile(
   const expiresAt = await recording;
 
   const [latest] = lineage.runs;
-  if (surroundings.knowsWaiter) memo.searchedFor = latest?.uid;
+  if (surroundings.knowsWaiter) memo.searched = { uid: latest?.uid, at: now };
   const isStillUninstalling = statuses.includes('uninstalling') || actions.some((action) => action.do === 'remove');
   if (memo.uninstalled === uninstalled && !isStillUninstalling) memo.uninstalled = undefined;
   const isOver = !latest && lineage.orphans.length === 0 && expiresAt === undefined;
@@ -114,7 +114,7 @@ export async function reconcile(
   const times = [
     expiresAt,
     ...actions.map((action) => nextLookFor(action, now)),
-    nextPoll(lineage, surroundings.knowsWaiter, now),
+    nextPoll(lineage, surroundings.mayGetWaiter, now),
   ];
   const at = Math.min(...times.flatMap((time) => time ?? []));
   return {
@@ -174,15 +174,18 @@ async function readSurroundings(
   memo: Memo,
   settings: RunSettings,
   now: number,
-): Promise<Pick<Circumstances, 'policy' | 'inputs' | 'history' | 'waiter'> & { knowsWaiter: boolean }> {
+): Promise<
+  Pick<Circumstances, 'policy' | 'inputs' | 'history' | 'waiter'> & { knowsWaiter: boolean; mayGetWaiter: boolean }
+> {
   const [latest] = runs;
-  if (!latest) return { policy: settings.defaults, knowsWaiter: false };
+  if (!latest) return { policy: settings.defaults, knowsWaiter: false, mayGetWaiter: false };
   const namespace = await lookUpNamespace(cluster, ref.namespace);
   if (namespace.is === 'failed' && !namespace.isLasting) throw new Error(namespace.cause);
   const policy = policyOf(latest.job, ifKnown(namespace), settings.defaults);
   const undecided = runs.findLast(({ hold }) => hold === 'facts');
   const countsInputs = settings.tidies && policy.inputs === 'ConfigMaps' && configMapsOf(latest.job).length > 0;
-  const looksForWaiter = settings.tidies && !policy.strategy && mayHaveUnseenWaiter(latest, memo, now);
+  const seeksWaiters = settings.tidies && !policy.strategy && latest.isSuffixed;
+  const looksForWaiter = seeksWaiters && mayHaveUnseenWaiter(latest, memo, now);
   const [inputs, release, waiter] = await Promise.all([
     countsInputs ? readInputs(cluster, ref.namespace, latest.job) : undefined,
     undecided && (settings.readsRecords ? lookUpRelease(cluster, undecided.job) : { history: UNREADABLE }),
@@ -190,14 +193,15 @@ async function readSurroundings(
   ]);
   if (waiter?.is === 'failed' && !waiter.isLasting && !latest.hold) throw new Error(waiter.cause);
   const knowsWaiter = waiter !== undefined && waiter.is !== 'failed' && !undecided;
-  return { policy, inputs, history: release?.history, waiter: ifKnown(waiter), knowsWaiter };
+  const mayGetWaiter = seeksWaiters && mayYetGetWaiter(latest, now);
+  return { policy, inputs, history: release?.history, waiter: ifKnown(waiter), knowsWaiter, mayGetWaiter };
 }
 
 /** Admission looks for waiters only before a first run. That is enough for Helm, which creates workloads before Jobs. */
-function mayHaveUnseenWaiter(latest: Run, memo: Memo, now: number): boolean {
-  if (!latest.isSuffixed) return false;
-  if (!owningRelease(latest.job)) return memo.searchedFor !== latest.uid || mayYetGetWaiter(latest, now);
-  return memo.searchedFor !== latest.uid && latest.origin.reason !== 'first run';
+function mayHaveUnseenWaiter(latest: Run, { searched }: Memo, now: number): boolean {
+  if (searched?.uid !== latest.uid) return !owningRelease(latest.job) || latest.origin.reason !== 'first run';
+  // A run changes several times a second as it starts and ends, and each look lists the namespace's workloads.
+  return mayYetGetWaiter(latest, now) && now - searched.at >= HELD_POLL_MS;
 }
 
 function mayYetGetWaiter({ job }: Run, now: number): boolean {
@@ -213,11 +217,11 @@ function nextLookFor(action: Action, now: number): number | undefined {
 }
 
 /** Polls slow down as the Job ages, because a Job that has not started in an hour will not start this second. */
-function nextPoll({ runs, orphans }: Lineage, looksForWaiter: boolean, now: number): number | undefined {
+function nextPoll({ runs, orphans }: Lineage, mayGetWaiter: boolean, now: number): number | undefined {
   const [latest] = runs;
   const isUnwatched =
     runs.some((run) => run.role === 'run' && !isFinished(run) && run.phase !== 'Running' && !isPaused(run.job)) ||
     orphans.some((orphan) => !isFinished(orphan));
-  if (!isUnwatched && !(latest && looksForWaiter && mayYetGetWaiter(latest, now))) return undefined;
+  if (!isUnwatched && !mayGetWaiter) return undefined;
   return now + Math.min(Math.max(latest ? now - createdAt(latest.job) : SLOW_POLL_MS, HELD_POLL_MS), SLOW_POLL_MS);
 }
