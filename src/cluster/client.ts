@@ -13,10 +13,10 @@ const DEFAULT_TIMEOUT_MS = 30_000;
 /** A migration may work for hours without a line of output. */
 const FOLLOWED_SILENCE_MS = 24 * 3_600_000;
 /**
- * Reviews list within a namespace, where each further page adds to their latency. The long lists are those of the whole
+ * Each further page adds to a review's latency. The long lists are those that background work makes of the whole
  * cluster. Their pages are small, so that each is garbage before V8 would move it to the old generation.
  */
-const PAGE_SIZE = { namespace: 200, cluster: 50 };
+const PAGE_SIZE = { awaited: 500, long: 50 };
 const JSON_TYPE = 'application/json';
 
 const pageSchema = v.object({
@@ -97,7 +97,7 @@ export class Cluster {
 
   async *pages<T extends KubeObject>(kind: Kind<T>, query: Query): AsyncGenerator<{ items: T[]; version: string }> {
     const { namespace, ...selectors } = query;
-    const limit = namespace ? PAGE_SIZE.namespace : PAGE_SIZE.cluster;
+    const limit = namespace || this.hasDeadline ? PAGE_SIZE.awaited : PAGE_SIZE.long;
     let next: string | undefined;
     do {
       const path = pathOf(kind, { namespace }, { ...selectors, limit, continue: next });

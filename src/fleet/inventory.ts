@@ -1,6 +1,7 @@
 import { MalformedError } from '../basics/wire.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { SECRETS } from '../cluster/kinds.ts';
+import { shared } from '../cluster/lookup.ts';
 import { formatRef, type NamespacedRef, refOf } from '../cluster/metadata.ts';
 import { selectorFor } from '../cluster/selectors.ts';
 import { readPayload } from '../helm/payload.ts';
@@ -24,7 +25,9 @@ export class Inventory {
   async releases(cluster: Cluster, namespace?: string): Promise<BundleRelease[]> {
     const seen = new Set<string>();
     const releases: BundleRelease[] = [];
-    for (const record of await newestRecords(cluster, namespace)) {
+    // Helm deletes the objects of one kind at once, and each of those reviews asks.
+    const records = await shared(cluster, `releases ${namespace ?? ''}`, () => newestRecords(cluster, namespace));
+    for (const record of records) {
       const version = `${record.uid}/${record.secret.metadata.resourceVersion}`;
       const membership = this.#known.has(version) ? this.#known.get(version) : await readMembership(cluster, record);
       // Kept at once, so that a search which runs out of time brings the next one further.
@@ -52,7 +55,9 @@ export class Inventory {
 
 async function newestRecords(cluster: Cluster, namespace?: string): Promise<ReleaseRecord[]> {
   const newest = new Map<string, ReleaseRecord>();
-  for await (const secret of cluster.each(RECORD_METADATA, { namespace, labelSelector: selectorFor(RECORD_LABELS) })) {
+  // Most records are history, which no release is judged by.
+  const labelSelector = `${selectorFor(RECORD_LABELS)},status!=superseded`;
+  for await (const secret of cluster.each(RECORD_METADATA, { namespace, labelSelector })) {
     const record = recordOf(secret);
     if (!record) continue;
     const key = formatRef(record.release);
