@@ -1,5 +1,5 @@
 import type { Cluster } from '../cluster/client.ts';
-import { discover, type Served } from '../cluster/discovery.ts';
+import { discover, NotServedError, type Served } from '../cluster/discovery.ts';
 import { formatRef, type KubeObject, type Ref } from '../cluster/metadata.ts';
 import type { Declared } from './release.ts';
 
@@ -33,4 +33,18 @@ export async function locate<T extends Declared>(cluster: Cluster, objects: T[])
     found.set(key, { object, served, live: await cluster.get(served.kind, ref) });
   }
   return [...found.values()];
+}
+
+/** The objects that exist. A release may bring or remove the definition of a kind, and without one there are none. */
+export async function locateExisting(actor: Cluster, objects: Declared[]): Promise<Located[]> {
+  const found: Located[] = [];
+  for (const kind of new Set(objects.map(({ kind }) => kind))) {
+    const ofKind = objects.filter((object) => object.kind === kind);
+    const located = await locate(actor, ofKind).catch((error: unknown) => {
+      if (!(error instanceof NotServedError)) throw error;
+      return [];
+    });
+    found.push(...located.filter(({ live }) => live));
+  }
+  return found;
 }

@@ -1,6 +1,6 @@
 // The signs that an object came from another release. A revert looks the same as a deletion of the bundle wherever
 // the BundleDeployment cannot be seen, so for a while an uninstall may not take such an object with it.
-import { annotationOf, createdAt, type KubeObject } from '../cluster/metadata.ts';
+import { annotationOf, createdAt, formatRef, type KubeObject } from '../cluster/metadata.ts';
 import type { Identity, Release } from './release.ts';
 import { mayHoldData } from './volumes.ts';
 
@@ -14,27 +14,35 @@ const REVERT_WINDOW_MS = 3_600_000;
 /** The step of a creation time. */
 const SECOND_MS = 1000;
 
+export interface Uninstall {
+  release: Release;
+  /** From the note of the uninstall, since the release's newest record no longer says how it went. */
+  hadFailed?: boolean;
+}
+
 export function isFreshlyHandedOver(live: KubeObject, now: number): boolean {
-  return now - Date.parse(annotationOf(live, HANDED_OVER_ANNOTATION) ?? '') < REVERT_WINDOW_MS;
+  return now - handedOverAt(live) < REVERT_WINDOW_MS;
 }
 
 /**
  * Whether an object is older than a release that lists it, and that is new or has only failed. This needs nothing to
  * have been written, so it also holds for what was adopted while jobgate was down.
  */
-export function isBorrowed(
-  object: Identity,
-  live: KubeObject,
-  { installedAt, history }: Release,
-  now: number,
-): boolean {
-  // Data with a mark is known to be the bundle's own, so a deletion of the bundle may take it.
-  const isMarked = [HELD_ANNOTATION, HANDED_OVER_ANNOTATION].some((key) => annotationOf(live, key) !== undefined);
-  if (isMarked && mayHoldData(object)) return false;
-  // The newest record of a release that is being uninstalled no longer says how it went.
-  const [, ...earlier] = history;
-  const hasOnlyFailed = earlier.length > 0 && earlier.every(({ status }) => status === 'failed');
+export function isBorrowed(object: Identity, live: KubeObject, uninstall: Uninstall, now: number): boolean {
+  const { installedAt, history, bundle } = uninstall.release;
   // The agent's clock may be ahead of the API server's, and Helm may have pruned the first record.
   const begunAt = Math.min(installedAt, ...history.map(({ secret }) => createdAt(secret)));
+  // Data that was held for this bundle or handed to this release is its own, so a deletion of the bundle may take it.
+  const isHeld = bundle !== undefined && annotationOf(live, HELD_ANNOTATION) === formatRef(bundle);
+  if (mayHoldData(object) && (isHeld || handedOverAt(live) >= begunAt)) return false;
+
+  const [, ...earlier] = history;
+  const hasOnlyFailed =
+    (uninstall.hadFailed || earlier.length > 0) && earlier.every(({ status }) => status === 'failed');
   return (hasOnlyFailed || now - installedAt < REVERT_WINDOW_MS) && createdAt(live) + SECOND_MS <= begunAt;
+}
+
+/** NaN if it never was. */
+function handedOverAt(live: KubeObject): number {
+  return Date.parse(annotationOf(live, HANDED_OVER_ANNOTATION) ?? '');
 }

@@ -17,7 +17,7 @@ const MAX_ATTEMPTS = 3;
  * - `claim`: someone else wrote it, so it proves nothing. One per record, so no later write displaces it.
  */
 const KINDS = ['handover', 'uninstall', 'settle', 'claim'] as const;
-const FLAGS = ['serverSide', 'refused'] as const;
+const FLAGS = ['serverSide', 'hadFailed', 'refused'] as const;
 
 export interface Note {
   kind: (typeof KINDS)[number];
@@ -29,6 +29,8 @@ export interface Note {
   status?: string;
   /** In a `settle` note: an earlier release was applied server-side. */
   serverSide?: boolean;
+  /** In an `uninstall` note: the record had the status `failed` until then. */
+  hadFailed?: boolean;
   /** In an `uninstall` note: Helm is past its hooks, and has been refused an object. */
   refused?: boolean;
 }
@@ -72,6 +74,16 @@ export function noteIn(configMap: ObjectOf<typeof CONFIG_MAPS>): Note | undefine
   return { kind, bundle, release, recordUid, writer, status, ...flags };
 }
 
+export async function readNote(
+  cluster: Cluster,
+  namespace: string,
+  kind: Note['kind'],
+  subject: string,
+): Promise<Note | undefined> {
+  const stored = await cluster.get(CONFIG_MAPS, { namespace, name: noteName(kind, subject) });
+  return stored && noteIn(stored);
+}
+
 /** Names the first of these records that someone other than Fleet's agent wrote. */
 export async function findForeignWrite(
   cluster: Cluster,
@@ -79,8 +91,7 @@ export async function findForeignWrite(
   records: ReleaseRecord[],
 ): Promise<string | undefined> {
   for (const { uid, secret } of records) {
-    const stored = await cluster.get(CONFIG_MAPS, { namespace, name: noteName('claim', uid) });
-    const note = stored && noteIn(stored);
+    const note = await readNote(cluster, namespace, 'claim', uid);
     if (note) return `${note.writer}, not Fleet's agent, wrote ${formatRef(refOf(secret))}`;
   }
   return undefined;

@@ -1,3 +1,4 @@
+import { gunzipSync } from 'node:zlib';
 import { beforeAll, describe, expect, test } from 'vitest';
 import {
   AGENT,
@@ -426,6 +427,18 @@ describe.concurrent('nothing is blocked', () => {
     expect([metadata.deletionTimestamp, metadata.annotations['jobgate.io/held-for']]).toEqual([undefined, undefined]);
   });
 
+  test('by an uninstall that was refused an object, and has removed the definition of another', async () => {
+    const space = await bed.space();
+    const bundle = new Bundle(space, 'helm4');
+    const first = [configMap('adopted'), definition('passing')];
+    await begin({}, space, () => ok(space.apply([configMap('adopted')])));
+    await ok(bundle.deploy({ space, release: 'old', objects: first, helm: { takeOwnership: true } }));
+    const objects = [...first, object('passing.example.com/v1', 'Thing', 'thing')];
+    await until(() => ok(bundle.deploy({ space, release: 'old', objects })));
+    await fails(bundle.sweep(space, 'old'));
+    await eventually(async () => [await releasesIn(space), await configMaps(space)]).toEqual([[], []]);
+  });
+
   test('by the Namespace that Helm creates for the new release', async () => {
     const { space: home, bundle } = await deployed([configMap('settings')], { tool: 'helm4' });
     const space = new Space(bed, `${home.name}-next`);
@@ -437,6 +450,14 @@ describe.concurrent('nothing is blocked', () => {
     await eventually(() => releasesIn(home)).toEqual([]);
   });
 });
+
+/** Rewrites the time at which a release was installed. */
+async function backdate(space, release, time) {
+  const { name, data } = await newestRecord(space, release);
+  const payload = JSON.parse(gunzipSync(Buffer.from(atob(data.release), 'base64')));
+  const edited = releaseRecord(release, { ...payload, info: { ...payload.info, first_deployed: time } });
+  await bed.api('PATCH', space.path('v1', `secrets/${name}`), { data: edited.data }, { 'impersonate-user': AGENT });
+}
 
 describe.concurrent('nothing is lost', () => {
   const deleteAs = (user, space, name) => space.kubectl('delete', name, `--as=${user}`);
@@ -534,8 +555,11 @@ describe.concurrent('nothing is lost', () => {
     await ok(rename(NEW.objects));
     await bundle.settled();
     const time = new Date(Date.now() - minutes * 60_000).toISOString();
-    if (minutes > 0)
+    if (minutes > 0) {
       await ok(space.kubectl('annotate', 'pvc', 'data', '--overwrite', `jobgate.io/handed-over=${time}`));
+      await until(async () => (await notesOf(bed, bundle.id, 'settle')).length === 0);
+      await backdate(space, 'new', time);
+    }
     await bundle.sweep(space, 'new');
     await eventually(() => releasesIn(space)).toEqual([]);
     expect(Object.keys(await liveObjects(space))).toEqual(left);

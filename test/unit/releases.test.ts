@@ -181,7 +181,9 @@ test('a stored note opens', () => {
 describe('an object is borrowed', () => {
   const MINUTE = 60;
   const at = (seconds: number) => ({ creationTimestamp: new Date(seconds * 1000).toISOString() });
-  const held = { 'jobgate.io/held-for': 'cattle-fleet-system/app' };
+  const CLAIM = 'PersistentVolumeClaim';
+  const heldFor = (name) => ({ 'jobgate.io/held-for': `${BUNDLE.namespace}/${name}` });
+  const handedOver = (seconds) => ({ 'jobgate.io/handed-over': at(seconds).creationTimestamp });
 
   // In seconds. The object was created at 0, and the records are those before the one that is being uninstalled.
   test.for([
@@ -191,16 +193,21 @@ describe('an object is borrowed', () => {
     { name: 'not if only a pruned history says so', installed: 0.4, recorded: 30, is: false },
     { name: 'not an hour later', now: 62 * MINUTE, earlier: ['superseded'], is: false },
     { name: 'at any time, if the release has only failed', now: 9999 * MINUTE, earlier: ['failed'], is: true },
+    { name: 'at any time, if its one record had failed', now: 9999 * MINUTE, hadFailed: true, is: true },
     { name: 'not if an upgrade has failed since', now: 62 * MINUTE, earlier: ['failed', 'deployed'], is: false },
-    { name: 'while it is held', annotations: held, is: true },
-    { name: 'not if it is a claim that is held', kind: 'PersistentVolumeClaim', annotations: held, is: false },
-    { name: 'if it is a claim without a mark', kind: 'PersistentVolumeClaim', is: true },
+    { name: 'while it is held', annotations: heldFor('app'), is: true },
+    { name: 'not if it is a claim that is held', kind: CLAIM, annotations: heldFor('app'), is: false },
+    { name: 'if it is a claim that another bundle holds', kind: CLAIM, annotations: heldFor('other'), is: true },
+    { name: 'not if it is a claim that it was handed', kind: CLAIM, annotations: handedOver(70), is: false },
+    { name: 'if it is a claim that another release was handed', kind: CLAIM, annotations: handedOver(10), is: true },
+    { name: 'if it is a claim without a mark', kind: CLAIM, is: true },
   ])('$name', ({ kind = 'ConfigMap', annotations, installed = MINUTE, recorded = installed, ...row }) => {
     const statuses = ['uninstalling', ...(row.earlier ?? [])];
     const history = statuses.map((status) => ({ status, secret: { metadata: at(Math.floor(recorded)) } }));
     const live = { metadata: { ...at(0), annotations } };
     const now = (row.now ?? 2 * MINUTE) * 1000;
-    expect(isBorrowed({ group: '', kind }, live, { installedAt: installed * 1000, history }, now)).toBe(row.is);
+    const release = { bundle: BUNDLE, installedAt: installed * 1000, history };
+    expect(isBorrowed({ group: '', kind }, live, { release, hadFailed: row.hadFailed }, now)).toBe(row.is);
   });
 });
 

@@ -1,15 +1,16 @@
+import { ignoreStatus } from '../../cluster/errors.ts';
 import { formatRef } from '../../cluster/metadata.ts';
 import { localDeployment } from '../../fleet/deployments.ts';
 import { owningRelease, type ReleaseRecord } from '../../helm/records.ts';
 import { hold } from '../../releases/adoption.ts';
 import { declares } from '../../releases/decide.ts';
 import { openHandover, wantedRelease } from '../../releases/handover.ts';
-import { describe, type Located, locate } from '../../releases/locate.ts';
+import { describe, type Located, locate, locateExisting } from '../../releases/locate.ts';
 import { isBorrowed, isFreshlyHandedOver } from '../../releases/marks.ts';
 import { mayKeep, storeNote } from '../../releases/notes.ts';
 import { isStanding, type Release, readRelease, UNINSTALLING } from '../../releases/release.ts';
 import { deleteRecords, planRetirement, retire } from '../../releases/retire.ts';
-import { holdingData } from '../../releases/volumes.ts';
+import { holdingData, mayHoldData } from '../../releases/volumes.ts';
 import { type Progress, type Task, tell, tellFailure, tellRetired } from './task.ts';
 
 /** Most uninstalls are over by then, and cost no lookup of their objects. */
@@ -34,9 +35,10 @@ export async function finishUninstall(task: Task, newest?: ReleaseRecord): Promi
 
 async function finish(task: Task): Promise<Progress> {
   const { note, reader, actor, namespace } = task;
-  const old = await readRelease(reader, note.release);
-  if (old?.newest.status !== UNINSTALLING) return 'done';
-  const remaining = (await locate(actor, old.objects)).filter(({ live }) => live);
+  const listed = await readRelease(reader, note.release);
+  if (listed?.newest.status !== UNINSTALLING) return 'done';
+  const remaining = await locateExisting(actor, listed.objects);
+  const old = { ...listed, objects: remaining.map(({ object }) => object) };
 
   const deployment = await localDeployment(reader, note.bundle);
   const isOpen = deployment && openHandover(deployment);
@@ -81,13 +83,17 @@ async function leaveData(task: Task, old: Release, remaining: Located[]): Promis
   const { note, reader, actor, namespace } = task;
   const now = Date.now();
   const handedOver = remaining.filter(({ live }) => live && isFreshlyHandedOver(live, now));
-  const borrowed = remaining.filter(({ object, live }) => live && isBorrowed(object, live, old, now));
+  const borrowed = remaining.filter(
+    ({ object, live }) => live && isBorrowed(object, live, { ...note, release: old }, now),
+  );
   if (handedOver.length + borrowed.length === 0) return 'waiting';
   if (handedOver.length > 0) {
     await hold(actor, handedOver, note.bundle, [old.ref]);
     await storeNote(reader, namespace, { ...note, kind: 'settle', serverSide: old.appliesServerSide });
   }
-  const kept = [...handedOver, ...(await holdingData(actor, borrowed))];
+  // An account that may not list claims cannot tell what owns one.
+  const data = await holdingData(actor, borrowed).catch(ignoreStatus(403));
+  const kept = [...handedOver, ...(data ?? borrowed.filter(({ object }) => mayHoldData(object)))];
   // Helm has run the hooks that it would before a deletion, so they are no reason to leave the release to Fleet.
   const succession = {
     old: { ...old, hasDeleteHooks: false },

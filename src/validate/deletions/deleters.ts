@@ -1,12 +1,11 @@
 // A deletion does not say which release it is for. The releases that the agent is working on tell.
 import { MalformedError } from '../../basics/wire.ts';
 import type { Cluster } from '../../cluster/client.ts';
-import { CONFIG_MAPS } from '../../cluster/kinds.ts';
 import { formatRef, type KubeObject } from '../../cluster/metadata.ts';
 import type { BundleRelease } from '../../fleet/inventory.ts';
 import { isPending } from '../../helm/records.ts';
 import { isBorrowed } from '../../releases/marks.ts';
-import { findForeignWrite, isAgent, noteIn, noteName, storeNote } from '../../releases/notes.ts';
+import { findForeignWrite, isAgent, type Note, readNote, storeNote } from '../../releases/notes.ts';
 import { type Identity, OvertakenError, type Release, readRelease, UNINSTALLING } from '../../releases/release.ts';
 import { isIn, prunes } from './decide.ts';
 
@@ -37,7 +36,8 @@ export async function findBorrower(
   releases: BundleRelease[],
 ): Promise<Release | undefined> {
   const uninstalls = await uninstallsOf(cluster, deletion, releases);
-  return uninstalls.find((release) => isBorrowed(deletion.object, deletion.live, release, Date.now()));
+  const { object, live } = deletion;
+  return uninstalls.find(({ release, note }) => isBorrowed(object, live, { ...note, release }, Date.now()))?.release;
 }
 
 /**
@@ -46,20 +46,28 @@ export async function findBorrower(
  */
 export async function noteUninstalls(cluster: Cluster, deletion: Deletion, releases: BundleRelease[]): Promise<void> {
   const { user: writer, notesNamespace: namespace } = deletion;
-  for (const { ref: release, bundle, newest } of await uninstallsOf(cluster, deletion, releases)) {
-    const stored = await cluster.get(CONFIG_MAPS, { namespace, name: noteName('uninstall', formatRef(release)) });
-    if (!bundle || (stored && noteIn(stored)?.refused)) continue;
-    const note = { bundle, release, recordUid: newest.uid, writer, status: newest.status };
-    await storeNote(cluster, namespace, { kind: 'uninstall', ...note, refused: true });
+  for (const { release, note } of await uninstallsOf(cluster, deletion, releases)) {
+    const { ref, bundle, newest } = release;
+    if (!bundle || note?.refused) continue;
+    const seen = { bundle, release: ref, recordUid: newest.uid, writer, status: newest.status };
+    await storeNote(cluster, namespace, { kind: 'uninstall', ...seen, refused: true });
   }
 }
 
-/** Those of these releases that list the object and are being uninstalled. */
-async function uninstallsOf(cluster: Cluster, deletion: Deletion, releases: BundleRelease[]): Promise<Release[]> {
-  const found: Release[] = [];
+/** Those of these releases that list the object and are being uninstalled, each with its note. */
+async function uninstallsOf(
+  cluster: Cluster,
+  deletion: Deletion,
+  releases: BundleRelease[],
+): Promise<{ release: Release; note?: Note }[]> {
+  const found = [];
   for (const each of releases.filter(({ record }) => record.status === UNINSTALLING)) {
     const release = await readAgents(cluster, deletion, each);
-    if (release && isIn(release.objects, deletion.object)) found.push(release);
+    if (!release || !isIn(release.objects, deletion.object)) continue;
+    found.push({
+      release,
+      note: await readNote(cluster, deletion.notesNamespace, 'uninstall', formatRef(release.ref)),
+    });
   }
   return found;
 }

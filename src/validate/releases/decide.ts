@@ -21,7 +21,7 @@ export function decideNote(sighting: Sighting, agentNamespaces: string[]): Note 
   const { release, uid: recordUid, status } = record;
   const note = { bundle, release, recordUid, writer };
   if (!isAgent(writer, bundle)) return { kind: 'claim', ...note };
-  if (status === UNINSTALLING) return { kind: 'uninstall', ...note, status };
+  if (status === UNINSTALLING) return { kind: 'uninstall', ...note, status, hadFailed: previousStatus === 'failed' };
   // Helm also writes an earlier record back as it was, after an upgrade has failed.
   if (!isPending(status) && !isPending(previousStatus)) return 'it neither starts nor ends a deployment';
   return { kind: 'handover', ...note, status };

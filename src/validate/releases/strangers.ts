@@ -1,6 +1,5 @@
 // `takeOwnership` turns off Helm's check of who owns an object. A handover only needs it off for the bundle's own.
 import type { Cluster } from '../../cluster/client.ts';
-import { NotServedError } from '../../cluster/discovery.ts';
 import { annotationOf, formatRef, type NamespacedRef } from '../../cluster/metadata.ts';
 import { localDeployment } from '../../fleet/deployments.ts';
 import type { Inventory } from '../../fleet/inventory.ts';
@@ -8,7 +7,7 @@ import type { Payload } from '../../helm/payload.ts';
 import { isOwnedBy, owningRelease, readHistory } from '../../helm/records.ts';
 import { declares, isPrecious } from '../../releases/decide.ts';
 import { openHandover, ownTakeOwnership } from '../../releases/handover.ts';
-import { describe, type Located, locate } from '../../releases/locate.ts';
+import { describe, type Located, locateExisting } from '../../releases/locate.ts';
 import { HELD_ANNOTATION } from '../../releases/marks.ts';
 import type { Note } from '../../releases/notes.ts';
 import { type Declared, declaredIn, readRelease } from '../../releases/release.ts';
@@ -48,7 +47,7 @@ export async function findStranger(
   const owners = [release, ...siblings];
   const actor = cluster.with({ user: writer });
   const begunAt = Date.parse(history.at(-1)?.secret.metadata.creationTimestamp ?? '') || Date.now();
-  const found = (await existing(actor, added)).filter((located) => !isNewHome(located, release, begunAt));
+  const found = (await locateExisting(actor, added)).filter((located) => !isNewHome(located, release, begunAt));
   const stranger = found.find(
     ({ live }) => live && !isOwnedBy(live, owners) && annotationOf(live, HELD_ANNOTATION) !== formatRef(bundle),
   );
@@ -56,29 +55,15 @@ export async function findStranger(
   const claims = declared.filter(
     ({ kind, namespace }) => kind === 'PersistentVolumeClaim' && unwatched.includes(namespace),
   );
-  const [unguarded] = (await existing(actor, claims)).filter(({ live }) => live && !isOwnedBy(live, [release]));
+  const [unguarded] = (await locateExisting(actor, claims)).filter(({ live }) => live && !isOwnedBy(live, [release]));
   if (unguarded) return { object: describe(unguarded), wouldBe: 'unguarded' };
 
   // Helm would run the hooks of an install that adopts nothing without jobgate too.
   const adopts = added.length < declared.length || found.length > 0;
   if (!adopts || status !== 'pending-install') return undefined;
   const hooks = payload.replacedOnInstall.flatMap((manifest) => declaredIn(manifest, release.namespace));
-  const [replaced] = await existing(actor, hooks.filter(isLostIfReplaced));
+  const [replaced] = await locateExisting(actor, hooks.filter(isLostIfReplaced));
   return replaced && { object: describe(replaced), wouldBe: 'replaced' };
-}
-
-async function existing(actor: Cluster, objects: Declared[]): Promise<Located[]> {
-  const found: Located[] = [];
-  for (const kind of new Set(objects.map(({ kind }) => kind))) {
-    const ofKind = objects.filter((object) => object.kind === kind);
-    // The release may bring the definition of this kind, and then no such object exists yet.
-    const located = await locate(actor, ofKind).catch((error: unknown) => {
-      if (!(error instanceof NotServedError)) throw error;
-      return [];
-    });
-    found.push(...located.filter(({ live }) => live));
-  }
-  return found;
 }
 
 /** Helm creates a release's namespace, with no sign of an owner, just before it writes the first record. */
