@@ -9,9 +9,11 @@ const withControlPlane = {
 
 export default defineConfig({
   test: {
-    // Each conformance file runs a control plane of its own. A third keeps two cores busy while the others wait.
-    maxWorkers: 3,
-    maxConcurrency: 5,
+    // Each conformance file runs a control plane of its own, and spends much of its time waiting for it.
+    maxWorkers: 5,
+    // No test mocks a module, so a worker loads each one once.
+    isolate: false,
+    maxConcurrency: 4,
     // Failures in full, and a summary. `--reporter=verbose` lists every test.
     reporters: ['minimal', './test/support/tally.ts'],
     projects: [

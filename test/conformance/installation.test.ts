@@ -1,5 +1,6 @@
 import { X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
+import { setInterval } from 'node:timers/promises';
 import { connect } from 'node:tls';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { CHART } from '../../scripts/generated.ts';
@@ -85,7 +86,10 @@ async function expectUndisturbed(disturbance) {
     return metadata.labels?.[HASH_LABEL] ? 'guarded' : 'unguarded';
   };
   const writers = ['a-migrate', 'b-migrate'].map(async (name) => {
-    await until(async () => outcomes.add(await write(name).catch((error) => error.message)) && isOver, 230_000);
+    for await (const _ of setInterval(100)) {
+      outcomes.add(await write(name).catch((error) => error.message));
+      if (isOver) return;
+    }
   });
   try {
     await disturbance();

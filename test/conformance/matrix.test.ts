@@ -110,3 +110,19 @@ describe.concurrent.each(INSTALLERS)('$name', (installer) => {
     });
   });
 });
+
+test.concurrent('nothing that an installer leaves keeps its namespace from being deleted', async () => {
+  const annotations = { 'jobgate.io/concurrency': 'Queue', 'jobgate.io/ttl': 'KeepLatest' };
+  const leaveAndDelete = async (installer) => {
+    const space = await bed.space({ annotations });
+    const kept = job({ name: 'kept-migrate', spec: { ttlSecondsAfterFinished: 0 } });
+    await ok(installer.deploy(space, [kept, job({ outcome: 'run' })]));
+    await space.running();
+    await ok(installer.deploy(space, [kept, job({ image: 'shop:2' })]));
+    expect(await space.held()).toEqual(['shop:2']);
+    const path = `/api/v1/namespaces/${space.name}`;
+    await bed.api('DELETE', path);
+    await until(async () => !(await bed.find(path)), 120_000);
+  };
+  await Promise.all(INSTALLERS.map(leaveAndDelete));
+});

@@ -1,6 +1,6 @@
-import { existsSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
-import { afterAll, beforeAll, beforeEach, expect, inject } from 'vitest';
+import { afterAll, afterEach, beforeAll, beforeEach, expect, inject } from 'vitest';
 import { Bed } from './bed.ts';
 import { until } from './until.ts';
 
@@ -23,6 +23,9 @@ export function useBed(prepare: (bed: Bed) => Promise<unknown> = async () => {},
   beforeAll(async () => {
     await prepare(await bed.start(tools, apiServerFlags));
   });
+  afterEach(({ task }) => {
+    if (task.result?.state === 'fail' && bed.sandbox) console.error(complaints(bed));
+  });
   afterAll(async () => {
     try {
       if (bed.sandbox) await expectNothingStuck(bed);
@@ -44,9 +47,22 @@ async function expectNothingStuck(bed: Bed) {
   // Clean-up may have removed one since it was listed.
   expect((await listed()).filter(({ uid }) => missing.includes(uid))).toEqual([]);
 
-  const namespaces = [...new Set(jobs.map(({ namespace }) => `/api/v1/namespaces/${namespace}`))];
-  await Promise.all(namespaces.map((path) => bed.api('DELETE', path)));
-  for (const path of namespaces) await until(async () => !(await bed.find(path)), 120_000);
+  // As the namespace controller does. Deleting each namespace itself would cost a hundred calls.
+  for (const namespace of new Set(jobs.map(({ namespace }) => namespace))) {
+    await bed.api('DELETE', `/apis/batch/v1/namespaces/${namespace}/jobs`, { propagationPolicy: 'Background' });
+  }
+  await until(async () => !(await listed()).some(({ uid }) => jobs.some((job) => job.uid === uid)));
+}
+
+/** What jobgate complained of lately, since its logs go with the sandbox. */
+function complaints({ sandbox: { folder } }: Bed) {
+  const logs = readdirSync(folder).filter((name) => /^jobgate-.*\.log$/.test(name));
+  const lines = logs.flatMap((name) => readFileSync(join(folder, name), 'utf8').split('\n'));
+  return lines
+    .filter((line) => /^{"level":"(warn|error)"/.test(line))
+    .sort()
+    .slice(-15)
+    .join('\n');
 }
 
 /** For programs that the sandbox does not fetch. As with the control plane, CI may not go without. */

@@ -1,18 +1,33 @@
 import { setTimeout } from 'node:timers/promises';
 
+/** A long wait polls less often, which leaves the machine to the programs that it waits for. */
+const pauseAfter = (waitedMs: number) => Math.min(50 + waitedMs / 5, 1000);
+
+/** Repeats `attempt` until it no longer throws, or else throws its last error. */
+export async function retry<T>(attempt: () => T | Promise<T>, timeoutMs: number): Promise<T> {
+  const started = performance.now();
+  for (;;) {
+    try {
+      return await attempt();
+    } catch (error) {
+      const waitedMs = performance.now() - started;
+      if (waitedMs > timeoutMs) throw error;
+      await setTimeout(pauseAfter(waitedMs));
+    }
+  }
+}
+
 /** Polls until `probe` gives something truthy without throwing, and resolves to that. */
-export async function until<T>(probe: () => T | Promise<T>, timeoutMs = 60_000): Promise<NonNullable<T>> {
-  const deadline = performance.now() + timeoutMs;
+export function until<T>(probe: () => T | Promise<T>, timeoutMs = 60_000): Promise<NonNullable<T>> {
   // Made here, where the stack still shows the caller.
   const timeout = new Error(`timed out waiting for ${probe}`);
-  for (;;) {
+  return retry(async () => {
     try {
       const value = await probe();
       if (value) return value;
     } catch (error) {
       timeout.cause = error;
     }
-    if (performance.now() > deadline) throw timeout;
-    await setTimeout(100);
-  }
+    throw timeout;
+  }, timeoutMs);
 }
