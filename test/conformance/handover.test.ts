@@ -1,5 +1,6 @@
 import { gunzipSync } from 'node:zlib';
 import { beforeAll, describe, expect, test } from 'vitest';
+import { readPayload } from '../../src/helm/payload.ts';
 import {
   AGENT,
   AGENT_NAMESPACE,
@@ -425,6 +426,8 @@ describe.concurrent('nothing is blocked', () => {
     await until(async () => (await notesOf(bed, bundle.id, 'uninstall,settle')).length === 0);
     const { metadata } = JSON.parse((await ok(bed.kubectl('get', thing.kind, thing.metadata.name, '-o=json'))).stdout);
     expect([metadata.deletionTimestamp, metadata.annotations['jobgate.io/held-for']]).toEqual([undefined, undefined]);
+    // Anyone there may have written the record, so its manifest was not applied with the agent's rights.
+    expect((await readPayload(await newestRecord(space, 'new'))).appliesServerSide).toBe(false);
   });
 
   test('by an uninstall that was refused an object, and has removed the definition of another', async () => {

@@ -69,6 +69,30 @@ describe('with one replica', () => {
     },
   );
 
+  test('a rerun that is asked for without its lookups still runs', async () => {
+    const space = await bed.space();
+    await ok(APPLY.deploy(space, [job()]));
+    await space.ran();
+    proxy.fault = (call, answer, forward) => (isIn(space, call) ? answer.writeHead(503).end() : forward());
+    await ok(bed.jobgate('rerun', `${space.name}/db-migrate`, '--yes'));
+    expect(await space.held()).toEqual(['shop:1']);
+    proxy.fault = undefined;
+    expect(await space.ran()).toEqual(['shop:1', 'shop:1']);
+  });
+
+  test('a refusal to release a Job is reported without its words, which may quote the Job', async () => {
+    const space = await queueBehind(bed, QUEUEING[0], ['shop:2']);
+    const refusal = JSON.stringify({ kind: 'Status', code: 400, message: 'PASSWORD=hunter2 is not allowed' });
+    proxy.fault = (call, answer, forward) =>
+      isIn(space, call) && call.method === 'PATCH' ? answer.writeHead(400).end(refusal) : forward();
+    await space.finish('succeed', 'shop:1');
+    const { message } = await until(async () => (await space.events('MigrationStillHeld'))[0]);
+    await until(() => server.daemon.log().includes('background work failed'));
+    expect(message + server.daemon.log()).not.toContain('hunter2');
+    proxy.fault = undefined;
+    await space.finish('succeed', 'shop:2');
+  });
+
   test('a replacement is not begun when the API server is too slow to finish it', async () => {
     const space = await bed.space({ annotations: { 'jobgate.io/strategy': 'replace' } });
     await ok(space.apply([job()]));

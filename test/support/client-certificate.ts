@@ -2,22 +2,17 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { run } from '../../src/sandbox/run.ts';
 
-/** Makes a certificate that is its own CA, and the flag with which an API server presents it to every webhook. */
-export async function clientCertificateIn(folder: string) {
+/** Makes a client certificate that is its own CA, and resolves to the paths of its two files. */
+export async function selfSignedIn(folder: string) {
   const [cert, key] = [join(folder, 'client.crt'), join(folder, 'client.key')];
-  await run('openssl', [
-    'req',
-    '-x509',
-    '-newkey',
-    'ed25519',
-    '-nodes',
-    '-subj',
-    '/CN=apiserver',
-    '-out',
-    cert,
-    '-keyout',
-    key,
-  ]);
+  const request = ['req', '-x509', '-newkey', 'ed25519', '-nodes', '-subj', '/CN=apiserver'];
+  await run('openssl', [...request, '-out', cert, '-keyout', key]);
+  return { cert, key };
+}
+
+/** Makes such a certificate, and the flag with which an API server presents it to every webhook. */
+export async function clientCertificateIn(folder: string) {
+  const { cert, key } = await selfSignedIn(folder);
   const write = (name, content) => {
     writeFileSync(join(folder, name), JSON.stringify(content));
     return join(folder, name);

@@ -1,5 +1,4 @@
 import { execFile } from 'node:child_process';
-import { constants, getPriority, setPriority } from 'node:os';
 import { CLI } from '../../src/sandbox/paths.ts';
 
 export interface Result {
@@ -27,8 +26,6 @@ export function exec(program: string, args: string[], { input, ...options }: Exe
         resolve({ code, stdout, stderr, output: stdout + stderr || (error?.message ?? '') });
       },
     );
-    // On a busy machine the clients wait, and not the servers that have deadlines to keep.
-    if (child.pid) setPriority(child.pid, Math.max(getPriority(), constants.priority.PRIORITY_BELOW_NORMAL));
     child.stdin?.on('error', () => undefined).end(input);
   });
 }

@@ -13,6 +13,7 @@ import { freePort } from '../../src/sandbox/ports.ts';
 import { run } from '../../src/sandbox/run.ts';
 import { Listener } from '../../src/server/listener.ts';
 import { Metrics } from '../../src/server/metrics.ts';
+import { selfSignedIn } from '../support/client-certificate.ts';
 import { jobgate } from '../support/exec.ts';
 import { useFolders } from '../support/folders.ts';
 import { admitted, caOf, post, tokenOf } from '../support/https.ts';
@@ -165,20 +166,7 @@ test('a new certificate is served without a restart', async () => {
 
 test('a client certificate from --client-ca is trusted, and no other', async () => {
   const client = async () => {
-    const [cert, key] = ['crt', 'key'].map((name) => join(folder(), name));
-    await run('openssl', [
-      'req',
-      '-x509',
-      '-newkey',
-      'ed25519',
-      '-nodes',
-      '-subj',
-      '/CN=apiserver',
-      '-out',
-      cert,
-      '-keyout',
-      key,
-    ]);
+    const { cert, key } = await selfSignedIn(folder());
     return { file: cert, cert: await run('cat', [cert]), key: await run('cat', [key]) };
   };
   const [known, stranger] = [await client(), await client()];
