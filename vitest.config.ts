@@ -9,8 +9,8 @@ const withControlPlane = {
 
 export default defineConfig({
   test: {
-    // Each conformance file runs a control plane of its own, and a third keeps two cores busy while the others wait.
-    maxWorkers: 3,
+    // Each conformance file runs a control plane of its own, and two keep two cores busy while the others wait.
+    maxWorkers: 4,
     // No test mocks a module, so a worker loads each one once.
     isolate: false,
     maxConcurrency: 4,

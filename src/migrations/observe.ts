@@ -45,13 +45,18 @@ export interface Reading {
 export async function readLineage(cluster: Cluster, ref: NamespacedRef, reading: Reading): Promise<Lineage> {
   const { namespace, name } = ref;
   const ours = { namespace, labelSelector: selectorFor({ [NAME_LABEL]: name }) };
-  const [listed, declared, unfinished, marked] = await Promise.all([
-    readLabelledJobs(cluster, ref),
-    reading.withDeclared ? cluster.get(JOBS, ref) : undefined,
+  const readJobs = async (): Promise<Job[]> => {
+    const listed = await readLabelledJobs(cluster, ref);
+    if (!reading.withDeclared || listed.some((job) => nameOf(job) === name)) return listed;
+    const declared = await cluster.get(JOBS, ref);
+    return declared ? [...listed, declared] : listed;
+  };
+  const [found, unfinished, marked] = await Promise.all([
+    readJobs(),
     readUnfinishedPods(cluster, ref),
     reading.withEnded ? cluster.list(PODS, ours) : [],
   ]);
-  const jobs = new Map([...listed, ...(declared ? [declared] : [])].map((job) => [nameOf(job), job]));
+  const jobs = new Map(found.map((job) => [nameOf(job), job]));
   // A pod that ended between the two lists is in both, and the ended one is the truth.
   const pods = new Map([...unfinished, ...marked].map((pod) => [nameOf(pod), pod]));
 

@@ -12,7 +12,7 @@ import { freePort } from './ports.ts';
 import type { ControlPlaneTools } from './tools.ts';
 
 /** Go's collector takes much of these programs' time, and a sandbox can spare the memory instead. */
-export const LAZY_GC = { GOGC: '400' };
+const LAZY_GC = { GOGC: '400' };
 
 const CONTROLLERS = [
   'job',

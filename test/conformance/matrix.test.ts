@@ -7,7 +7,7 @@ import { job, toYaml } from '../support/objects.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
-const bed = useBed((bed) => new Installation(bed).install());
+const bed = useBed((bed) => new Installation(bed).install({}, 1));
 
 describe.concurrent.each(INSTALLERS)('$name', (installer) => {
   test('without jobgate, a changed image fails', async () => {

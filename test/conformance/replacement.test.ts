@@ -27,7 +27,7 @@ const bed = useBed(async (bed) => {
     const code = env?.[0].name === 'BREAK' ? 500 : 403;
     return env ? { allowed: false, status: { code, message: `no plain passwords, such as ${env[0].value}` } } : {};
   });
-  installation = await new Installation(bed).install();
+  installation = await new Installation(bed).install({}, 1);
 });
 
 async function installed(installer, options = {}, namespace = {}) {

@@ -10,7 +10,7 @@ import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
 const bed = useBed(async (bed) => {
-  await new Installation(bed).install();
+  await new Installation(bed).install({}, 1);
   await bed.sandbox.defineTypes(`${ROOT}/test/fixtures/helmrelease-crd.yaml`);
 });
 

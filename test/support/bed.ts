@@ -2,13 +2,15 @@ import { mkdirSync, mkdtempSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fromFiles } from '../../src/cluster/credentials.ts';
 import { Transport } from '../../src/cluster/transport.ts';
-import { LAZY_GC } from '../../src/sandbox/control-plane.ts';
 import { Jobgate, type Launch } from '../../src/sandbox/jobgate.ts';
 import { Sandbox } from '../../src/sandbox/sandbox.ts';
 import { exec, jobgate, ok } from './exec.ts';
 import { job, toYaml } from './objects.ts';
 import { Space } from './space.ts';
 import { until } from './until.ts';
+
+/** Helm and kubectl are gone before their garbage matters. */
+const NO_GC = { GOGC: 'off', GOMEMLIMIT: '512MiB' };
 
 /** A sandbox and the programs that drive it. The tests, the demo and the benchmark share it. */
 export class Bed {
@@ -48,7 +50,7 @@ export class Bed {
   }
 
   run(tool: string, args: string[], input?: string, env = {}) {
-    return exec(this.tools[tool], args, { env: { ...this.sandbox.env, ...LAZY_GC, ...env }, input });
+    return exec(this.tools[tool], args, { env: { ...this.sandbox.env, ...NO_GC, ...env }, input });
   }
 
   kubectl(...args: string[]) {

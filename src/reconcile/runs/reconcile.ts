@@ -25,6 +25,8 @@ import { record } from './record.ts';
 
 /** No watch tells of a container that ends, or of a pod that has lost its Job, so a held run is looked at this often. */
 const HELD_POLL_MS = 1000;
+/** Behind a run that is at work, which may be for hours. A watch tells of the usual end, that of its Job or orphan. */
+const QUEUED_POLL_MS = 5000;
 const SLOW_POLL_MS = 30_000;
 /** An installer creates the workload that waits for a Job in the same command, or soon after. */
 const WAITER_WINDOW_MS = 60_000;
@@ -211,6 +213,7 @@ function mayYetGetWaiter({ job }: Run, now: number): boolean {
 function nextLookFor(action: Action, now: number): number | undefined {
   if (action.do === 'revisit') return action.at;
   if (action.do !== 'wait') return undefined;
+  if (action.wait.for === 'run' && action.wait.attempt.phase === 'Running') return now + QUEUED_POLL_MS;
   if (action.wait.for === 'run' || action.wait.for === 'facts') return now + HELD_POLL_MS;
   const reportAt = createdAt(action.run.job) + REPORT_HOLD_AFTER_MS;
   return now < reportAt ? reportAt : now + SLOW_POLL_MS;
