@@ -3,7 +3,7 @@ import { ifKnown } from '../cluster/lookup.ts';
 import { annotationOf, createdAt, formatRef } from '../cluster/metadata.ts';
 import type { Action, Circumstances, Retention } from './actions.ts';
 import { evidenceIn } from './evidence.ts';
-import { expiryOf, reasonToLetExpire } from './expiry.ts';
+import { type ExpiryReason, expiryOf, reasonToLetExpire } from './expiry.ts';
 import { LAST_REVISION_ANNOTATION } from './keys.ts';
 import { type Departed, departedBeside, historyOf, isFromEarlierLife, type Lineage, newestFirst } from './lineage.ts';
 import type { Orphan } from './orphans.ts';
@@ -20,7 +20,8 @@ export type Removal =
   | { is: 'retention'; limit: number }
   | { is: 'gave way'; to: string }
   | { is: 'limit'; limit: string }
-  | { is: 'ended' | 'expired' };
+  | { is: 'expired'; reason: ExpiryReason }
+  | { is: 'ended' };
 
 export function cleanUp(lineage: Lineage, circumstances: Circumstances): Action[] {
   const { retention } = circumstances;
@@ -135,7 +136,8 @@ function expire(lineage: Lineage, { policy, now }: Circumstances, planned: Actio
     if (at === undefined || run.isDeleting || planned.some((action) => action.do === 'remove' && action.target === run))
       return [];
     if (now < at) return [{ do: 'revisit', at }];
-    if (reasonToLetExpire(run, lineage, policy)) return [{ do: 'remove', target: run, because: { is: 'expired' } }];
+    const reason = reasonToLetExpire(run, lineage, policy);
+    if (reason) return [{ do: 'remove', target: run, because: { is: 'expired', reason } }];
     return run.role === 'run' ? [{ do: 'expire pods', run }] : [];
   });
 }

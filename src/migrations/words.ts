@@ -160,6 +160,10 @@ export function describeWait(ref: NamespacedRef, wait: Wait): string {
   return `it is held because ${cause}. To start it anyway: ${commandFor('resume', ref)}`;
 }
 
+export function describeExpiry(job: string, reason: ExpiryReason): string {
+  return `Job ${job} expires although jobgate.io/ttl is KeepLatest, because ${whyItExpires(reason)}`;
+}
+
 export function whyItExpires(reason: ExpiryReason): string {
   return {
     policy: 'jobgate.io/ttl is Honor',

@@ -15,7 +15,7 @@ import {
   noted,
   standInFor,
 } from '../../migrations/shapes.ts';
-import { commandFor, describeRemoval, describeWait } from '../../migrations/words.ts';
+import { commandFor, describeExpiry, describeRemoval, describeWait } from '../../migrations/words.ts';
 import { annotate, createFor, metadataPatch, patchSpec, release, remove } from '../../migrations/writes.ts';
 import type { Reporter } from '../reporter.ts';
 
@@ -67,6 +67,9 @@ async function carryOut(
       await remove(cluster, target);
       const subject = target.job ? target.name : `the pods of ${target.name}`;
       tell(reporter, ref, 'Normal', 'MigrationRemoved', `removed ${subject}: ${describeRemoval(because)}`);
+      // The webhook says this if the TTL controller comes first.
+      if (because.is === 'expired' && because.reason !== 'not the latest success')
+        tell(reporter, ref, 'Normal', 'MigrationExpired', describeExpiry(target.name, because.reason));
       return reporter.count('run_removed');
     }
     case 'expire pods':

@@ -11,7 +11,7 @@ import { expiryOf, reasonToLetExpire } from '../../migrations/expiry.ts';
 import { NAME_LABEL } from '../../migrations/keys.ts';
 import { lookUpNamespace, readLineage } from '../../migrations/observe.ts';
 import { type Policy, policyOf } from '../../migrations/policy.ts';
-import { whyItExpires } from '../../migrations/words.ts';
+import { describeExpiry, whyItExpires } from '../../migrations/words.ts';
 import { CONTROLLER_MANAGER, EXPIRY, TTL_CONTROLLER } from './declaration.ts';
 
 /** The controller manager's clock may be a little ahead of jobgate's. */
@@ -54,7 +54,7 @@ async function review(request: AdmissionRequest, { cluster }: Context, settings:
     return refuse(
       `Job ${nameOf(job)} outlives its TTL as the latest successful run, because jobgate.io/ttl is KeepLatest`,
     );
-  const message = `Job ${nameOf(job)} expires although jobgate.io/ttl is KeepLatest, because ${whyItExpires(reason)}`;
+  const message = describeExpiry(nameOf(job), reason);
   if (reason === 'not the latest success') return allow(message);
   const about = { apiVersion: 'batch/v1', kind: 'Job', ...ref };
   return {
