@@ -5,11 +5,11 @@ import { AGENT_NAMESPACE, Bundle, prepareAgent, releasesIn } from '../support/ag
 import { eventually } from '../support/eventually.ts';
 import { fails, jobgate, ok } from '../support/exec.ts';
 import { INVALID, liveObjects, NEW, OLD } from '../support/histories.ts';
-import { HOME, Installation } from '../support/installation.ts';
+import { Installation } from '../support/installation.ts';
 import { configMap, deployment, fleet, grant, job, object } from '../support/objects.ts';
 import { mend } from '../support/remedy.ts';
 import { useBed } from '../support/suite.ts';
-import { until } from '../support/until.ts';
+import { nextSecond, until } from '../support/until.ts';
 
 const bed = useBed();
 
@@ -253,10 +253,18 @@ test('an installation is reported while nothing answers it, and a running one ex
     0,
   );
   const own = async () => (await audit()).findings.filter(({ check }) => check === 'installation');
-  expect(await own()).toMatchObject([
-    { problem: expect.stringContaining('none is running'), remedy: expect.stringContaining(HOME) },
-  ]);
+  const down = await own();
+  expect(down).toMatchObject([{ problem: expect.stringContaining('none is running') }]);
+  const missed = await bed.space();
+  // Times have one-second steps, and only a Job that is younger than its namespace's label counts.
+  await nextSecond();
+  await ok(missed.apply([job()]));
+  const unseen = (await findingsIn(missed)).find(({ check }) => check === 'unguarded-migrations');
+  expect(unseen.problem).toContain('without passing through jobgate');
+  await eventually(async () => (await mend(bed, unseen)).stdout).toContain('jobgate-');
 
+  expect((await mend(bed, down[0])).stdout).toContain('deployment.apps/jobgate restarted');
+  // The sandbox runs no containers, so this is the restarted pod.
   await installation.addReplica();
   await eventually(own).toEqual([]);
   await until(async () => (await installation.metric('jobgate_audit_findings', { check: 'duplicate-releases' })) > 0);
@@ -264,5 +272,8 @@ test('an installation is reported while nothing answers it, and a running one ex
   expect(await releasesIn(space)).toEqual(['new', 'old']);
 
   await ok(bed.kubectl('delete', 'mutatingwebhookconfiguration,validatingwebhookconfiguration', 'jobgate'));
-  expect(await own()).toMatchObject([{ problem: expect.stringContaining('no webhook configuration') }]);
+  const uncalled = await own();
+  expect(uncalled).toMatchObject([{ problem: expect.stringContaining('no webhook configuration') }]);
+  await mend(bed, uncalled[0]);
+  await eventually(own).toEqual([]);
 });

@@ -3,6 +3,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { describe, expect, test } from 'vitest';
 import { CHART } from '../../scripts/generated.ts';
+import { adviceOnStatus } from '../../src/audit/runs.ts';
 import { selects } from '../../src/cluster/selectors.ts';
 import { CLI } from '../../src/sandbox/paths.ts';
 import { eventually } from '../support/eventually.ts';
@@ -13,6 +14,7 @@ import { schedulePods, serveLogs } from '../support/logs.ts';
 import { configMap, job, object } from '../support/objects.ts';
 import { releaseRecord } from '../support/records.ts';
 import { RELEASED_CHART, released } from '../support/released.ts';
+import { mend } from '../support/remedy.ts';
 import { stateOf } from '../support/space.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
@@ -156,6 +158,8 @@ describe.concurrent('history', () => {
     await eventually(() => statusIn(space)).toMatchObject({ phase: 'Failed' });
     const remedy = `jobgate logs ${space.name}/db-migrate --failed`;
     expect(await findings(space)).toMatchObject([{ check: 'unhealthy-migrations', remedy }]);
+    await schedulePods(space);
+    expect((await mend(bed, { remedy })).stdout).toContain('Failed');
     expect(await installation.metric('jobgate_migrations', { phase: 'Failed' })).toBeGreaterThan(0);
     expect(await installation.metric('jobgate_migration_runs_total', { result: 'Failed' })).toBeGreaterThan(0);
     await eventually(async () => (await space.events('MigrationFailed'))[0]?.message).toContain(remedy);
@@ -240,6 +244,9 @@ describe.concurrent('history', () => {
     const space = await deployed(APPLY, content(1, 'stuck', { pod }));
     const { metadata } = await until(async () => (await space.list('v1', 'pods'))[0]);
     expect(await fails(act(space, 'logs'))).toContain('has started no container');
+    const ref = { namespace: space.name, name: 'db-migrate' };
+    const advice = await until(async () => adviceOnStatus(ref, await statusIn(space), Date.now() + 3_600_000));
+    expect((await mend(bed, advice)).stdout).toMatch(new RegExp(`Name: +${metadata.name}`));
     expect(await fails(act(space, 'logs', '--failed'))).toContain('has failed');
     const write = (status) => bed.api('PATCH', space.path('v1', `pods/${metadata.name}/status`), { status });
     const [state, lastState] = [{ waiting: { reason: 'CrashLoopBackOff' } }, { terminated: { exitCode: 3 } }];
@@ -259,12 +266,12 @@ describe.concurrent('history', () => {
     await space.ran();
     await ok(HELM_3_REPLACING.deploy(space, objects('b')));
     await until(async () => (await statusIn(space)).conditions.some(({ type }) => type === 'Stale'));
-    expect(await findings(space)).toMatchObject([
+    const found = await findings(space);
+    expect(found).toMatchObject([
       { check: 'unhandled-jobs', remedy: `kubectl label job create-user -n ${space.name} jobgate.io/migration=true` },
       { check: 'unhealthy-migrations', remedy: `jobgate rerun ${space.name}/db-migrate --yes` },
     ]);
-    await ok(space.kubectl('label', 'job', 'create-user', 'jobgate.io/migration=true'));
-    await ok(act(space, 'rerun', '--yes'));
+    for (const finding of found) await mend(bed, finding);
     await eventually(() => findings(space)).toEqual([]);
   });
 });
@@ -470,7 +477,7 @@ describe('after the off switch', () => {
       await eventually(() => findings(space)).toMatchObject([{ check: 'held-migrations', remedy }]);
       await eventually(async () => (await bed.jobgate('resume', '-n', space.name)).stdout).toContain('Nothing was');
       expect(await space.started()).toEqual(['shop:1']);
-      await ok(bed.jobgate('resume', '-n', space.name, '--yes'));
+      await (installer === HELM_3 ? mend(bed, { remedy }) : ok(bed.jobgate('resume', '-n', space.name, '--yes')));
       expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
       expect(await findings(space)).toEqual([]);
     });
@@ -504,7 +511,11 @@ describe('after the off switch', () => {
 
     test('audit finds a run that overlapped', async () => {
       await ok(APPLY.deploy(spaces.overlapped, content(2)));
-      expect(await findings(spaces.overlapped)).toMatchObject([{ check: 'overlapped-migrations' }]);
+      const found = await findings(spaces.overlapped);
+      expect(found).toMatchObject([{ check: 'overlapped-migrations' }]);
+      await eventually(() => spaces.overlapped.started()).toEqual(['shop:1', 'shop:2']);
+      await schedulePods(spaces.overlapped);
+      expect((await mend(bed, found[0])).stdout).toMatch(/shop:2\tbegan.*shop:1\tbegan/s);
     });
   });
 });

@@ -6,7 +6,7 @@ import { newestRecord, notesOf, releasesIn } from './agent.ts';
 import { eventually } from './eventually.ts';
 import { configMap, job, object } from './objects.ts';
 import type { Space } from './space.ts';
-import { until } from './until.ts';
+import { nextSecond, until } from './until.ts';
 
 /** For the API server. No controller here would take the finalizer off a claim. */
 export const WITHOUT_CLAIM_PROTECTION = ['--disable-admission-plugins=StorageObjectInUseProtection'];
@@ -176,8 +176,7 @@ export async function begin({ hasOutsider }: Partial<History>, space: Space, dep
   if (hasOutsider) await space.bed.api('POST', space.path('v1', 'persistentvolumeclaims'), claim('theirs'));
   await deploy();
   // Creation times have one-second steps, and jobgate asks whether an object is older than a release.
-  const second = Math.floor(Date.now() / 1000);
-  await until(() => Math.floor(Date.now() / 1000) > second);
+  await nextSecond();
   return liveObjects(space);
 }
 

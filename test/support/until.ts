@@ -31,3 +31,10 @@ export function until<T>(probe: () => T | Promise<T>, timeoutMs = 60_000): Promi
     throw timeout;
   }, timeoutMs);
 }
+
+/** Waits until whatever is created next has a later creation time than all that exists. */
+export function nextSecond() {
+  const now = () => Math.floor(Date.now() / 1000);
+  const began = now();
+  return until(() => now() > began);
+}
