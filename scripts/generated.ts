@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import yaml from 'js-yaml';
 import { routeOf } from '../src/admission/rule.ts';
 import { webhookEntry } from '../src/admission/webhooks.ts';
-import { HANDOVER, LATER_RENAMES } from '../src/mutate/bundledeployments/declaration.ts';
+import { HANDOVER } from '../src/mutate/bundledeployments/declaration.ts';
 import { MIGRATIONS } from '../src/mutate/jobs/declaration.ts';
 import { ROOT } from '../src/sandbox/paths.ts';
 import { run } from '../src/sandbox/run.ts';
@@ -17,7 +17,7 @@ export const WEBHOOKS_FILE = join(CHART, 'files/webhooks.yaml');
 export const INSTALL_FILE = join(ROOT, 'manifests/install.yaml');
 
 export function webhooksText(): string {
-  const handover = [HANDOVER, LATER_RENAMES, RELEASE_OBSERVER, ...DELETION_GUARDS];
+  const handover = [HANDOVER, RELEASE_OBSERVER, ...DELETION_GUARDS];
   const entries = [MIGRATIONS, EXPIRY, GITREPO_GUARD, ...handover].map((each) => [
     each.name,
     { route: routeOf(each), ...webhookEntry(each) },

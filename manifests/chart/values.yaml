@@ -67,8 +67,7 @@ releases:
   # The namespaces of the downstream clusters that run jobgate, where their BundleDeployments live.
   clusterNamespaceSelector: {}
   # What Fleet's agent cannot delete while jobgate is down, and so retries later: none, held or all.
-  # held is whatever is in a handover or holds data, such as a volume claim. Under held and all, a
-  # second rename of a bundle waits too.
+  # held is whatever is in a handover or holds data, such as a volume claim.
   failClosed: held
 
 audit:

@@ -1,3 +1,4 @@
+import { createHmac } from 'node:crypto';
 import type { Logger } from 'pino';
 import type { Cluster } from '../cluster/client.ts';
 import type { LabelSelector } from '../cluster/selectors.ts';
@@ -26,6 +27,8 @@ export interface Declaration {
   timeoutSeconds: number;
   /** The default is `Ignore`. */
   failurePolicy?: 'Fail';
+  /** A call that fails closed shows its URL to the client, so this route has a token that opens no other. */
+  hasOwnToken?: boolean;
 }
 
 export interface Context {
@@ -49,9 +52,13 @@ export function routeOf({ phase, subject }: Declaration): string {
   return `/${phase}/${subject}`;
 }
 
+export function tokenFor({ name, hasOwnToken }: Declaration, token: string): string {
+  return hasOwnToken ? createHmac('sha256', token).update(name).digest('hex') : token;
+}
+
 /** Where the API server posts a rule's reviews. */
 export function pathOf(declaration: Declaration, token: string | undefined): string {
-  return token ? `${routeOf(declaration)}/${token}` : routeOf(declaration);
+  return token ? `${routeOf(declaration)}/${tokenFor(declaration, token)}` : routeOf(declaration);
 }
 
 export function covers(declaration: Declaration, { operation, resource, subResource }: AdmissionRequest): boolean {

@@ -61,8 +61,8 @@ export async function retireCommand(argument: string, options: RetireOptions): P
   await retire(credentials, { old, successor }, steps);
   printLines([`Retired ${formatRef(ref)}.`]);
   // The release is gone either way, and a user who may only delete has done what they came for.
-  const refused = await settle(credentials, successor, { previous: old, serverSide: old.appliesServerSide }).catch(
-    (error: unknown) => [`Its objects (${causeOf(error)})`],
+  const { refused } = await settle(credentials, successor, { previous: old, serverSide: old.appliesServerSide }).catch(
+    (error: unknown) => ({ refused: [`Its objects (${causeOf(error)})`] }),
   );
   printLines(refused.map((each) => `${each} may keep fields that only ${formatRef(ref)} declared.`));
 }

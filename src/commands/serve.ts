@@ -11,7 +11,7 @@ import { campaign } from '../cluster/lease.ts';
 import { Inventory } from '../fleet/inventory.ts';
 import { RESULTS } from '../migrations/history.ts';
 import { wordPattern } from '../migrations/recognition.ts';
-import { handoverRule, laterRenameRule } from '../mutate/bundledeployments/rule.ts';
+import { handoverRule } from '../mutate/bundledeployments/rule.ts';
 import { MIGRATIONS } from '../mutate/jobs/declaration.ts';
 import { type MigrationSettings, migrationsRule } from '../mutate/jobs/rule.ts';
 import { runBackground } from '../reconcile/background.ts';
@@ -85,8 +85,8 @@ function migrationSettings(options: ServeOptions, permissions: Permissions | und
 function rulesOf(options: ServeOptions, migrations: MigrationSettings, inventory: Inventory): ActiveRule[] {
   const { namespace, agentNamespaces } = options;
   const observer = { namespace, agentNamespaces, inventory };
-  // Only an adoption calls for these, and warn mode adopts nothing.
-  const guards = [laterRenameRule(), ...DELETION_GUARDS.map((declaration) => deletionRule(declaration, observer))];
+  // Only an adoption makes a deletion dangerous, and warn mode adopts nothing.
+  const guards = DELETION_GUARDS.map((declaration) => deletionRule(declaration, observer));
   const rules: ActiveRule[] = [
     { rule: migrationsRule(migrations), mode: options.migrations },
     { rule: expiryRule(migrations), mode: options.migrations },

@@ -16,7 +16,6 @@ import {
   type Rendered,
   readRendered,
 } from './release.ts';
-import { holdingData, mayHoldData } from './volumes.ts';
 
 /** A Job cannot change, and the agent writes labels on a Namespace that no manifest has. */
 const NEVER_APPLIED = ['batch/Job', '/Pod', '/Namespace'];
@@ -40,13 +39,14 @@ export async function hold(
   }
 }
 
-/** Dates the handover of those objects that hold data. It comes before the old records go, which keep them until then. */
+/** Dates the handover of these objects. It comes before the old records go, which keep them until then. */
 export async function markHandedOver(actor: Cluster, objects: Declared[], successor: NamespacedRef): Promise<void> {
-  const candidates = objects.filter(mayHoldData);
-  for (const { served, live } of await holdingData(actor, await locate(actor, candidates))) {
+  for (const { served, live } of await locate(actor, objects)) {
     if (!live || !isOwnedBy(live, [successor])) continue;
     const annotations = { [HANDED_OVER_ANNOTATION]: new Date().toISOString() };
-    await actor.patch(served.kind, live, { metadata: { annotations } });
+    // By UID and not by version, since a workload's controller is writing its status just now.
+    const metadata = { uid: live.metadata.uid, annotations };
+    await actor.patch(served.kind, { metadata: refOf(live) }, { metadata }).catch(ignoreStatus(404));
   }
 }
 
@@ -59,15 +59,21 @@ export interface Settlement {
   unobserved?: boolean;
 }
 
+export interface Settled {
+  /** The objects that refused, which stay as they are. */
+  refused: string[];
+  hasEditedRecord: boolean;
+}
+
 /**
  * Leaves a deployed release as an ordinary upgrade would have: without the fields that only its predecessor declared,
- * and with the bundle's way of applying. Resolves to the objects that refused, which stay as they are.
+ * and with the bundle's way of applying.
  */
 export async function settle(
   { reader, actor }: Credentials,
   release: Release,
   { previous, serverSide, unobserved }: Settlement,
-): Promise<string[]> {
+): Promise<Settled> {
   const owners = previous ? [release.ref, previous.ref] : [release.ref];
   const refused: string[] = [];
   for (const located of await locate(actor, await readRendered(reader, release))) {
@@ -90,9 +96,8 @@ export async function settle(
     }
   }
   // What refused this apply would refuse the agent's too.
-  if (serverSide && !unobserved && !release.appliesServerSide && refused.length === 0)
-    await restoreServerSideApply({ reader, actor }, release);
-  return refused;
+  const mayRestore = serverSide && !unobserved && !release.appliesServerSide && refused.length === 0;
+  return { refused, hasEditedRecord: mayRestore && (await restoreServerSideApply({ reader, actor }, release)) };
 }
 
 /** Never forces, and never creates. Resolves to nothing if the API server will not have it. */
@@ -132,11 +137,12 @@ async function applyAsHelm(
 }
 
 /** Helm upgrades a release in the way that its newest record was applied. */
-async function restoreServerSideApply({ reader, actor }: Credentials, release: Release): Promise<void> {
+async function restoreServerSideApply({ reader, actor }: Credentials, release: Release): Promise<boolean> {
   const secret = await reader.get(SECRETS, refOf(release.newest.secret));
   await confirmUnchanged(reader, release);
   const data = secret && (await withServerSideApply(secret));
   if (secret && data) await actor.patch(SECRETS, secret, { data });
+  return Boolean(data);
 }
 
 /** Held, and last written by a release that is gone: the agent has not deployed since a revert. */

@@ -6,7 +6,7 @@ import { mayHoldData } from './volumes.ts';
 
 /** Names the bundle. While jobgate is down, the agent cannot delete an object that has it. */
 export const HELD_ANNOTATION = 'jobgate.io/held-for';
-/** When an object that holds data was handed over. */
+/** When an object was last handed over. The same holds for it, since a revert during that outage would go unseen. */
 export const HANDED_OVER_ANNOTATION = 'jobgate.io/handed-over';
 
 /** Two of Fleet's longest waits for a sweep. Without jobgate, a revert after the first finds the objects gone too. */

@@ -3,7 +3,7 @@ import type { Server } from 'node:https';
 import { TLSSocket } from 'node:tls';
 import Fastify, { type FastifyError, type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
 import { requestOf } from '../admission/request.ts';
-import { routeOf } from '../admission/rule.ts';
+import { type Declaration, routeOf, tokenFor } from '../admission/rule.ts';
 import { MalformedError } from '../basics/wire.ts';
 import type { Identity } from '../certs/identity.ts';
 import { BodyBudget, parseBody, RejectedError } from './body.ts';
@@ -88,45 +88,54 @@ export class Listener {
     app.removeAllContentTypeParsers();
     app.addContentTypeParser('application/json', { parseAs: 'buffer' }, (_, body, done) => done(null, body));
     app.setErrorHandler((error: FastifyError, _, reply) => this.#fail(error, reply));
-    app.addHook<Route>('onRequest', (request, reply, done) => {
+    app.addHook<Route>('onRequest', (request, _, done) => {
       if (request.is404) {
         const routes = rules.map(({ rule }) => routeOf(rule.declaration)).join(', ');
         throw new RejectedError(404, `no such route; POST a review to one of ${routes}`);
       }
-      this.#reserve(request, reply);
       done();
     });
     for (const active of rules) {
-      const handler = (request: FastifyRequest<Route>, reply: FastifyReply): Promise<string> =>
-        this.#answer(active, request, reply);
-      app.post<Route>(routeOf(active.rule.declaration), handler);
-      app.post<Route>(`${routeOf(active.rule.declaration)}/:token`, handler);
+      const { declaration } = active.rule;
+      const onRequest = (request: FastifyRequest<Route>, reply: FastifyReply, done: () => void): void => {
+        this.#reserve(declaration, request, reply);
+        done();
+      };
+      for (const path of [routeOf(declaration), `${routeOf(declaration)}/:token`]) {
+        app.post<Route>(path, { onRequest }, (request, reply) => this.#answer(active, request, reply));
+      }
     }
   }
 
-  #reserve(request: FastifyRequest<Route>, reply: FastifyReply): void {
+  #reserve(declaration: Declaration, request: FastifyRequest<Route>, reply: FastifyReply): void {
     const isChunked = request.headers['transfer-encoding'] !== undefined;
     const bytes = isChunked ? limits.MAX_BODY_BYTES : Number(request.headers['content-length'] ?? 0);
     // Fastify refuses a larger one without reading it.
     if (bytes <= limits.SMALL_BODY_BYTES || bytes > limits.MAX_BODY_BYTES) return;
-    reply.raw.once('close', this.#budgets[this.#isTrusted(request) ? 'trusted' : 'untrusted'].reserve(bytes));
+    reply.raw.once(
+      'close',
+      this.#budgets[this.#isTrusted(declaration, request) ? 'trusted' : 'untrusted'].reserve(bytes),
+    );
   }
 
   async #answer(active: ActiveRule, http: FastifyRequest<Route>, reply: FastifyReply): Promise<string> {
     if (!Buffer.isBuffer(http.body) || http.body.length === 0) throw new MalformedError('the body is empty');
     const request = requestOf(parseBody(http.body));
-    const caller = { isTrusted: this.#isTrusted(http), timeoutMs: parseTimeout(http.query.timeout) };
+    const caller = {
+      isTrusted: this.#isTrusted(active.rule.declaration, http),
+      timeoutMs: parseTimeout(http.query.timeout),
+    };
     const verdict = await review(active, request, caller, this.#surroundings);
     reply.type('application/json');
     if (this.#isLeaving) reply.header('connection', 'close');
     return envelopeOf(request.uid, verdict);
   }
 
-  #isTrusted({ params, socket }: FastifyRequest<Route>): boolean {
+  #isTrusted(declaration: Declaration, { params, socket }: FastifyRequest<Route>): boolean {
     // Node calls a resumed TLS 1.3 session authorized even if it never had a certificate.
     if (socket instanceof TLSSocket && socket.authorized && socket.getPeerCertificate()?.raw) return true;
     if (!this.#token) return false;
-    const [given, token] = [Buffer.from(params.token ?? ''), Buffer.from(this.#token)];
+    const [given, token] = [Buffer.from(params.token ?? ''), Buffer.from(tokenFor(declaration, this.#token))];
     return given.length === token.length && timingSafeEqual(given, token);
   }
 

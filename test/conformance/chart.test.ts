@@ -146,15 +146,15 @@ describe.concurrent('the chart', () => {
   });
 
   test.for([
-    ['held', ['held-deletions', 'unlabelled-deletions', 'later-renames']],
-    ['all', ['deletions', 'held-deletions', 'unlabelled-deletions', 'later-renames']],
+    ['held', ['held-deletions', 'unlabelled-deletions']],
+    ['all', ['deletions', 'held-deletions', 'unlabelled-deletions']],
     ['none', []],
-  ])('with failClosed=%s, fails closed only for those writes of Fleet', async ([failClosed, names]) => {
+  ])("with failClosed=%s, fails closed only for those deletions of Fleet's agent", async ([failClosed, names]) => {
     const entries = webhooks(await render({ releases: { mode: 'enforce', failClosed } }));
     const closed = entries.filter(({ failurePolicy }) => failurePolicy !== 'Ignore');
     expect(closed.map(({ name }) => name)).toEqual(names.map((name) => `${name}.jobgate.io`));
     const { matchConditions } = webhookEntry(forAgents(DELETIONS, ['cattle-fleet-system']));
-    for (const entry of closed.slice(0, -1)) expect(entry.matchConditions.at(-1)).toEqual(matchConditions.at(-1));
+    for (const entry of closed) expect(entry.matchConditions.at(-1)).toEqual(matchConditions.at(-1));
   });
 
   test.for(['off', false])('registers nothing when every mode is %j', async (mode) => {

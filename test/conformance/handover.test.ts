@@ -28,7 +28,7 @@ import {
   WITHOUT_CLAIM_PROTECTION,
   wantedAfter,
 } from '../support/histories.ts';
-import { Installation } from '../support/installation.ts';
+import { HOME, Installation } from '../support/installation.ts';
 import { configMap, deployment, grant, job, object, toYaml } from '../support/objects.ts';
 import { bomb, bundlePayload, releaseRecord } from '../support/records.ts';
 import { Space } from '../support/space.ts';
@@ -628,7 +628,6 @@ async function player(history: History, role = history.needsLocal ? 'local' : 'd
   const subject = { space, id: bundle.id, path: bundle.path, role };
   const original = await begin(history, space, () => ok(bundle.deploy({ space, ...OLD })));
   let [wanted, isAgentUp] = [OLD, true];
-  const delayed: Step[] = [];
   const isWatched = () => installation.replicas.length > 0;
   const unwanted = async () => (await releasesIn(space)).filter((release) => release !== wanted?.release);
 
@@ -638,10 +637,6 @@ async function player(history: History, role = history.needsLocal ? 'local' : 'd
       await bed.api('DELETE', bundle.path);
     } else if (typeof step === 'string') {
       isAgentUp = step !== 'agent down';
-    } else if (history.isDelayed && !isWatched()) {
-      const options = { helm: { releaseName: step.release } };
-      await expect(bed.api('PATCH', bundle.path, { spec: { options } })).rejects.toThrow('later-renames.jobgate.io');
-      delayed.push(step);
     } else {
       wanted = step;
       await bundle.ask({ space, ...step });
@@ -660,7 +655,7 @@ async function player(history: History, role = history.needsLocal ? 'local' : 'd
 
   return {
     async take(steps: Step[]) {
-      for (const step of [...delayed.splice(0), ...steps]) await take(step);
+      for (const step of steps) await take(step);
     },
     check: () => expectOutcome(history, subject, original, () => wantedAfter(history) && bundle.reconcile()),
     subject,
@@ -698,7 +693,7 @@ describe('through an outage', () => {
     await ok(space.apply([claim('d')]));
     for (const replica of [...installation.replicas]) await installation.removeReplica(replica);
     await all(({ outage }) => outage.during);
-    const attempt = async (name, user) => (await space.kubectl('delete', name, `--as=${user}`)).code === 0;
+    const attempt = (name, user) => space.kubectl('delete', name, `--as=${user}`);
     deletions = [
       await attempt('configmap/a', AGENT),
       await attempt('pvc/b', AGENT),
@@ -711,7 +706,13 @@ describe('through an outage', () => {
   });
 
   test("the agent's deletion of any claim waits, and no other does", () => {
-    expect(deletions).toEqual([true, false, true, false]);
+    expect(deletions.map(({ code }) => code === 0)).toEqual([true, false, true, false]);
+  });
+
+  test("the refusal quotes the webhook's URL, whose token opens no other route", async () => {
+    const { data } = await bed.api('GET', `/api/v1/namespaces/${HOME}/secrets/jobgate-certs`);
+    expect(deletions[1].stderr).toMatch(/held-deletions\/\w+/);
+    expect(deletions[1].stderr).not.toContain(atob(data.token));
   });
 
   for (const [index, { name }] of histories.entries())

@@ -61,15 +61,13 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
     const { installation } = pipeline;
     for (const role of ROLES) for (const isRich of variants) await bundle(role, { isRich });
     const originals = await eachBundle((each) => begin(history, each.space, () => each.deploy(OLD)));
-    let [wanted, isAgentUp, untried, delayed] = [OLD, true, [], []];
-    const isDelayed = ({ role }) => history.isDelayed && installation.replicas.length === 0 && role !== 'control';
+    let [wanted, isAgentUp, untried] = [OLD, true, []];
 
     /** A sweep stops at the first release that it cannot uninstall, so they come fast until each has been tried. */
     async function sweep() {
       const stamps = new Map();
-      const unwanted = async ({ space, role }) => {
-        const { release } = (isDelayed({ role }) ? NEW : wanted) ?? {};
-        const names = (await releasesIn(space)).filter((name) => name !== release);
+      const unwanted = async ({ space }) => {
+        const names = (await releasesIn(space)).filter((name) => name !== wanted?.release);
         return Promise.all(names.map((name) => newestRecord(space, name)));
       };
       for (const record of (await eachBundle(unwanted)).flat()) stamps.set(record?.uid, record?.resourceVersion);
@@ -101,8 +99,7 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
         await eachBundle((each) => each.remove());
       } else {
         wanted = step;
-        delayed = await Promise.all(bundles.filter(isDelayed).map((each) => each.pushInVain(step)));
-        untried = await Promise.all(bundles.filter((each) => !isDelayed(each)).map((each) => each.push(step)));
+        untried = await eachBundle((each) => each.push(step));
       }
       if (typeof step === 'string' && step !== 'delete bundle') isAgentUp = step !== 'agent down';
       if (isAgentUp) await Promise.all(untried.splice(0).map((tried) => tried()));
@@ -114,7 +111,6 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
       await installation.removeReplica(installation.replicas[0]);
       for (const step of history.outage.during) await take(step);
       await installation.addReplica();
-      await Promise.all(delayed.map((passedOn) => passedOn()));
       await eachBundle(quiet);
       await eachBundle((each) => until(() => wasTried(each, wanted)));
       for (const step of history.outage.after) await take(step);

@@ -58,8 +58,6 @@ export interface History {
   steps: Step[];
   /** The steps that follow while jobgate is down, and once it is back. */
   outage?: { during: Step[]; after: Step[] };
-  /** The commit of the outage does not reach the agent until jobgate is back. */
-  isDelayed?: boolean;
   /** The namespace has the claim `theirs`, which must survive. */
   hasOutsider?: boolean;
   /** The objects of `OLD` that are never deleted, with jobgate and without. */
@@ -149,7 +147,6 @@ export const HISTORIES: History[] = [
     name: 'succeeds, and is reverted and meets a sweep while jobgate is down',
     steps: [NEW],
     outage: { during: [OLD, 'sweep'], after: ['sweep'] },
-    isDelayed: true,
     kept: ['archive', ...SHARED],
     keptWithout: ALL,
   },
@@ -233,7 +230,7 @@ export async function expectOutcome(history: History, subject: Subject, original
     const { metadata, spec, status } = await space.bed.api('GET', path);
     const record = await newestRecord(space, wanted.release);
     const marks = (annotations = {}) =>
-      Object.keys(annotations).filter((key) => /^jobgate.io\/(?!last-release)/.test(key));
+      Object.keys(annotations).filter((key) => /^jobgate.io\/(?!last-release|handed-over)/.test(key));
     return {
       releases: await releasesIn(space),
       installed: status.appliedDeploymentID === spec.deploymentID && status.release?.split(':')[0],

@@ -94,7 +94,7 @@ export async function startPipeline(bed: Bed, controller: string, agent: string,
     },
     1,
   );
-  const mainController = startController(bed, controller, ['--leader-elect=false', '--disable-metrics'], {
+  startController(bed, controller, ['--leader-elect=false', '--disable-metrics'], {
     KUBECONFIG: await accountFor(bed, AGENT_NAMESPACE, 'fleet-controller'),
     NAMESPACE: AGENT_NAMESPACE,
     FLEET_HEALTHPROBE_BIND_ADDRESS: '0',
@@ -114,8 +114,9 @@ export async function startPipeline(bed: Bed, controller: string, agent: string,
       path: `/apis/${FLEET_API}/namespaces/cluster-${name}/bundledeployments/${id}`,
     };
 
-    /** Resolves to a wait for Fleet's controller to pass the commit on. */
-    async function write(commit: Commit, options = {}) {
+    /** Resolves, once Fleet's controller has passed the commit on, to a wait for the agent to try it. */
+    async function push(commit: Commit, options = {}) {
+      const before = (await newestRecord(space, commit.release))?.uid;
       const text = commit.objects.map((each) => `---\n${yaml.dump(each)}`).join('');
       const spec = {
         targets: [{ clusterName: name }],
@@ -141,26 +142,13 @@ export async function startPipeline(bed: Bed, controller: string, agent: string,
           ? bed.api('PUT', `${bundles}/${id}`, { ...existing, spec })
           : bed.api('POST', bundles, fleet('Bundle', id, { spec }));
       });
-      return () => until(async () => (await bed.api('GET', subject.path)).spec.deploymentID !== earlier, 120_000);
-    }
-
-    /** Resolves, once the commit has been passed on, to a wait for the agent to try it. */
-    async function push(commit: Commit, options = {}) {
-      const before = (await newestRecord(space, commit.release))?.uid;
-      await (await write(commit, options))();
+      await until(async () => (await bed.api('GET', subject.path)).spec.deploymentID !== earlier);
       return () => until(() => wasTried(subject, commit, before));
     }
 
     return {
       ...subject,
       push,
-      /** Like `write`, for a commit that Fleet's controller is refused at first. */
-      async pushInVain(commit: Commit) {
-        const passedOn = await write(commit);
-        const isRefusal = (line: string) => line.includes(`"${id}"`) && line.includes('later-renames.jobgate.io');
-        await until(() => mainController.log().split('\n').some(isRefusal));
-        return passedOn;
-      },
       deploy: async (commit: Commit, options = {}) => (await push(commit, options))(),
       /** No provisioner runs here, so this binds the claims. */
       async ready() {

@@ -101,9 +101,9 @@ bundledeployments:
         - fleet.cattle.io
       apiVersions:
         - v1alpha1
-      resources: &ref_0
+      resources:
         - bundledeployments
-      operations: &ref_1
+      operations:
         - UPDATE
       scope: Namespaced
   namespaceSelector: {}
@@ -112,30 +112,6 @@ bundledeployments:
       expression: "!object.metadata.name.startsWith('fleet-agent')"
     - name: changes-its-release
       expression: object.?spec.?options.?namespace.orValue('') != oldObject.?spec.?options.?namespace.orValue('') || object.?spec.?options.?defaultNamespace.orValue('') != oldObject.?spec.?options.?defaultNamespace.orValue('') || object.?spec.?options.?helm.?releaseName.orValue('') != oldObject.?spec.?options.?helm.?releaseName.orValue('') || 'jobgate.io/previous-release' in oldObject.metadata.?annotations.orValue({}) || 'jobgate.io/previous-release' in object.metadata.?annotations.orValue({})
-later-renames:
-  route: /validate/later-renames
-  name: later-renames.jobgate.io
-  admissionReviewVersions:
-    - v1
-  failurePolicy: Fail
-  sideEffects: NoneOnDryRun
-  timeoutSeconds: 5
-  rules:
-    - apiGroups:
-        - fleet.cattle.io
-      apiVersions:
-        - v1alpha1
-      resources: *ref_0
-      operations: *ref_1
-      scope: Namespaced
-  namespaceSelector: {}
-  matchConditions:
-    - name: was-handed-over
-      expression: "'jobgate.io/last-release' in oldObject.metadata.?annotations.orValue({}) && !('jobgate.io/previous-release' in oldObject.metadata.?annotations.orValue({}))"
-    - name: changes-its-release
-      expression: object.?spec.?options.?namespace.orValue('') != oldObject.?spec.?options.?namespace.orValue('') || object.?spec.?options.?defaultNamespace.orValue('') != oldObject.?spec.?options.?defaultNamespace.orValue('') || object.?spec.?options.?helm.?releaseName.orValue('') != oldObject.?spec.?options.?helm.?releaseName.orValue('')
-    - name: opens-no-handover
-      expression: "!('jobgate.io/previous-release' in object.metadata.?annotations.orValue({}))"
 releases:
   route: /validate/releases
   name: releases.jobgate.io

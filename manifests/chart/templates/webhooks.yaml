@@ -47,9 +47,6 @@ webhooks:
   {{- $policy := ternary "Fail" "Ignore" $isClosed }}
   {{- include "jobgate.webhook" (dict "root" $ "rule" $rule "selector" $.Values.releases.namespaceSelector "condition" $agents "failurePolicy" $policy) | nindent 2 }}
   {{- end }}
-  {{- if ne $closed "none" }}
-  {{- include "jobgate.webhook" (dict "root" . "rule" "later-renames" "selector" .Values.releases.clusterNamespaceSelector) | nindent 2 }}
-  {{- end }}
   {{- end }}
   {{- end }}
   {{- if ne $migrations "off" }}

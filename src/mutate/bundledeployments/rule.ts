@@ -1,21 +1,16 @@
 import type { AdmissionRequest } from '../../admission/request.ts';
 import type { Rule } from '../../admission/rule.ts';
-import { allow, type Verdict } from '../../admission/verdict.ts';
+import type { Verdict } from '../../admission/verdict.ts';
 import { sparedNamespaces } from '../../admission/webhooks.ts';
 import { checked } from '../../basics/wire.ts';
 import { refOf } from '../../cluster/metadata.ts';
 import { BUNDLE_DEPLOYMENTS, FLEET_API_VERSION } from '../../fleet/kinds.ts';
 import { decideHandover } from './decide.ts';
-import { HANDOVER, LATER_RENAMES } from './declaration.ts';
+import { HANDOVER } from './declaration.ts';
 
 /** A downstream cluster's jobgate is taken to run in a namespace of the same name as this one. */
 export function handoverRule(ownNamespace: string): Rule {
   return { declaration: HANDOVER, review: (request) => review(request, sparedNamespaces(ownNamespace)) };
-}
-
-/** An answer is all that it needs to give. If the handover went unopened, the leader opens it. */
-export function laterRenameRule(): Rule {
-  return { declaration: LATER_RENAMES, review: async () => allow('jobgate is there to hand its objects over') };
 }
 
 async function review(request: AdmissionRequest, unwatched: string[]): Promise<Verdict> {

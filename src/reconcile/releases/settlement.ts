@@ -23,10 +23,14 @@ export async function settleSuccessor(task: Task): Promise<Progress> {
   // Its manifest is applied with the agent's rights, so it must be the agent's.
   if (await findForeignWrite(reader, namespace, [release.newest])) return 'waiting';
   const unobserved = !(await task.isObserved(release.ref.namespace));
-  const refused = await settle(task, release, { serverSide: note.serverSide === true, unobserved });
+  const { refused, hasEditedRecord } = await settle(task, release, {
+    serverSide: note.serverSide === true,
+    unobserved,
+  });
   if (refused.length > 0) {
     const message = `${refused.join(', ')} may keep fields that release ${formatRef(release.ref)} does not declare`;
     tell(task, release.newest, 'release_left', message);
   }
-  return 'done';
+  // An agent that read the record a moment earlier would write it back as it was, so it gets a second look.
+  return hasEditedRecord ? 'waiting' : 'done';
 }

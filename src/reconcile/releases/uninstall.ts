@@ -82,18 +82,18 @@ async function finish(task: Task): Promise<Progress> {
 async function leaveData(task: Task, old: Release, remaining: Located[]): Promise<Progress> {
   const { note, reader, actor, namespace } = task;
   const now = Date.now();
-  const handedOver = remaining.filter(({ live }) => live && isFreshlyHandedOver(live, now));
-  const borrowed = remaining.filter(
-    ({ object, live }) => live && isBorrowed(object, live, { ...note, release: old }, now),
+  const isHandedOver = ({ live }: Located): boolean => live !== undefined && isFreshlyHandedOver(live, now);
+  const refused = remaining.filter(
+    (each) => isHandedOver(each) || (each.live && isBorrowed(each.object, each.live, { ...note, release: old }, now)),
   );
-  if (handedOver.length + borrowed.length === 0) return 'waiting';
-  if (handedOver.length > 0) {
-    await hold(actor, handedOver, note.bundle, [old.ref]);
+  if (refused.length === 0) return 'waiting';
+  // An account that may not list claims cannot tell what owns one.
+  const data = await holdingData(actor, refused).catch(ignoreStatus(403));
+  const kept = data ?? refused.filter(({ object }) => mayHoldData(object));
+  if (kept.some(isHandedOver)) {
+    await hold(actor, kept.filter(isHandedOver), note.bundle, [old.ref]);
     await storeNote(reader, namespace, { ...note, kind: 'settle', serverSide: old.appliesServerSide });
   }
-  // An account that may not list claims cannot tell what owns one.
-  const data = await holdingData(actor, borrowed).catch(ignoreStatus(403));
-  const kept = [...handedOver, ...(data ?? borrowed.filter(({ object }) => mayHoldData(object)))];
   // Helm has run the hooks that it would before a deletion, so they are no reason to leave the release to Fleet.
   const succession = {
     old: { ...old, hasDeleteHooks: false },

@@ -8,10 +8,9 @@ const PRECIOUS_RESOURCES = ['persistentvolumeclaims', 'persistentvolumes', 'name
 const MANAGER_LABEL = 'app.kubernetes.io/managed-by';
 const FLEET_LABEL = 'objectset.rio.cattle.io/hash';
 
-/** An object in a handover, or one whose deletion destroys data. Its loss cannot be made good once jobgate is back. */
+/** An object that is or was in a handover, or one whose deletion destroys data. Its loss cannot be made good once jobgate is back. */
 const IS_HELD = [
   `'${HELD_ANNOTATION}' in oldObject.metadata.?annotations.orValue({})`,
-  // Only this shows that an operator's resource owns a claim.
   `'${HANDED_OVER_ANNOTATION}' in oldObject.metadata.?annotations.orValue({})`,
   // An adoption during an outage leaves this sign: one manager has both applied the object and patched it.
   "oldObject.metadata.?managedFields.orValue([]).exists(a, a.operation == 'Apply' && " +
@@ -42,6 +41,7 @@ function deletions(name: string, selection: string): Declaration {
       'is-selected': selection,
     },
     timeoutSeconds: 10,
+    hasOwnToken: true,
   };
 }
 
