@@ -1,6 +1,10 @@
 import { defineConfig } from 'vitest/config';
 
+// No test mocks a module, so a worker loads each one once.
+const isolate = false;
+
 const withControlPlane = {
+  isolate,
   globalSetup: 'test/support/global-setup.ts',
   // Generous: they end a hang, and measure nothing.
   testTimeout: 240_000,
@@ -9,10 +13,8 @@ const withControlPlane = {
 
 export default defineConfig({
   test: {
-    // Each conformance file runs a control plane of its own, and two keep two cores busy while the others wait.
+    // Each conformance file runs a control plane of its own, and often waits for it. Four keep two cores busy.
     maxWorkers: 4,
-    // No test mocks a module, so a worker loads each one once.
-    isolate: false,
     maxConcurrency: 4,
     // Failures in full, and a summary. `--reporter=verbose` lists every test.
     reporters: ['minimal', './test/support/tally.ts'],
@@ -21,6 +23,7 @@ export default defineConfig({
         test: {
           name: 'unit',
           include: ['test/unit/**/*.test.ts'],
+          isolate,
           testTimeout: 120_000,
           hookTimeout: 120_000,
         },

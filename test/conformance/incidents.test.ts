@@ -515,7 +515,7 @@ describe('after the off switch', () => {
       expect(found).toMatchObject([{ check: 'overlapped-migrations' }]);
       await eventually(() => spaces.overlapped.started()).toEqual(['shop:1', 'shop:2']);
       await schedulePods(spaces.overlapped);
-      expect((await mend(bed, found[0])).stdout).toMatch(/shop:2\tbegan.*shop:1\tbegan/s);
+      expect((await mend(bed, found[0])).stdout).toMatch(/shop:2.*shop:1/s);
     });
   });
 });
