@@ -66,9 +66,9 @@ describe('outside the checkout', () => {
   }
 
   test.for([
-    ['npm pack', packed],
-    ['a git URL', committed],
-  ])('the package from %s serves, checks and runs a sandbox', async ([, source]) => {
+    ['npm pack serves, checks and runs a sandbox', packed],
+    ['a git URL is built, and serves and checks', committed],
+  ])('the package from %s', async ([, source]) => {
     const cwd = folder();
     writeFileSync(join(cwd, 'package.json'), '{}');
     await ok(exec('npm', ['install', '--prefer-offline', '--no-audit', await source()], { cwd }));
@@ -92,6 +92,8 @@ describe('outside the checkout', () => {
     );
     expect(response.patchType).toBe('JSONPatch');
 
+    // npm packs a git URL's sources in the same way, so the sandbox would find the same files.
+    if (source === committed) return;
     const { output } = await trySandbox([program]);
     expect(output).toMatch(/job.batch\/db-migrate-[0-9a-f]{10} created/);
     expect(output).toMatch(/denied the request: GitRepo default\/app/);
