@@ -478,6 +478,13 @@ describe.concurrent('nothing is lost', () => {
     await ok(bundle.reconcile());
   });
 
+  test('to a sweep that is still deleting when the release that listed a claim has been retired', async () => {
+    const space = await bed.space();
+    await ok(space.apply([claim('unlisted')]));
+    const refusal = await fails(deleteAs(AGENT, space, 'pvc/unlisted'));
+    expect(refusal).toContain('no release lists it any more');
+  });
+
   test('that jobgate could not guard, since the new release may not adopt a claim in kube-system', async () => {
     const objects = [claim('unguarded', { namespace: 'kube-system' })];
     const { rename } = await deployed(objects, { tool: 'helm4' });

@@ -41,6 +41,27 @@ export async function findBorrower(
 }
 
 /**
+ * Whether no release can be behind this deletion. Helm works from a record that it has read, and goes on deleting
+ * after jobgate has retired that release. One in the same namespace that cannot be read may be behind it.
+ */
+export async function isUnaccountedFor(
+  cluster: Cluster,
+  deletion: Deletion,
+  releases: BundleRelease[],
+): Promise<boolean> {
+  const { object } = deletion;
+  const mayDelete = ({ record: { status, release } }: BundleRelease): boolean =>
+    isPending(status) || status === UNINSTALLING || release.namespace === object.namespace;
+  for (const each of releases.filter(mayDelete)) {
+    const release = await readAgents(cluster, deletion, each);
+    if (!release && each.record.release.namespace !== object.namespace) continue;
+    if (!release || isIn(release.objects, object) || release.hooks.includes(`${object.kind}/${object.name}`))
+      return false;
+  }
+  return true;
+}
+
+/**
  * jobgate must finish each uninstall that it refuses an object. The observer notes none in a namespace that it does
  * not cover, yet the guard sees that release's objects elsewhere, and all that are cluster-scoped.
  */

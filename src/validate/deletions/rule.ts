@@ -26,7 +26,7 @@ import { holdingData } from '../../releases/volumes.ts';
 import type { ObserverSettings } from '../releases/rule.ts';
 import { keeperOf } from './decide.ts';
 import { forAgents } from './declaration.ts';
-import { type Deletion, findBorrower, findPruner, noteUninstalls } from './deleters.ts';
+import { type Deletion, findBorrower, findPruner, isUnaccountedFor, noteUninstalls } from './deleters.ts';
 
 const deletedSchema = v.object({ apiVersion: v.string(), kind: v.string(), metadata: metadataSchema });
 
@@ -88,7 +88,9 @@ async function reasonToKeep(
     return `${need}. Annotate it with ${RESOURCE_POLICY_ANNOTATION}=keep, so that release ${formatRef(pruner.ref)} can drop it`;
   }
   const borrower = await findBorrower(cluster, deletion, releases);
-  return borrower && `it is older than release ${formatRef(borrower.ref)}, which may have been reverted`;
+  if (borrower) return `it is older than release ${formatRef(borrower.ref)}, which may have been reverted`;
+  const isClaim = deletion.object.kind === 'PersistentVolumeClaim';
+  return isClaim && (await isUnaccountedFor(cluster, deletion, releases)) ? 'no release lists it any more' : undefined;
 }
 
 /** The bundle of the release that owns an object, and the one that it is held for, whose owner may be gone. */
