@@ -1,6 +1,6 @@
 import type { Cluster } from '../cluster/client.ts';
-import { NAMESPACES, WEBHOOK_CONFIGURATIONS } from '../cluster/kinds.ts';
-import { known, type Lookup, shared } from '../cluster/lookup.ts';
+import { WEBHOOK_CONFIGURATIONS } from '../cluster/kinds.ts';
+import { known, type Lookup, readNamespace, shared } from '../cluster/lookup.ts';
 import type { KubeObject } from '../cluster/metadata.ts';
 import { selects } from '../cluster/selectors.ts';
 import type { Declaration } from './rule.ts';
@@ -22,11 +22,14 @@ export class Coverage {
   /** Good enough for an Event, which would otherwise cost two reads. A refusal is never remembered. */
   async selectedLately(cluster: Cluster, name: string): Promise<boolean> {
     if (this.#lately.has(name)) return true;
-    const namespace = await shared(cluster, `namespace ${name}`, () => cluster.get(NAMESPACES, { name }));
-    if (!(await this.selects(cluster, known(namespace)))) return false;
+    if (!(await this.selectsNamed(cluster, name))) return false;
     this.#lately.add(name);
     setTimeout(() => this.#lately.delete(name), REMEMBERED_MS).unref();
     return true;
+  }
+
+  async selectsNamed(cluster: Cluster, name: string): Promise<boolean> {
+    return this.selects(cluster, known(await readNamespace(cluster, name)));
   }
 
   async selects(cluster: Cluster, namespace: Lookup<KubeObject>): Promise<boolean> {

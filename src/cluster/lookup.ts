@@ -1,6 +1,8 @@
 import { causeOf } from '../basics/errors.ts';
 import type { Cluster } from './client.ts';
 import { hasStatus } from './errors.ts';
+import { NAMESPACES } from './kinds.ts';
+import type { KubeObject } from './metadata.ts';
 
 /** What came of asking the cluster. "Nothing found" and "could not ask" call for different decisions. */
 export type Lookup<T> = { is: 'known'; value: T } | { is: 'absent' } | Failure;
@@ -46,6 +48,10 @@ const flights = new Map<string, Flight>();
  */
 export function shared<T>(cluster: Cluster, key: string, read: () => Promise<T>): Promise<T> {
   return sharedAmong(cluster, key, '', read);
+}
+
+export function readNamespace(cluster: Cluster, name: string): Promise<KubeObject | undefined> {
+  return shared(cluster, `namespace ${name}`, () => cluster.get(NAMESPACES, { name }));
 }
 
 /** Like `shared`, where each caller has a subject of its own and one read can answer for many. */

@@ -2,19 +2,8 @@
 import * as v from 'valibot';
 import { optionalString } from '../basics/wire.ts';
 import type { Cluster } from '../cluster/client.ts';
-import {
-  CONFIG_MAPS,
-  JOBS,
-  type Job,
-  kind,
-  NAMESPACES,
-  PODS,
-  type Pod,
-  QUOTAS,
-  ROLES,
-  WORKLOADS,
-} from '../cluster/kinds.ts';
-import { ABSENT, ifKnown, type Lookup, look, shared, sharedAmong } from '../cluster/lookup.ts';
+import { CONFIG_MAPS, JOBS, type Job, kind, PODS, type Pod, QUOTAS, ROLES, WORKLOADS } from '../cluster/kinds.ts';
+import { ABSENT, ifKnown, type Lookup, look, readNamespace, shared, sharedAmong } from '../cluster/lookup.ts';
 import { formatRef, type KubeObject, labelOf, type NamespacedRef, nameOf } from '../cluster/metadata.ts';
 import { isLabelValue, selectorFor } from '../cluster/selectors.ts';
 import { isPending, owningRelease, readHistory } from '../helm/records.ts';
@@ -104,7 +93,7 @@ export function readPodsOf(cluster: Cluster, namespace: string, uid: string): Pr
 }
 
 export function lookUpNamespace(cluster: Cluster, name: string): Promise<Lookup<KubeObject>> {
-  return look(shared(cluster, `namespace ${name}`, () => cluster.get(NAMESPACES, { name })));
+  return look(readNamespace(cluster, name));
 }
 
 export function lookUpHistory(cluster: Cluster, release: NamespacedRef): Promise<History> {

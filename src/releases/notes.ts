@@ -3,7 +3,9 @@ import { createHash } from 'node:crypto';
 import type { Cluster } from '../cluster/client.ts';
 import { hasStatus } from '../cluster/errors.ts';
 import { CONFIG_MAPS, type ObjectOf } from '../cluster/kinds.ts';
+import { shared } from '../cluster/lookup.ts';
 import { formatRef, labelOf, type NamespacedRef, parseRef, refOf } from '../cluster/metadata.ts';
+import { selectorFor } from '../cluster/selectors.ts';
 import type { ReleaseRecord } from '../helm/records.ts';
 
 export const NOTE_LABEL = 'jobgate.io/note';
@@ -14,9 +16,10 @@ const MAX_ATTEMPTS = 3;
  * - `handover`: Fleet's agent is deploying it, or has. Once it is deployed, the bundle's others retire. One per bundle.
  * - `uninstall`: the agent is uninstalling it, which cannot end while another release needs its objects. One per release.
  * - `settle`: it has taken objects over, and is tidied once it is deployed and alone. One per bundle.
+ * - `spared`: jobgate removed it and left data, which an uninstall that had read it may yet delete. One per record.
  * - `claim`: someone else wrote it, so it proves nothing. One per record, so no later write displaces it.
  */
-const KINDS = ['handover', 'uninstall', 'settle', 'claim'] as const;
+const KINDS = ['handover', 'uninstall', 'settle', 'spared', 'claim'] as const;
 const FLAGS = ['serverSide', 'hadFailed', 'refused'] as const;
 
 export interface Note {
@@ -33,6 +36,8 @@ export interface Note {
   hadFailed?: boolean;
   /** In an `uninstall` note: Helm is past its hooks, and has been refused an object. */
   refused?: boolean;
+  /** In a `spared` note: the UIDs of the objects. */
+  objects?: string[];
 }
 
 export function isAgent(user: string, bundle: NamespacedRef): boolean {
@@ -43,16 +48,21 @@ export function noteName(kind: Note['kind'], subject: string): string {
   return `${kind}-${createHash('sha256').update(subject).digest('hex').slice(0, 20)}`;
 }
 
+function subjectOf({ kind, bundle, release, recordUid }: Note): string {
+  if (kind === 'claim' || kind === 'spared') return recordUid;
+  return formatRef(kind === 'uninstall' ? release : bundle);
+}
+
 /** Replaces the earlier note on the same subject, so the release most recently deployed is the successor. */
 export async function storeNote(cluster: Cluster, namespace: string, note: Note): Promise<void> {
   const { kind, bundle, release, recordUid, writer, status } = note;
-  const subject = kind === 'claim' ? recordUid : formatRef(kind === 'uninstall' ? release : bundle);
-  const ref = { namespace, name: noteName(kind, subject) };
+  const ref = { namespace, name: noteName(kind, subjectOf(note)) };
+  const objects = note.objects?.join(',');
   // Left out unless true, so that each outlasts a later note on its subject, such as one of a release that only adopted.
   const flags = Object.fromEntries(FLAGS.filter((flag) => note[flag]).map((flag) => [flag, 'true']));
   const stored = {
     metadata: { ...ref, labels: { [NOTE_LABEL]: kind } },
-    data: { bundle: formatRef(bundle), release: formatRef(release), recordUid, writer, status, ...flags },
+    data: { bundle: formatRef(bundle), release: formatRef(release), recordUid, writer, status, objects, ...flags },
   };
   for (let attempt = 1; ; attempt++) {
     try {
@@ -67,11 +77,11 @@ export async function storeNote(cluster: Cluster, namespace: string, note: Note)
 
 export function noteIn(configMap: ObjectOf<typeof CONFIG_MAPS>): Note | undefined {
   const kind = KINDS.find((each) => each === labelOf(configMap, NOTE_LABEL));
-  const { recordUid, writer, status, ...data } = configMap.data ?? {};
+  const { recordUid, writer, status, objects, ...data } = configMap.data ?? {};
   const [bundle, release] = [parseRef(data.bundle), parseRef(data.release)];
   if (!kind || !bundle || !release || !recordUid || !writer) return undefined;
   const flags = Object.fromEntries(FLAGS.filter((flag) => data[flag] === 'true').map((flag) => [flag, true]));
-  return { kind, bundle, release, recordUid, writer, status, ...flags };
+  return { kind, bundle, release, recordUid, writer, status, objects: objects?.split(','), ...flags };
 }
 
 export async function readNote(
@@ -82,6 +92,13 @@ export async function readNote(
 ): Promise<Note | undefined> {
   const stored = await cluster.get(CONFIG_MAPS, { namespace, name: noteName(kind, subject) });
   return stored && noteIn(stored);
+}
+
+/** The note that spares the object of this UID. */
+export async function findSparing(cluster: Cluster, namespace: string, uid: string): Promise<Note | undefined> {
+  const query = { namespace, labelSelector: selectorFor({ [NOTE_LABEL]: 'spared' }) };
+  const stored = await shared(cluster, 'spared objects', () => cluster.list(CONFIG_MAPS, query));
+  return stored.map(noteIn).find((note) => note?.objects?.includes(uid));
 }
 
 /** Names the first of these records that someone other than Fleet's agent wrote. */

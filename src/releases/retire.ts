@@ -35,6 +35,10 @@ export async function planRetirement(actor: Cluster, succession: Succession): Pr
   return steps;
 }
 
+export function leftBy(steps: Step[]): Step[] {
+  return steps.filter(({ fate }) => fate.action !== 'delete');
+}
+
 /**
  * Deletes the planned objects, then the records. Until the last record is gone the work can be resumed, and
  * after that Fleet's sweep finds nothing to uninstall. Stops with an error as soon as either release changes,

@@ -17,8 +17,10 @@ import {
   begin,
   claim,
   expectOutcome,
+  FAILING_CLOSED,
   HISTORIES,
   type History,
+  HOOK_FAILS,
   INVALID,
   liveObjects,
   NEW,
@@ -211,14 +213,16 @@ describe.concurrent('an object of the old release is kept', () => {
     await ok(rename([]));
     const message = await reported(space, 'ReleaseRetired');
     for (const { kind } of objects) expect(message).toContain(`kept ${kind} `);
-    const { stdout } = await ok(
-      bed.run('kubectl', ['get', '-f', '-', `--namespace=${space.name}`, '--output=json'], toYaml(objects)),
-    );
-    expect(JSON.parse(stdout).items.map(({ metadata }) => metadata.deletionTimestamp)).toEqual(
-      Array(4).fill(undefined),
-    );
+    expect(await deletionTimes(space, objects)).toEqual(Array(4).fill(undefined));
   });
 });
+
+/** Fails if one of the objects is gone. */
+async function deletionTimes(space, objects) {
+  const get = ['get', '-f', '-', `--namespace=${space.name}`, '--output=json'];
+  const { stdout } = await ok(bed.run('kubectl', get, toYaml(objects)));
+  return JSON.parse(stdout).items.map(({ metadata }) => metadata.deletionTimestamp);
+}
 
 function definition(name: string) {
   const versions = [{ name: 'v1', served: true, storage: true, schema: { openAPIV3Schema: { type: 'object' } } }];
@@ -478,11 +482,28 @@ describe.concurrent('nothing is lost', () => {
     await ok(bundle.reconcile());
   });
 
-  test('to a sweep that is still deleting when the release that listed a claim has been retired', async () => {
-    const space = await bed.space();
-    await ok(space.apply([claim('unlisted')]));
-    const refusal = await fails(deleteAs(AGENT, space, 'pvc/unlisted'));
-    expect(refusal).toContain('no release lists it any more');
+  test('to a sweep that goes on deleting after its release has been retired', async () => {
+    const { space, bundle, rename } = await deployed(OLD.objects, { tool: 'helm4' });
+    const outsiders = [claim('theirs'), object('v1', 'Namespace', `${space.name}-theirs`), definition(space.name)];
+    await begin({}, space, () => ok(space.apply(outsiders)));
+    const pause = job({ outcome: 'run', annotations: { 'helm.sh/hook': 'pre-delete' } });
+    await fails(rename([...HOOK_FAILS.objects, ...outsiders, pause], { helm: { takeOwnership: true } }));
+    const sweep = bundle.sweep(space, 'new');
+    await space.running();
+    await eventually(() => releasesIn(space)).toEqual(['old']);
+    await space.finish('succeed');
+    await sweep;
+    expect(await deletionTimes(space, outsiders)).toEqual([undefined, undefined, undefined]);
+  });
+
+  test('but a claim that a retired release left goes once another adopts and drops it', async () => {
+    const { space, bundle, rename } = await deployed(OLD.objects, { tool: 'helm4' });
+    await ok(rename(NEW.objects));
+    await bundle.settled();
+    expect(await fails(deleteAs(AGENT, space, 'pvc/archive'))).toContain(`retired release ${space.name}/old`);
+    await ok(rename([...NEW.objects, claim('archive')]));
+    await ok(rename(NEW.objects));
+    expect(Object.keys(await liveObjects(space))).toEqual(['only-new', 'shared', 'data']);
   });
 
   test('that jobgate could not guard, since the new release may not adopt a claim in kube-system', async () => {
@@ -684,7 +705,7 @@ describe.concurrent('a rename that', () => {
 
 test('of two replicas, one does the retiring, and no payload reaches a log', async () => {
   const logs = installation.replicas.map(({ daemon }) => daemon.log());
-  expect(logs.filter((log) => log.includes('retired release'))).toHaveLength(1);
+  expect(logs.filter((log) => log.includes('"msg":"retired release'))).toHaveLength(1);
   expect(logs.join('')).not.toMatch(/H4sI|SDRzS|apiVersion/);
 });
 
@@ -724,4 +745,25 @@ describe('through an outage', () => {
 
   for (const [index, { name }] of histories.entries())
     test.concurrent(`a rename that ${name}`, () => players[index].check());
+});
+
+test(`with failClosed=all, nothing is lost to a rename that ${FAILING_CLOSED.name}`, async () => {
+  await installation.upgrade({ releases: { failClosed: 'all' } }, '--reuse-values');
+  const { take, check, subject } = await player(FAILING_CLOSED);
+  await take(FAILING_CLOSED.steps);
+  await installation.removeReplica(installation.replicas[0]);
+  await take(FAILING_CLOSED.outage.during);
+  await installation.addReplica();
+  await quiet(subject);
+  await take(['agent up', ...FAILING_CLOSED.outage.after]);
+  await check();
+});
+
+test("with failClosed=none, the agent's deletion of a claim does not wait for jobgate", async () => {
+  const { space } = await deployed([claim('data')]);
+  await installation.removeReplica(installation.replicas[0]);
+  const deletion = () => space.kubectl('delete', 'pvc/data', `--as=${AGENT}`);
+  expect(await fails(deletion())).toContain('held-deletions');
+  await installation.upgrade({ releases: { failClosed: 'none' } }, '--reuse-values');
+  await eventually(deletion).toMatchObject({ code: 0 });
 });

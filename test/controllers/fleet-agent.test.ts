@@ -6,6 +6,7 @@ import { eventually } from '../support/eventually.ts';
 import {
   begin,
   expectOutcome,
+  FAILING_CLOSED,
   HISTORIES,
   type History,
   liveObjects,
@@ -135,6 +136,13 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
       test(history.name, () => play(history, variants));
       if (stopsSweeps(history)) test(`${history.name}, with values and correctDrift`, () => play(history, [true]));
     }
+  });
+
+  test(`with failClosed=all, nothing is lost to a rename that ${FAILING_CLOSED.name}`, async ({ onTestFinished }) => {
+    const failClosed = (failClosed) => pipeline.installation.upgrade({ releases: { failClosed } }, '--reuse-values');
+    await failClosed('all');
+    onTestFinished(() => failClosed('held'));
+    await play(FAILING_CLOSED, [true]);
   });
 
   test('after a handover, drift is corrected and an upgrade meets no conflict', async () => {

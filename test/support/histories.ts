@@ -43,7 +43,7 @@ export const NEW = commit('new', NEW_DATA, [claim('data')]);
 const CHANGED = commit('old', { keep: 'changed' }, [claim('data'), claim('archive')]);
 const THIRD = commit('third', { keep: 'third' }, [claim('data')]);
 export const INVALID = commit('new', NEW_DATA, [claim('data'), invalidService], 'broken');
-const HOOK_FAILS = commit('new', NEW_DATA, [claim('data'), failingHook('pre-install,pre-upgrade')], 'broken');
+export const HOOK_FAILS = commit('new', NEW_DATA, [claim('data'), failingHook('pre-install,pre-upgrade')], 'broken');
 const DROPS_CLAIM = commit('new', NEW_DATA, [failingHook('post-upgrade')], 'broken');
 /** Also declares a claim that was there before the bundle. */
 const withOutsider = (each: Commit): Commit => ({ ...each, objects: [...each.objects, claim('theirs')] });
@@ -152,6 +152,13 @@ export const HISTORIES: History[] = [
   },
 ];
 
+/** The history of the stated limit, which `releases.failClosed: all` removes. */
+export const FAILING_CLOSED: History = {
+  ...HISTORIES.find(({ isIncomplete }) => isIncomplete),
+  ...back,
+  isIncomplete: false,
+};
+
 /** One bundle on one cluster, whoever plays Fleet. */
 export interface Subject {
   space: Space;
@@ -234,25 +241,27 @@ export async function expectOutcome(history: History, subject: Subject, original
     return {
       releases: await releasesIn(space),
       installed: status.appliedDeploymentID === spec.deploymentID && status.release?.split(':')[0],
+      status: record?.labels.status,
       configMaps: await space.names('v1', 'configmaps'),
       data: shared?.data,
       owner: shared?.metadata.annotations['meta.helm.sh/release-name'],
       appliesServerSide: record && (await readPayload(record)).appliesServerSide,
       marks: [...marks(shared?.metadata.annotations), ...marks(metadata.annotations)],
       takeOwnership: spec.options.helm.takeOwnership,
-      notes: (await notesOf(space.bed, id, 'handover,uninstall,settle')).length,
+      notes: (await notesOf(space.bed, id, 'handover,uninstall,settle')).map(({ metadata }) => metadata.name),
     };
   };
   await eventually(state, 90_000).toEqual({
     releases: [wanted.release],
     installed: `${space.name}/${wanted.release}`,
+    status: 'deployed',
     configMaps: [`only-${wanted.release}`, 'shared'],
     data: wanted.data,
     owner: wanted.release,
     appliesServerSide: true,
     marks: [],
     takeOwnership: undefined,
-    notes: 0,
+    notes: [],
   });
   expect(await survivors()).toEqual(expect.arrayContaining(history.kept));
   await expectOutsider();

@@ -5,10 +5,19 @@ import { hold, markHandedOver } from '../../releases/adoption.ts';
 import { declares, type Objection, objectionTo } from '../../releases/decide.ts';
 import { wantedRelease } from '../../releases/handover.ts';
 import { locate } from '../../releases/locate.ts';
-import { findForeignWrite, storeNote } from '../../releases/notes.ts';
+import { findForeignWrite } from '../../releases/notes.ts';
 import { OvertakenError, readRelease } from '../../releases/release.ts';
-import { planRetirement, retire } from '../../releases/retire.ts';
-import { type Progress, QUIET_MS, type Task, tell, tellFailure, tellRetired } from './task.ts';
+import { leftBy, planRetirement, retire } from '../../releases/retire.ts';
+import {
+  noteSettlement,
+  noteSpared,
+  type Progress,
+  QUIET_MS,
+  type Task,
+  tell,
+  tellFailure,
+  tellRetired,
+} from './task.ts';
 
 /** Holds what the noted release shares with the others of its bundle, and retires those once it is deployed. */
 export async function followDeployment(task: Task, newest?: ReleaseRecord): Promise<Progress> {
@@ -63,10 +72,11 @@ async function succeed(
   if (objection) return objection;
   // The bundle may have been reverted during the deployment.
   if (!requested && task.ageMs < QUIET_MS) return { because: 'its successor is too young', mayPass: true };
-  await storeNote(reader, namespace, { ...note, kind: 'settle', serverSide: old.appliesServerSide });
+  await noteSettlement(task, successor, old);
   const steps = await planRetirement(actor, { old, successor });
   if (!Array.isArray(steps)) return steps;
   await markHandedOver(actor, shared, note.release);
+  await noteSpared(task, old, leftBy(steps));
   await retire(task, { old, successor }, steps, async () => {
     await task.confirmNote();
     if ((await requestedNow()) !== requested) throw new OvertakenError('the bundle asks for another release');

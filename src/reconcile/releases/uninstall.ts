@@ -7,11 +7,11 @@ import { declares } from '../../releases/decide.ts';
 import { openHandover, wantedRelease } from '../../releases/handover.ts';
 import { describe, type Located, locate, locateExisting } from '../../releases/locate.ts';
 import { isBorrowed, isFreshlyHandedOver } from '../../releases/marks.ts';
-import { mayKeep, storeNote } from '../../releases/notes.ts';
+import { mayKeep } from '../../releases/notes.ts';
 import { isStanding, type Release, readRelease, UNINSTALLING } from '../../releases/release.ts';
-import { deleteRecords, planRetirement, retire } from '../../releases/retire.ts';
+import { deleteRecords, leftBy, planRetirement, retire } from '../../releases/retire.ts';
 import { holdingData, mayHoldData } from '../../releases/volumes.ts';
-import { type Progress, type Task, tell, tellFailure, tellRetired } from './task.ts';
+import { noteSettlement, noteSpared, type Progress, type Task, tell, tellFailure, tellRetired } from './task.ts';
 
 /** Most uninstalls are over by then, and cost no lookup of their objects. */
 const PATIENCE_MS = 2000;
@@ -34,7 +34,7 @@ export async function finishUninstall(task: Task, newest?: ReleaseRecord): Promi
 }
 
 async function finish(task: Task): Promise<Progress> {
-  const { note, reader, actor, namespace } = task;
+  const { note, reader, actor } = task;
   const listed = await readRelease(reader, note.release);
   if (listed?.newest.status !== UNINSTALLING) return 'done';
   const remaining = await locateExisting(actor, listed.objects);
@@ -44,7 +44,8 @@ async function finish(task: Task): Promise<Progress> {
   const isOpen = deployment && openHandover(deployment);
   if (isOpen && wantedRelease(deployment) === formatRef(old.ref)) {
     await hold(actor, remaining, note.bundle, [old.ref]);
-    await storeNote(reader, namespace, { ...note, kind: 'settle', serverSide: old.appliesServerSide });
+    await noteSettlement(task, old, old);
+    await noteSpared(task, old, remaining);
     await deleteRecords(actor, old);
     const message = `release ${formatRef(old.ref)} is wanted again, so its uninstall is called off and its objects stay`;
     tell(task, old.newest, 'release_left', message);
@@ -54,25 +55,17 @@ async function finish(task: Task): Promise<Progress> {
   const keepers = await keepersOf(task, remaining);
   const [first] = keepers;
   if (!first) return isOpen || !note.refused || task.ageMs < RETURN_MS ? 'waiting' : leaveData(task, old, remaining);
+  const owners = [old.ref, ...keepers.map(({ release }) => release.ref)];
   for (const { release, objects } of keepers) {
     // Helm may still be deleting, and once the old records are gone only the hold leads to the keeper.
-    const owners = [old.ref, ...keepers.map((each) => each.release.ref)];
-    const bundle = release.bundle ?? note.bundle;
-    await hold(
-      actor,
-      await locate(
-        actor,
-        objects.map(({ object }) => object),
-      ),
-      bundle,
-      owners,
-    );
-    const kept = { bundle, release: release.ref, recordUid: release.newest.uid };
-    await storeNote(reader, namespace, { ...note, ...kept, kind: 'settle', serverSide: old.appliesServerSide });
+    const declared = objects.map(({ object }) => object);
+    await hold(actor, await locate(actor, declared), release.bundle ?? note.bundle, owners);
+    await noteSettlement(task, release, old);
   }
   const successor = { ...first.release, objects: keepers.flatMap(({ release }) => release.objects) };
   const steps = await planRetirement(actor, { old, successor });
   if (!Array.isArray(steps)) return 'waiting';
+  await noteSpared(task, old, leftBy(steps));
   await retire(task, { old, successor }, steps);
   tellRetired(task, successor.newest, old.ref, steps);
   return 'done';
@@ -80,7 +73,7 @@ async function finish(task: Task): Promise<Progress> {
 
 /** No release has come for what the uninstall was refused, so it ends. What holds data stays for the bundle's return. */
 async function leaveData(task: Task, old: Release, remaining: Located[]): Promise<Progress> {
-  const { note, reader, actor, namespace } = task;
+  const { note, actor } = task;
   const now = Date.now();
   const isHandedOver = ({ live }: Located): boolean => live !== undefined && isFreshlyHandedOver(live, now);
   const refused = remaining.filter(
@@ -92,7 +85,7 @@ async function leaveData(task: Task, old: Release, remaining: Located[]): Promis
   const kept = data ?? refused.filter(({ object }) => mayHoldData(object));
   if (kept.some(isHandedOver)) {
     await hold(actor, kept.filter(isHandedOver), note.bundle, [old.ref]);
-    await storeNote(reader, namespace, { ...note, kind: 'settle', serverSide: old.appliesServerSide });
+    await noteSettlement(task, old, old);
   }
   // Helm has run the hooks that it would before a deletion, so they are no reason to leave the release to Fleet.
   const succession = {
@@ -101,6 +94,7 @@ async function leaveData(task: Task, old: Release, remaining: Located[]): Promis
   };
   const steps = await planRetirement(actor, succession);
   if (!Array.isArray(steps)) return 'waiting';
+  await noteSpared(task, old, leftBy(steps));
   await retire(task, succession, steps);
   if (kept.length === 0) tellRetired(task, old.newest, old.ref, steps);
   else {

@@ -2,8 +2,7 @@ import type { Coverage } from '../../admission/coverage.ts';
 import { WorkQueue } from '../../basics/queue.ts';
 import type { Cluster } from '../../cluster/client.ts';
 import { follow } from '../../cluster/follow.ts';
-import { CONFIG_MAPS, metadataOf, NAMESPACES } from '../../cluster/kinds.ts';
-import { known } from '../../cluster/lookup.ts';
+import { CONFIG_MAPS, metadataOf } from '../../cluster/kinds.ts';
 import { formatRef, type KubeObject, nameOf, refOf } from '../../cluster/metadata.ts';
 import type { Inventory } from '../../fleet/inventory.ts';
 import { type ReleaseRecord, readHistory } from '../../helm/records.ts';
@@ -22,6 +21,8 @@ const COMMIT_MS = 200;
 const COMMIT_DEADLINE_MS = 10_000;
 const MAX_WAIT_MS = 60_000;
 const CLAIM_RECHECK_MS = 600_000;
+/** Outlasts an uninstall that was waiting for its hooks. */
+const SPARED_MS = 3_600_000;
 
 const WORK = { handover: followDeployment, uninstall: finishUninstall, settle: settleSuccessor };
 
@@ -76,6 +77,8 @@ export class RetirementWorker {
     const history = await readHistory(this.#cluster, note.release);
     if (note.kind === 'claim') {
       if (ageMs < CLAIM_RECHECK_MS || history.some(({ uid }) => uid === note.recordUid)) return CLAIM_RECHECK_MS;
+    } else if (note.kind === 'spared') {
+      if (ageMs < SPARED_MS) return SPARED_MS - ageMs;
     } else if (ageMs < COMMIT_DEADLINE_MS && isUncommitted(note, history[0])) {
       return Math.max(ageMs / 4, COMMIT_MS);
     } else if ((await this.#work(note.kind, note, stored, history[0], ageMs)) === 'waiting') {
@@ -112,8 +115,7 @@ export class RetirementWorker {
       inventory,
       reporter: this.#reporter,
       confirmNote,
-      isObserved: async (name) =>
-        this.#settings.observed.selects(reader, known(await reader.get(NAMESPACES, { name }))),
+      isObserved: (name) => this.#settings.observed.selectsNamed(reader, name),
     };
     return WORK[kind](task, newest);
   }

@@ -4,7 +4,6 @@ import type { Cluster } from '../../cluster/client.ts';
 import { formatRef, type KubeObject } from '../../cluster/metadata.ts';
 import type { BundleRelease } from '../../fleet/inventory.ts';
 import { isPending } from '../../helm/records.ts';
-import { isBorrowed } from '../../releases/marks.ts';
 import { findForeignWrite, isAgent, type Note, readNote, storeNote } from '../../releases/notes.ts';
 import { type Identity, OvertakenError, type Release, readRelease, UNINSTALLING } from '../../releases/release.ts';
 import { isIn, prunes } from './decide.ts';
@@ -29,58 +28,17 @@ export async function findPruner(
   return undefined;
 }
 
-/** The one of these releases that is being uninstalled with an object that it has only borrowed. */
-export async function findBorrower(
+/** A release that lists the object and is being uninstalled. */
+export interface Uninstaller {
+  release: Release;
+  note?: Note;
+}
+
+export async function findUninstallers(
   cluster: Cluster,
   deletion: Deletion,
   releases: BundleRelease[],
-): Promise<Release | undefined> {
-  const uninstalls = await uninstallsOf(cluster, deletion, releases);
-  const { object, live } = deletion;
-  return uninstalls.find(({ release, note }) => isBorrowed(object, live, { ...note, release }, Date.now()))?.release;
-}
-
-/**
- * Whether no release can be behind this deletion. Helm works from a record that it has read, and goes on deleting
- * after jobgate has retired that release. One in the same namespace that cannot be read may be behind it.
- */
-export async function isUnaccountedFor(
-  cluster: Cluster,
-  deletion: Deletion,
-  releases: BundleRelease[],
-): Promise<boolean> {
-  const { object } = deletion;
-  const mayDelete = ({ record: { status, release } }: BundleRelease): boolean =>
-    isPending(status) || status === UNINSTALLING || release.namespace === object.namespace;
-  for (const each of releases.filter(mayDelete)) {
-    const release = await readAgents(cluster, deletion, each);
-    if (!release && each.record.release.namespace !== object.namespace) continue;
-    if (!release || isIn(release.objects, object) || release.hooks.includes(`${object.kind}/${object.name}`))
-      return false;
-  }
-  return true;
-}
-
-/**
- * jobgate must finish each uninstall that it refuses an object. The observer notes none in a namespace that it does
- * not cover, yet the guard sees that release's objects elsewhere, and all that are cluster-scoped.
- */
-export async function noteUninstalls(cluster: Cluster, deletion: Deletion, releases: BundleRelease[]): Promise<void> {
-  const { user: writer, notesNamespace: namespace } = deletion;
-  for (const { release, note } of await uninstallsOf(cluster, deletion, releases)) {
-    const { ref, bundle, newest } = release;
-    if (!bundle || note?.refused) continue;
-    const seen = { bundle, release: ref, recordUid: newest.uid, writer, status: newest.status };
-    await storeNote(cluster, namespace, { kind: 'uninstall', ...seen, refused: true });
-  }
-}
-
-/** Those of these releases that list the object and are being uninstalled, each with its note. */
-async function uninstallsOf(
-  cluster: Cluster,
-  deletion: Deletion,
-  releases: BundleRelease[],
-): Promise<{ release: Release; note?: Note }[]> {
+): Promise<Uninstaller[]> {
   const found = [];
   for (const each of releases.filter(({ record }) => record.status === UNINSTALLING)) {
     const release = await readAgents(cluster, deletion, each);
@@ -91,6 +49,20 @@ async function uninstallsOf(
     });
   }
   return found;
+}
+
+/**
+ * jobgate must finish each uninstall that it refuses an object. The observer notes none in a namespace that it does
+ * not cover, yet the guard sees that release's objects elsewhere, and all that are cluster-scoped.
+ */
+export async function noteRefusal(cluster: Cluster, deletion: Deletion, uninstallers: Uninstaller[]): Promise<void> {
+  const { user: writer, notesNamespace: namespace } = deletion;
+  for (const { release, note } of uninstallers) {
+    const { ref, bundle, newest } = release;
+    if (!bundle || note?.refused) continue;
+    const seen = { bundle, release: ref, recordUid: newest.uid, writer, status: newest.status };
+    await storeNote(cluster, namespace, { kind: 'uninstall', ...seen, refused: true });
+  }
 }
 
 /** Reads a release, unless it is not this agent's. One that cannot be read may have nothing to do with the deletion. */

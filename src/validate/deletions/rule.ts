@@ -19,14 +19,14 @@ import { localDeployment } from '../../fleet/deployments.ts';
 import type { BundleRelease } from '../../fleet/inventory.ts';
 import { owningRelease, RESOURCE_POLICY_ANNOTATION } from '../../helm/records.ts';
 import { openHandover, wantedRelease } from '../../releases/handover.ts';
-import { HELD_ANNOTATION, isFreshlyHandedOver } from '../../releases/marks.ts';
-import { isAgent, mayKeep } from '../../releases/notes.ts';
+import { HELD_ANNOTATION, isBorrowed, isFreshlyHandedOver } from '../../releases/marks.ts';
+import { findSparing, isAgent, mayKeep } from '../../releases/notes.ts';
 import { isStanding, type Release, readRelease } from '../../releases/release.ts';
-import { holdingData } from '../../releases/volumes.ts';
+import { holdingData, mayHoldData } from '../../releases/volumes.ts';
 import type { ObserverSettings } from '../releases/rule.ts';
 import { keeperOf } from './decide.ts';
 import { forAgents } from './declaration.ts';
-import { type Deletion, findBorrower, findPruner, isUnaccountedFor, noteUninstalls } from './deleters.ts';
+import { type Deletion, findPruner, findUninstallers, noteRefusal, type Uninstaller } from './deleters.ts';
 
 const deletedSchema = v.object({ apiVersion: v.string(), kind: v.string(), metadata: metadataSchema });
 
@@ -53,13 +53,17 @@ async function review(
   const deletion = { object, live, user: request.userInfo?.username ?? '', notesNamespace: settings.namespace };
   try {
     const releases = await settings.inventory.releases(cluster);
-    const reason = await reasonToKeep(cluster, deletion, releases);
+    let reading: Promise<Uninstaller[]> | undefined;
+    const uninstallers = (): Promise<Uninstaller[]> => (reading ??= findUninstallers(cluster, deletion, releases));
+    const reason = await reasonToKeep(cluster, deletion, releases, uninstallers);
     if (!reason) return allow('no release needs it');
     // A failure here must not let the deletion through, and the next sweep brings another try.
     if (mayWrite) {
-      await noteUninstalls(cluster, deletion, releases).catch((error: unknown) =>
-        log.warn({ cause: causeOf(error) }, 'could not note the uninstall that is refused an object'),
-      );
+      await uninstallers()
+        .then((found) => noteRefusal(cluster, deletion, found))
+        .catch((error: unknown) =>
+          log.warn({ cause: causeOf(error) }, 'could not note the uninstall that is refused an object'),
+        );
     }
     const message = `${subject} is kept, because ${reason}`;
     const about = { apiVersion: live.apiVersion, kind: live.kind, ...refOf(live), uid: live.metadata.uid };
@@ -74,9 +78,11 @@ async function reasonToKeep(
   cluster: Cluster,
   deletion: Deletion,
   releases: BundleRelease[],
+  uninstallers: () => Promise<Uninstaller[]>,
 ): Promise<string | undefined> {
-  const { live, user } = deletion;
-  for (const bundle of bundlesOf(live, releases).filter((each) => isAgent(user, each))) {
+  const { object, live, user, notesNamespace } = deletion;
+  const bundles = bundlesOf(live, releases);
+  for (const bundle of bundles.filter((each) => isAgent(user, each))) {
     const own = releases.filter((each) => formatRef(each.bundle) === formatRef(bundle));
     const need = await needFor(cluster, deletion, bundle, own);
     if (!need) continue;
@@ -87,10 +93,17 @@ async function reasonToKeep(
     if ((await holdingData(cluster.with({ user }), [deletion])).length === 0) return undefined;
     return `${need}. Annotate it with ${RESOURCE_POLICY_ANNOTATION}=keep, so that release ${formatRef(pruner.ref)} can drop it`;
   }
-  const borrower = await findBorrower(cluster, deletion, releases);
-  if (borrower) return `it is older than release ${formatRef(borrower.ref)}, which may have been reverted`;
-  const isClaim = deletion.object.kind === 'PersistentVolumeClaim';
-  return isClaim && (await isUnaccountedFor(cluster, deletion, releases)) ? 'no release lists it any more' : undefined;
+  const borrower = (await uninstallers()).find(({ release, note }) =>
+    isBorrowed(object, live, { ...note, release }, Date.now()),
+  );
+  if (borrower) return `it is older than release ${formatRef(borrower.release.ref)}, which may have been reverted`;
+
+  // Helm works from a record that it has read, and goes on deleting after jobgate has removed that.
+  if (bundles.length > 0 || !mayHoldData(object)) return undefined;
+  const sparing = await findSparing(cluster, notesNamespace, live.metadata.uid ?? '');
+  return sparing && isAgent(user, sparing.bundle)
+    ? `jobgate left it when it retired release ${formatRef(sparing.release)}`
+    : undefined;
 }
 
 /** The bundle of the release that owns an object, and the one that it is held for, whose owner may be gone. */
