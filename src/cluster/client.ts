@@ -172,6 +172,13 @@ export class Cluster {
     return this.#write('PATCH', 'application/merge-patch+json', kind, refOf(object), patch, options);
   }
 
+  /** Patches the metadata of this very object, whatever its version. One that is gone or replaced is no error. */
+  async mark(kind: Kind, object: KubeObject, changes: object): Promise<void> {
+    const metadata = { ...changes, uid: object.metadata.uid };
+    // A UID that differs is refused as invalid.
+    await this.patch(kind, { metadata: refOf(object) }, { metadata }).catch(ignoreStatus(404, 422));
+  }
+
   /** A server-side apply, which fails with 409 rather than take a field from another manager. */
   apply<T extends KubeObject>(kind: Kind<T>, object: { metadata: Partial<Ref> }, options: WriteOptions): Promise<T> {
     return this.#write('PATCH', 'application/apply-patch+yaml', kind, object.metadata, object, options);

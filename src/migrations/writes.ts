@@ -31,10 +31,7 @@ export async function annotate(
 ): Promise<void> {
   const { metadata } = metadataPatch(annotations, labels);
   const kind = metadataOf('template' in target.spec ? JOBS : PODS);
-  // A UID that differs is refused as invalid.
-  await cluster
-    .patch(kind, { metadata: refOf(target) }, { metadata: { ...metadata, uid: target.metadata.uid } })
-    .catch(ignoreStatus(404, 422));
+  await cluster.mark(kind, target, metadata);
 }
 
 /** Lets a held Job start. Fails with 409 if the Job has changed since it was read. */

@@ -43,10 +43,8 @@ export async function hold(
 export async function markHandedOver(actor: Cluster, objects: Declared[], successor: NamespacedRef): Promise<void> {
   for (const { served, live } of await locate(actor, objects)) {
     if (!live || !isOwnedBy(live, [successor])) continue;
-    const annotations = { [HANDED_OVER_ANNOTATION]: new Date().toISOString() };
-    // By UID and not by version, since a workload's controller is writing its status just now.
-    const metadata = { uid: live.metadata.uid, annotations };
-    await actor.patch(served.kind, { metadata: refOf(live) }, { metadata }).catch(ignoreStatus(404));
+    // Whatever its version, since a workload's controller is writing its status just now.
+    await actor.mark(served.kind, live, { annotations: { [HANDED_OVER_ANNOTATION]: new Date().toISOString() } });
   }
 }
 
