@@ -2,9 +2,10 @@ import { describe, expect, test } from 'vitest';
 import { Bundle, prepareAgent, releasesIn } from '../support/agent.ts';
 import { fails, ok } from '../support/exec.ts';
 import { tokenOf } from '../support/https.ts';
-import { Installation } from '../support/installation.ts';
+import { HOME, Installation } from '../support/installation.ts';
 import { APPLY_SERVER_SIDE } from '../support/installers.ts';
 import { configMap, fleet, job } from '../support/objects.ts';
+import { mend } from '../support/remedy.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
@@ -27,6 +28,17 @@ test('--register-url registers the rules that are on, with the token, and remove
   expect(await server.daemon.stop('SIGTERM')).toBe(0);
   expect(await webhooks()).toEqual([]);
   expect(server.daemon.log()).not.toContain(tokenOf(server));
+});
+
+test("the configuration that a killed --register-url leaves is removed by audit's remedy", async () => {
+  const findings = async () => JSON.parse((await bed.jobgate('audit', '--output=json')).stdout).findings;
+  await (await bed.register()).daemon.stop('SIGKILL');
+  // Stands in for the time that the Lease takes to expire.
+  await ok(bed.kubectl('delete', 'lease/jobgate', `--namespace=${HOME}`, '--ignore-not-found'));
+  const [finding] = await findings();
+  expect(finding.problem).toContain('none is running');
+  await mend(bed, finding);
+  expect([await findings(), await webhooks()]).toEqual([[], []]);
 });
 
 describe('in warn mode', () => {
