@@ -86,7 +86,7 @@ async function expectUndisturbed(disturbance) {
     return metadata.labels?.[HASH_LABEL] ? 'guarded' : 'unguarded';
   };
   const writers = ['a-migrate', 'b-migrate'].map(async (name) => {
-    for await (const _ of setInterval(250)) {
+    for await (const _ of setInterval(250, undefined, { signal: AbortSignal.timeout(230_000) })) {
       outcomes.add(await write(name).catch((error) => error.message));
       if (isOver) return;
     }

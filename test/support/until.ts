@@ -1,18 +1,23 @@
+import { once } from 'node:events';
 import { setTimeout } from 'node:timers/promises';
 
 /** A long wait polls less often, which leaves the machine to the programs that it waits for. */
 const pauseAfter = (waitedMs: number) => Math.min(50 + waitedMs / 5, 1000);
 
-/** Repeats `attempt` until it no longer throws, or else throws its last error. */
+/** Repeats `attempt` until it no longer throws, or else throws its last error, even while an attempt hangs. */
 export async function retry<T>(attempt: () => T | Promise<T>, timeoutMs: number): Promise<T> {
   const started = performance.now();
+  const deadline = AbortSignal.timeout(timeoutMs);
+  let lastError: unknown = new Error(`no attempt ended within ${timeoutMs} ms`);
+  const expiry = once(deadline, 'abort').then(() => Promise.reject(lastError));
+  const attempting = async () => attempt();
   for (;;) {
     try {
-      return await attempt();
+      return await Promise.race([expiry, attempting()]);
     } catch (error) {
-      const waitedMs = performance.now() - started;
-      if (waitedMs > timeoutMs) throw error;
-      await setTimeout(pauseAfter(waitedMs));
+      if (deadline.aborted) throw error;
+      lastError = error;
+      await setTimeout(pauseAfter(performance.now() - started));
     }
   }
 }
