@@ -9,9 +9,10 @@ import { settle } from '../releases/adoption.ts';
 import { objectionTo } from '../releases/decide.ts';
 import { wantedRelease } from '../releases/handover.ts';
 import { describe } from '../releases/locate.ts';
-import { findForeignWrite } from '../releases/notes.ts';
+import { findForeignWrite, readNote } from '../releases/notes.ts';
 import { type Release, readRelease } from '../releases/release.ts';
-import { planRetirement, retire } from '../releases/retire.ts';
+import { leftBy, planRetirement, retire } from '../releases/retire.ts';
+import { spare } from '../releases/spared.ts';
 import type { ClusterOptions } from './flags.ts';
 import { plural, printLines } from './output.ts';
 
@@ -58,6 +59,9 @@ export async function retireCommand(argument: string, options: RetireOptions): P
   ]);
   if (!options.yes) return printLines(['Nothing was changed. Add --yes to carry this out.']);
   const credentials = { reader: cluster, actor: cluster };
+  const namespace = options.jobgateNamespace;
+  const note = await readNote(cluster, namespace, 'uninstall', formatRef(ref)).catch(ignoreStatus(403));
+  if (note) await spare({ reader: cluster, namespace, note }, old, leftBy(steps), [successorRef]);
   await retire(credentials, { old, successor }, steps);
   printLines([`Retired ${formatRef(ref)}.`]);
   // The release is gone either way, and a user who may only delete has done what they came for.

@@ -20,8 +20,13 @@ export interface Uninstall {
   hadFailed?: boolean;
 }
 
-export function isFreshlyHandedOver(live: KubeObject, now: number): boolean {
-  return now - handedOverAt(live) < REVERT_WINDOW_MS;
+/**
+ * Whether a revert would still find this handed-over object, had there been no jobgate. An agent that is away sweeps
+ * nothing, so the time that counts is that of its last deployment of one of the bundle's releases.
+ */
+export function mayGoBack(live: KubeObject, releases: { deployedAt: number }[], now: number): boolean {
+  const lastSeenAt = Math.max(0, ...releases.map(({ deployedAt }) => deployedAt)) || now;
+  return Math.min(lastSeenAt, now) - handedOverAt(live) < REVERT_WINDOW_MS;
 }
 
 /**

@@ -3,9 +3,7 @@ import { createHash } from 'node:crypto';
 import type { Cluster } from '../cluster/client.ts';
 import { hasStatus } from '../cluster/errors.ts';
 import { CONFIG_MAPS, type ObjectOf } from '../cluster/kinds.ts';
-import { shared } from '../cluster/lookup.ts';
 import { formatRef, labelOf, type NamespacedRef, parseRef, refOf } from '../cluster/metadata.ts';
-import { selectorFor } from '../cluster/selectors.ts';
 import type { ReleaseRecord } from '../helm/records.ts';
 
 export const NOTE_LABEL = 'jobgate.io/note';
@@ -16,7 +14,7 @@ const MAX_ATTEMPTS = 3;
  * - `handover`: Fleet's agent is deploying it, or has. Once it is deployed, the bundle's others retire. One per bundle.
  * - `uninstall`: the agent is uninstalling it, which cannot end while another release needs its objects. One per release.
  * - `settle`: it has taken objects over, and is tidied once it is deployed and alone. One per bundle.
- * - `spared`: jobgate removed it and left data, which an uninstall that had read it may yet delete. One per record.
+ * - `spared`: jobgate removed it and left objects, which an uninstall that had read it may yet delete. One per record.
  * - `claim`: someone else wrote it, so it proves nothing. One per record, so no later write displaces it.
  */
 const KINDS = ['handover', 'uninstall', 'settle', 'spared', 'claim'] as const;
@@ -92,13 +90,6 @@ export async function readNote(
 ): Promise<Note | undefined> {
   const stored = await cluster.get(CONFIG_MAPS, { namespace, name: noteName(kind, subject) });
   return stored && noteIn(stored);
-}
-
-/** The note that spares the object of this UID. */
-export async function findSparing(cluster: Cluster, namespace: string, uid: string): Promise<Note | undefined> {
-  const query = { namespace, labelSelector: selectorFor({ [NOTE_LABEL]: 'spared' }) };
-  const stored = await shared(cluster, 'spared objects', () => cluster.list(CONFIG_MAPS, query));
-  return stored.map(noteIn).find((note) => note?.objects?.includes(uid));
 }
 
 /** Names the first of these records that someone other than Fleet's agent wrote. */

@@ -218,10 +218,9 @@ describe.concurrent('an object of the old release is kept', () => {
 });
 
 /** Fails if one of the objects is gone. */
-async function deletionTimes(space, objects) {
-  const get = ['get', '-f', '-', `--namespace=${space.name}`, '--output=json'];
-  const { stdout } = await ok(bed.run('kubectl', get, toYaml(objects)));
-  return JSON.parse(stdout).items.map(({ metadata }) => metadata.deletionTimestamp);
+function deletionTimes(space, objects) {
+  const read = ({ kind, metadata }) => ok(space.kubectl('get', kind, metadata.name, '--output=json'));
+  return Promise.all(objects.map(async (each) => JSON.parse((await read(each)).stdout).metadata.deletionTimestamp));
 }
 
 function definition(name: string) {
@@ -458,13 +457,27 @@ describe.concurrent('nothing is blocked', () => {
   });
 });
 
-/** Rewrites the time at which a release was installed. */
-async function backdate(space, release, time) {
+/** Rewrites parts of the payload of a release's newest record. */
+async function editRecord(space, release, { info = {}, ...rest }) {
   const { name, data } = await newestRecord(space, release);
   const payload = JSON.parse(gunzipSync(Buffer.from(atob(data.release), 'base64')));
-  const edited = releaseRecord(release, { ...payload, info: { ...payload.info, first_deployed: time } });
+  const edited = releaseRecord(release, { ...payload, ...rest, info: { ...payload.info, ...info } });
   await bed.api('PATCH', space.path('v1', `secrets/${name}`), { data: edited.data }, { 'impersonate-user': AGENT });
 }
+
+/** Resolves once the worker has looked at the bundle's note, which is backdated so that no wait of its own is left. */
+async function afterWorkersLook(bundle) {
+  const [{ metadata }] = await notesOf(bed, bundle.id, 'uninstall');
+  const note = `/api/v1/namespaces/${metadata.namespace}/configmaps/${metadata.name}`;
+  // The API server ignores a write that changes nothing but these times.
+  const managedFields = [{ ...metadata.managedFields[0], manager: 'earlier', time: '2026-01-01T00:00:00Z' }];
+  await bed.api('PATCH', note, { metadata: { managedFields } });
+  // The worker takes notes in turn, so it has seen that one once it has worked off a later one.
+  await deployed([configMap('later')]);
+}
+
+/** Keeps an uninstall waiting, with the record read and nothing deleted, until the test ends its pod. */
+const SLOW_DELETE_HOOK = job({ outcome: 'run', annotations: { 'helm.sh/hook': 'pre-delete' } });
 
 describe.concurrent('nothing is lost', () => {
   const deleteAs = (user, space, name) => space.kubectl('delete', name, `--as=${user}`);
@@ -486,8 +499,8 @@ describe.concurrent('nothing is lost', () => {
     const { space, bundle, rename } = await deployed(OLD.objects, { tool: 'helm4' });
     const outsiders = [claim('theirs'), object('v1', 'Namespace', `${space.name}-theirs`), definition(space.name)];
     await begin({}, space, () => ok(space.apply(outsiders)));
-    const pause = job({ outcome: 'run', annotations: { 'helm.sh/hook': 'pre-delete' } });
-    await fails(rename([...HOOK_FAILS.objects, ...outsiders, pause], { helm: { takeOwnership: true } }));
+    await fails(rename([...HOOK_FAILS.objects, ...outsiders, SLOW_DELETE_HOOK], { helm: { takeOwnership: true } }));
+    await bundle.ask({ space, ...OLD });
     const sweep = bundle.sweep(space, 'new');
     await space.running();
     await eventually(() => releasesIn(space)).toEqual(['old']);
@@ -496,14 +509,66 @@ describe.concurrent('nothing is lost', () => {
     expect(await deletionTimes(space, outsiders)).toEqual([undefined, undefined, undefined]);
   });
 
-  test('but a claim that a retired release left goes once another adopts and drops it', async () => {
+  test('to such a sweep, once the hold on a Namespace that the retired release had adopted is lifted', async () => {
+    const shared = object('v1', 'Namespace', 'adopted-and-left');
+    const { space, bundle, rename } = await deployed([shared], { tool: 'helm4' });
+    await fails(rename([shared, ...INVALID.objects, SLOW_DELETE_HOOK]));
+    await bundle.settled();
+    await bundle.ask({ space, release: 'old', objects: [shared] });
+    const sweep = bundle.sweep(space, 'new');
+    await space.running();
+    await until(async () => (await notesOf(bed, bundle.id, 'handover,uninstall,settle')).length === 0);
+    await space.finish('succeed');
+    await sweep;
+    expect(await deletionTimes(space, [shared])).toEqual([undefined]);
+  });
+
+  test('to such a sweep, if a person has retired the release', async () => {
+    const { space, bundle, rename } = await deployed([claim('archive'), SLOW_DELETE_HOOK], { tool: 'helm4' });
+    await ok(rename([configMap('new')]));
+    await bundle.settled();
+    const sweep = bundle.sweep(space, 'old');
+    await space.running();
+    // Otherwise the command would leave a release that shares nothing to Fleet, which runs its hooks.
+    await editRecord(space, 'old', { hooks: [] });
+    await ok(bed.jobgate('retire', `${space.name}/old`, '--yes'));
+    await space.finish('succeed');
+    await sweep;
+    expect(Object.keys(await liveObjects(space))).toEqual(['new', 'archive']);
+  });
+
+  test.for([
+    ['adopts and drops it', [[claim('archive')], []]],
+    ['has it as a hook', [[claim('archive', { annotations: { 'helm.sh/hook': 'pre-upgrade' } })]]],
+  ])('but a claim that a retired release left goes once another %s', async ([, upgrades]) => {
     const { space, bundle, rename } = await deployed(OLD.objects, { tool: 'helm4' });
+    const { archive } = await liveObjects(space);
     await ok(rename(NEW.objects));
     await bundle.settled();
     expect(await fails(deleteAs(AGENT, space, 'pvc/archive'))).toContain(`retired release ${space.name}/old`);
-    await ok(rename([...NEW.objects, claim('archive')]));
+    for (const added of upgrades) await ok(rename([...NEW.objects, ...added]));
+    expect((await liveObjects(space)).archive).not.toBe(archive);
+  });
+
+  test('to an upgrade that drops a claim just after its handover, until that mark is removed', async () => {
+    const { space, bundle, rename } = await deployed(OLD.objects, { tool: 'helm4' });
+    const { data } = await liveObjects(space);
     await ok(rename(NEW.objects));
-    expect(Object.keys(await liveObjects(space))).toEqual(['only-new', 'shared', 'data']);
+    await bundle.settled();
+    expect(await fails(rename([]))).toContain('remove its annotation jobgate.io/handed-over');
+    expect(await liveObjects(space)).toEqual({ data, archive: expect.any(String) });
+    await ok(space.kubectl('annotate', 'pvc', 'data', 'jobgate.io/handed-over-'));
+    await ok(bundle.reconcile());
+    expect(Object.keys(await liveObjects(space))).toEqual(['archive']);
+  });
+
+  test('but after a rename that only failed, an upgrade drops a claim as ever', async () => {
+    const { space, bundle, rename } = await deployed(OLD.objects, { tool: 'helm4' });
+    await fails(rename(INVALID.objects));
+    await ok(bundle.deploy({ space, ...OLD }));
+    await eventually(() => releasesIn(space)).toEqual(['old']);
+    await ok(bundle.deploy({ space, release: 'old', objects: [] }));
+    expect(await liveObjects(space)).toEqual({});
   });
 
   test('that jobgate could not guard, since the new release may not adopt a claim in kube-system', async () => {
@@ -516,17 +581,11 @@ describe.concurrent('nothing is lost', () => {
 
   test("before its release's pre-delete hook has ended, even just after a handover", async () => {
     const { space, bundle, rename } = await deployed(OLD.objects, { tool: 'helm4' });
-    await ok(rename([...NEW.objects, job({ outcome: 'run', annotations: { 'helm.sh/hook': 'pre-delete' } })]));
+    await ok(rename([...NEW.objects, SLOW_DELETE_HOOK]));
     await bundle.settled();
     const sweep = fails(bundle.sweep(space, 'new'));
     await space.running();
-    // Backdated, so that no wait of the worker's is what keeps the objects.
-    const [{ metadata }] = await bundle.notes();
-    const note = `/api/v1/namespaces/${metadata.namespace}/configmaps/${metadata.name}`;
-    const managedFields = metadata.managedFields.map((entry) => ({ ...entry, time: '2026-01-01T00:00:00Z' }));
-    await bed.api('PATCH', note, { metadata: { managedFields } });
-    // The worker takes notes in turn, so it has seen that one once it has worked off a later one.
-    await deployed([configMap('later')]);
+    await afterWorkersLook(bundle);
     expect(await configMaps(space)).toEqual(['only-new', 'shared']);
     await space.finish('succeed');
     await sweep;
@@ -578,24 +637,42 @@ describe.concurrent('nothing is lost', () => {
   });
 
   test.for([
-    ['to a sweep that follows a revert which the management cluster has missed', 0, ['archive', 'data']],
-    ['but an hour after a handover, an uninstall takes the claim as ever', 61, ['archive']],
-  ])('%s', async ([, minutes, left]) => {
+    ['to a sweep that follows a revert which the management cluster has missed', [], ['archive', 'data']],
+    ['to that sweep, if the agent has been away for an hour', ['first_deployed', 'last_deployed'], ['archive', 'data']],
+    ['but once the agent has deployed an hour later, an uninstall takes the claim', ['first_deployed'], ['archive']],
+  ])('%s', async ([, backdated, left]) => {
     const { space, bundle, rename } = await deployed(OLD.objects, { tool: 'helm4' });
     const { data } = await liveObjects(space);
     await ok(rename(NEW.objects));
     await bundle.settled();
-    const time = new Date(Date.now() - minutes * 60_000).toISOString();
-    if (minutes > 0) {
+    const time = new Date(Date.now() - 61 * 60_000).toISOString();
+    if (backdated.length > 0) {
       await ok(space.kubectl('annotate', 'pvc', 'data', '--overwrite', `jobgate.io/handed-over=${time}`));
       await until(async () => (await notesOf(bed, bundle.id, 'settle')).length === 0);
-      await backdate(space, 'new', time);
+      await editRecord(space, 'new', { info: Object.fromEntries(backdated.map((key) => [key, time])) });
     }
     await bundle.sweep(space, 'new');
     await eventually(() => releasesIn(space)).toEqual([]);
     expect(Object.keys(await liveObjects(space))).toEqual(left);
     await ok(bundle.deploy({ space, ...OLD }));
     expect((await liveObjects(space)).data === data).toBe(left.includes('data'));
+  });
+
+  test('when the bundle is reverted while a sweep waits for a hook of the old release', async () => {
+    const { space, bundle } = await deployed([...OLD.objects, SLOW_DELETE_HOOK], { tool: 'helm4' });
+    const original = await liveObjects(space);
+    await bundle.ask({ space, ...NEW });
+    const sweep = bundle.sweep(space, 'old');
+    await space.running();
+    await bundle.ask({ space, ...OLD });
+    await afterWorkersLook(bundle);
+    // A record that was installed afresh now would be overwritten by the sweep.
+    expect(await releasesIn(space)).toEqual(['old']);
+    await space.finish('succeed');
+    await sweep;
+    await eventually(() => releasesIn(space)).toEqual([]);
+    await ok(bundle.reconcile());
+    expect(await liveObjects(space)).toEqual(original);
   });
 
   test('when the bundle is reverted while the new release is being installed', async () => {

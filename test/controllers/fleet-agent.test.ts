@@ -3,6 +3,7 @@ import { defaultReleaseName } from '../../src/fleet/names.ts';
 import { newestRecord, releasesIn } from '../support/agent.ts';
 import { fromEnvironment, UNGUARDED } from '../support/controller.ts';
 import { eventually } from '../support/eventually.ts';
+import { ok } from '../support/exec.ts';
 import {
   begin,
   expectOutcome,
@@ -157,6 +158,19 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
     expect(await data()).toEqual([{ keep: 'newer' }, { keep: 'newer' }]);
     await bed.api('DELETE', each.space.path('v1', 'configmaps/shared'));
     await eventually(data).toEqual([{ keep: 'newer' }, { keep: 'newer' }]);
+  });
+
+  test('an upgrade that drops a claim just after its handover waits, and Fleet retries it', async () => {
+    const each = await bundle('downstream');
+    await each.deploy(OLD);
+    const original = await liveObjects(each.space);
+    await each.deploy(NEW);
+    await expectOutcome(HISTORIES[0], each, original);
+    await each.deploy({ ...NEW, objects: NEW.objects.slice(0, -1) });
+    expect((await liveObjects(each.space)).data).toBe(original.data);
+    await ok(each.space.kubectl('annotate', 'pvc', 'data', 'jobgate.io/handed-over-'));
+    await eventually(async () => Object.keys(await liveObjects(each.space))).toEqual(['only-new', 'shared', 'archive']);
+    await each.ready();
   });
 
   test('an ordinary upgrade removes a claim, a hook replaces its namesake, and a deleted bundle leaves nothing', async () => {

@@ -5,7 +5,7 @@ import { readPayload } from '../../src/helm/payload.ts';
 import { decideHandover } from '../../src/mutate/bundledeployments/decide.ts';
 import { fateOf, objectionTo } from '../../src/releases/decide.ts';
 import { nextMove } from '../../src/releases/handover.ts';
-import { isBorrowed } from '../../src/releases/marks.ts';
+import { isBorrowed, mayGoBack } from '../../src/releases/marks.ts';
 import { noteIn } from '../../src/releases/notes.ts';
 import { declaredIn } from '../../src/releases/release.ts';
 import { keeperOf } from '../../src/validate/deletions/decide.ts';
@@ -209,6 +209,23 @@ describe('an object is borrowed', () => {
     const release = { bundle: BUNDLE, installedAt: installed * 1000, history };
     expect(isBorrowed({ group: '', kind }, live, { release, hadFailed: row.hadFailed }, now)).toBe(row.is);
   });
+});
+
+// In minutes since the handover.
+test.for([
+  { name: 'within the hour', deployed: [0], now: 30, may: true },
+  { name: 'a week later, if the agent has deployed nothing since', deployed: [0], now: 10_080, may: true },
+  { name: 'not once the agent has deployed an hour later', deployed: [0, 60], now: 61, may: false },
+  { name: "within the hour, if only the agent's clock says otherwise", deployed: [90], now: 30, may: true },
+  { name: 'within the hour, if no release is left', deployed: [], now: 30, may: true },
+  { name: 'not after it, if no release is left', deployed: [], now: 60, may: false },
+  { name: 'not after it, if the record has no time', deployed: [Number.NaN], now: 60, may: false },
+])('a handed-over object may go back $name', ({ deployed, now, may }) => {
+  const at = (minutes) => Date.UTC(2026, 0, 1) + minutes * 60_000;
+  const live = { metadata: { annotations: { 'jobgate.io/handed-over': new Date(at(0)).toISOString() } } };
+  const releases = deployed.map((minutes) => ({ deployedAt: at(minutes) }));
+  expect(mayGoBack(live, releases, at(now))).toBe(may);
+  expect(mayGoBack({ metadata: {} }, releases, at(now))).toBe(false);
 });
 
 function release(name, deployedAt, { status = 'deployed', objects = [], ...more } = {}) {

@@ -8,16 +8,8 @@ import { locate } from '../../releases/locate.ts';
 import { findForeignWrite } from '../../releases/notes.ts';
 import { OvertakenError, readRelease } from '../../releases/release.ts';
 import { leftBy, planRetirement, retire } from '../../releases/retire.ts';
-import {
-  noteSettlement,
-  noteSpared,
-  type Progress,
-  QUIET_MS,
-  type Task,
-  tell,
-  tellFailure,
-  tellRetired,
-} from './task.ts';
+import { spare } from '../../releases/spared.ts';
+import { noteSettlement, type Progress, QUIET_MS, type Task, tell, tellFailure, tellRetired } from './task.ts';
 
 /** Holds what the noted release shares with the others of its bundle, and retires those once it is deployed. */
 export async function followDeployment(task: Task, newest?: ReleaseRecord): Promise<Progress> {
@@ -75,8 +67,9 @@ async function succeed(
   await noteSettlement(task, successor, old);
   const steps = await planRetirement(actor, { old, successor });
   if (!Array.isArray(steps)) return steps;
-  await markHandedOver(actor, shared, note.release);
-  await noteSpared(task, old, leftBy(steps));
+  // Nobody goes back to a release that has only failed.
+  if (old.history.some(({ status }) => status !== 'failed')) await markHandedOver(actor, shared, note.release);
+  await spare(task, old, leftBy(steps), [note.release]);
   await retire(task, { old, successor }, steps, async () => {
     await task.confirmNote();
     if ((await requestedNow()) !== requested) throw new OvertakenError('the bundle asks for another release');

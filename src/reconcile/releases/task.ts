@@ -1,15 +1,13 @@
 import { causeOf } from '../../basics/errors.ts';
 import { MalformedError } from '../../basics/wire.ts';
 import { isConflict } from '../../cluster/errors.ts';
-import { annotationOf, formatRef, type NamespacedRef, refOf } from '../../cluster/metadata.ts';
+import { formatRef, type NamespacedRef, refOf } from '../../cluster/metadata.ts';
 import type { Inventory } from '../../fleet/inventory.ts';
 import type { ReleaseRecord } from '../../helm/records.ts';
-import { describe, type Located } from '../../releases/locate.ts';
-import { HELD_ANNOTATION } from '../../releases/marks.ts';
+import { describe } from '../../releases/locate.ts';
 import { type Note, storeNote } from '../../releases/notes.ts';
 import { type Credentials, OvertakenError, type Release } from '../../releases/release.ts';
 import type { Step } from '../../releases/retire.ts';
-import { mayHoldData } from '../../releases/volumes.ts';
 import type { Reporter } from '../reporter.ts';
 
 /** The work on one note. Its actor is the account that made the noted write. */
@@ -43,16 +41,6 @@ export function noteSettlement(
 ): Promise<void> {
   const about = { bundle, release: ref, recordUid: newest.uid, writer: note.writer };
   return storeNote(reader, namespace, { kind: 'settle', ...about, serverSide: old.appliesServerSide });
-}
-
-/** Comes before the old records go, so that the guard always has one of the two. A held object has its own sign. */
-export async function noteSpared({ reader, namespace, note }: Task, old: Release, left: Located[]): Promise<void> {
-  const objects = left.flatMap(({ object, live }) =>
-    live?.metadata.uid && mayHoldData(object) && !annotationOf(live, HELD_ANNOTATION) ? live.metadata.uid : [],
-  );
-  if (objects.length === 0) return;
-  const about = { bundle: note.bundle, release: old.ref, recordUid: old.newest.uid, writer: note.writer };
-  await storeNote(reader, namespace, { kind: 'spared', ...about, objects });
 }
 
 /** The Event is about the successor's record, which outlasts the old release. */

@@ -6,12 +6,13 @@ import { hold } from '../../releases/adoption.ts';
 import { declares } from '../../releases/decide.ts';
 import { openHandover, wantedRelease } from '../../releases/handover.ts';
 import { describe, type Located, locate, locateExisting } from '../../releases/locate.ts';
-import { isBorrowed, isFreshlyHandedOver } from '../../releases/marks.ts';
+import { isBorrowed, mayGoBack } from '../../releases/marks.ts';
 import { mayKeep } from '../../releases/notes.ts';
 import { isStanding, type Release, readRelease, UNINSTALLING } from '../../releases/release.ts';
 import { deleteRecords, leftBy, planRetirement, retire } from '../../releases/retire.ts';
+import { spare } from '../../releases/spared.ts';
 import { holdingData, mayHoldData } from '../../releases/volumes.ts';
-import { noteSettlement, noteSpared, type Progress, type Task, tell, tellFailure, tellRetired } from './task.ts';
+import { noteSettlement, type Progress, type Task, tell, tellFailure, tellRetired } from './task.ts';
 
 /** Most uninstalls are over by then, and cost no lookup of their objects. */
 const PATIENCE_MS = 2000;
@@ -43,9 +44,11 @@ async function finish(task: Task): Promise<Progress> {
   const deployment = await localDeployment(reader, note.bundle);
   const isOpen = deployment && openHandover(deployment);
   if (isOpen && wantedRelease(deployment) === formatRef(old.ref)) {
+    // Once its hooks have ended, Helm writes the record again, over that of any new install.
+    if (!note.refused) return 'waiting';
     await hold(actor, remaining, note.bundle, [old.ref]);
     await noteSettlement(task, old, old);
-    await noteSpared(task, old, remaining);
+    await spare(task, old, remaining);
     await deleteRecords(actor, old);
     const message = `release ${formatRef(old.ref)} is wanted again, so its uninstall is called off and its objects stay`;
     tell(task, old.newest, 'release_left', message);
@@ -55,17 +58,17 @@ async function finish(task: Task): Promise<Progress> {
   const keepers = await keepersOf(task, remaining);
   const [first] = keepers;
   if (!first) return isOpen || !note.refused || task.ageMs < RETURN_MS ? 'waiting' : leaveData(task, old, remaining);
-  const owners = [old.ref, ...keepers.map(({ release }) => release.ref)];
+  const heirs = keepers.map(({ release }) => release.ref);
   for (const { release, objects } of keepers) {
     // Helm may still be deleting, and once the old records are gone only the hold leads to the keeper.
     const declared = objects.map(({ object }) => object);
-    await hold(actor, await locate(actor, declared), release.bundle ?? note.bundle, owners);
+    await hold(actor, await locate(actor, declared), release.bundle ?? note.bundle, [old.ref, ...heirs]);
     await noteSettlement(task, release, old);
   }
   const successor = { ...first.release, objects: keepers.flatMap(({ release }) => release.objects) };
   const steps = await planRetirement(actor, { old, successor });
   if (!Array.isArray(steps)) return 'waiting';
-  await noteSpared(task, old, leftBy(steps));
+  await spare(task, old, leftBy(steps), heirs);
   await retire(task, { old, successor }, steps);
   tellRetired(task, successor.newest, old.ref, steps);
   return 'done';
@@ -75,7 +78,7 @@ async function finish(task: Task): Promise<Progress> {
 async function leaveData(task: Task, old: Release, remaining: Located[]): Promise<Progress> {
   const { note, actor } = task;
   const now = Date.now();
-  const isHandedOver = ({ live }: Located): boolean => live !== undefined && isFreshlyHandedOver(live, now);
+  const isHandedOver = ({ live }: Located): boolean => live !== undefined && mayGoBack(live, [old], now);
   const refused = remaining.filter(
     (each) => isHandedOver(each) || (each.live && isBorrowed(each.object, each.live, { ...note, release: old }, now)),
   );
@@ -94,7 +97,7 @@ async function leaveData(task: Task, old: Release, remaining: Located[]): Promis
   };
   const steps = await planRetirement(actor, succession);
   if (!Array.isArray(steps)) return 'waiting';
-  await noteSpared(task, old, leftBy(steps));
+  await spare(task, old, leftBy(steps));
   await retire(task, succession, steps);
   if (kept.length === 0) tellRetired(task, old.newest, old.ref, steps);
   else {

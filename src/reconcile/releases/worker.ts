@@ -8,6 +8,7 @@ import type { Inventory } from '../../fleet/inventory.ts';
 import { type ReleaseRecord, readHistory } from '../../helm/records.ts';
 import { isAgent, NOTE_LABEL, type Note, noteIn, noteName } from '../../releases/notes.ts';
 import { OvertakenError } from '../../releases/release.ts';
+import { SPARED_MS } from '../../releases/spared.ts';
 import type { Reporter } from '../reporter.ts';
 import { followDeployment } from './deployment.ts';
 import { keepHandovers } from './handovers.ts';
@@ -21,8 +22,6 @@ const COMMIT_MS = 200;
 const COMMIT_DEADLINE_MS = 10_000;
 const MAX_WAIT_MS = 60_000;
 const CLAIM_RECHECK_MS = 600_000;
-/** Outlasts an uninstall that was waiting for its hooks. */
-const SPARED_MS = 3_600_000;
 
 const WORK = { handover: followDeployment, uninstall: finishUninstall, settle: settleSuccessor };
 

@@ -1,6 +1,6 @@
 import { isPending } from '../../helm/records.ts';
 import { declares, isPrecious } from '../../releases/decide.ts';
-import type { Identity, Release } from '../../releases/release.ts';
+import { type Identity, type Release, UNINSTALLING } from '../../releases/release.ts';
 
 export interface Facts {
   /** The releases of the object's bundle, less those that are being uninstalled. */
@@ -18,8 +18,18 @@ export function keeperOf(object: Identity, { standing, isAnyUninstalling }: Fact
   const isPruned = keepers.some((release) => prunes(release, object));
   if (isAnyUninstalling) return keepers.find((release) => !prunes(release, object));
   // Helm deletes whatever has the name of a hook before it runs that.
-  const isHook = standing.some(({ hooks }) => hooks.includes(`${object.kind}/${object.name}`));
+  const isHook = standing.some((release) => hasHook(release, object));
   return isPruned || (isHook && (standing.length === 1 || !isPrecious(object))) ? undefined : keepers[0];
+}
+
+/** Whether the work that Helm is doing on this release deletes the object. */
+export function deletes(release: Release, object: Identity): boolean {
+  const isUninstalled = release.newest.status === UNINSTALLING && isIn(release.objects, object);
+  return isUninstalled || prunes(release, object) || hasHook(release, object);
+}
+
+function hasHook({ hooks }: Release, { kind, name }: Identity): boolean {
+  return hooks.includes(`${kind}/${name}`);
 }
 
 /** An upgrade removes what it no longer declares. */

@@ -6,7 +6,8 @@ import type { BundleRelease } from '../../fleet/inventory.ts';
 import { isPending } from '../../helm/records.ts';
 import { findForeignWrite, isAgent, type Note, readNote, storeNote } from '../../releases/notes.ts';
 import { type Identity, OvertakenError, type Release, readRelease, UNINSTALLING } from '../../releases/release.ts';
-import { isIn, prunes } from './decide.ts';
+import { findSparing } from '../../releases/spared.ts';
+import { deletes, isIn, prunes } from './decide.ts';
 
 export interface Deletion {
   object: Identity;
@@ -26,6 +27,23 @@ export async function findPruner(
     if (release && prunes(release, deletion.object)) return release;
   }
   return undefined;
+}
+
+/** The note of a retirement that left the object, unless a release that is still there is behind the deletion. */
+export async function findRetired(
+  cluster: Cluster,
+  deletion: Deletion,
+  releases: BundleRelease[],
+): Promise<Note | undefined> {
+  const notes = await findSparing(cluster, deletion.notesNamespace, deletion.live.metadata.uid ?? '');
+  const retired = notes.find(({ bundle }) => isAgent(deletion.user, bundle));
+  if (!retired) return undefined;
+  for (const each of releases.filter(({ record }) => isPending(record.status) || record.status === UNINSTALLING)) {
+    if (notes.some(({ recordUid }) => recordUid === each.record.uid)) continue;
+    const release = await readAgents(cluster, deletion, each);
+    if (release && deletes(release, deletion.object)) return undefined;
+  }
+  return retired;
 }
 
 /** A release that lists the object and is being uninstalled. */

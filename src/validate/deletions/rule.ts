@@ -19,14 +19,14 @@ import { localDeployment } from '../../fleet/deployments.ts';
 import type { BundleRelease } from '../../fleet/inventory.ts';
 import { owningRelease, RESOURCE_POLICY_ANNOTATION } from '../../helm/records.ts';
 import { openHandover, wantedRelease } from '../../releases/handover.ts';
-import { HELD_ANNOTATION, isBorrowed, isFreshlyHandedOver } from '../../releases/marks.ts';
-import { findSparing, isAgent, mayKeep } from '../../releases/notes.ts';
+import { HANDED_OVER_ANNOTATION, HELD_ANNOTATION, isBorrowed, mayGoBack } from '../../releases/marks.ts';
+import { isAgent, mayKeep } from '../../releases/notes.ts';
 import { isStanding, type Release, readRelease } from '../../releases/release.ts';
-import { holdingData, mayHoldData } from '../../releases/volumes.ts';
+import { holdingData } from '../../releases/volumes.ts';
 import type { ObserverSettings } from '../releases/rule.ts';
 import { keeperOf } from './decide.ts';
 import { forAgents } from './declaration.ts';
-import { type Deletion, findPruner, findUninstallers, noteRefusal, type Uninstaller } from './deleters.ts';
+import { type Deletion, findPruner, findRetired, findUninstallers, noteRefusal, type Uninstaller } from './deleters.ts';
 
 const deletedSchema = v.object({ apiVersion: v.string(), kind: v.string(), metadata: metadataSchema });
 
@@ -80,9 +80,8 @@ async function reasonToKeep(
   releases: BundleRelease[],
   uninstallers: () => Promise<Uninstaller[]>,
 ): Promise<string | undefined> {
-  const { object, live, user, notesNamespace } = deletion;
-  const bundles = bundlesOf(live, releases);
-  for (const bundle of bundles.filter((each) => isAgent(user, each))) {
+  const { object, live, user } = deletion;
+  for (const bundle of bundlesOf(live, releases).filter((each) => isAgent(user, each))) {
     const own = releases.filter((each) => formatRef(each.bundle) === formatRef(bundle));
     const need = await needFor(cluster, deletion, bundle, own);
     if (!need) continue;
@@ -90,20 +89,20 @@ async function reasonToKeep(
     const pruner = await findPruner(cluster, deletion, others);
     if (!pruner) return need;
     // The object has moved here from another bundle, whose upgrade would fail on a refusal.
-    if ((await holdingData(cluster.with({ user }), [deletion])).length === 0) return undefined;
+    if (!(await holdsData(cluster, deletion))) return undefined;
     return `${need}. Annotate it with ${RESOURCE_POLICY_ANNOTATION}=keep, so that release ${formatRef(pruner.ref)} can drop it`;
   }
   const borrower = (await uninstallers()).find(({ release, note }) =>
     isBorrowed(object, live, { ...note, release }, Date.now()),
   );
   if (borrower) return `it is older than release ${formatRef(borrower.release.ref)}, which may have been reverted`;
+  // Last, since this note is written before the records that the checks above may have missed are removed.
+  const retired = await findRetired(cluster, deletion, releases);
+  return retired && `jobgate left it when it retired release ${formatRef(retired.release)}`;
+}
 
-  // Helm works from a record that it has read, and goes on deleting after jobgate has removed that.
-  if (bundles.length > 0 || !mayHoldData(object)) return undefined;
-  const sparing = await findSparing(cluster, notesNamespace, live.metadata.uid ?? '');
-  return sparing && isAgent(user, sparing.bundle)
-    ? `jobgate left it when it retired release ${formatRef(sparing.release)}`
-    : undefined;
+async function holdsData(cluster: Cluster, deletion: Deletion): Promise<boolean> {
+  return (await holdingData(cluster.with({ user: deletion.user }), [deletion])).length > 0;
 }
 
 /** The bundle of the release that owns an object, and the one that it is held for, whose owner may be gone. */
@@ -118,10 +117,11 @@ function bundlesOf(live: KubeObject, releases: BundleRelease[]): NamespacedRef[]
 /** Says why a bundle needs the object, if it does. */
 async function needFor(
   cluster: Cluster,
-  { object, live, notesNamespace }: Deletion,
+  deletion: Deletion,
   bundle: NamespacedRef,
   releases: BundleRelease[],
 ): Promise<string | undefined> {
+  const { object, live, notesNamespace } = deletion;
   const standing: Release[] = [];
   let isAnyUninstalling = false;
   for (const { record } of releases) {
@@ -132,8 +132,11 @@ async function needFor(
   }
   const keeper = keeperOf(object, { standing, isAnyUninstalling });
   if (keeper) return `release ${formatRef(keeper.ref)} declares it`;
-  if (standing.length === 0 && isFreshlyHandedOver(live, Date.now())) {
-    return 'it was handed over less than an hour ago, and the bundle may have been reverted';
+  if (mayGoBack(live, releases, Date.now())) {
+    if (standing.length === 0) return 'it has been handed over, and the bundle may have been reverted';
+    if (await holdsData(cluster, deletion)) {
+      return `it has just been handed over, and a revert would need it. Wait an hour, or remove its annotation ${HANDED_OVER_ANNOTATION}`;
+    }
   }
 
   // The sweep may come before the wanted release has a record that could say what it declares.
