@@ -1,5 +1,6 @@
 import { afterEach, beforeEach, describe, expect, test } from 'vitest';
 import { defaultReleaseName } from '../../src/fleet/names.ts';
+import { isPending } from '../../src/helm/records.ts';
 import { newestRecord, releasesIn } from '../support/agent.ts';
 import { fromEnvironment, UNGUARDED } from '../support/controller.ts';
 import { eventually } from '../support/eventually.ts';
@@ -73,6 +74,9 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
         return Promise.all(names.map((name) => newestRecord(space, name)));
       };
       for (const record of (await eachBundle(unwanted)).flat()) stamps.set(record?.uid, record?.resourceVersion);
+      // An agent that is killed in a second deployment leaves it pending, and Fleet does not take that up again.
+      const isAtWork = async ({ space }) => isPending((await newestRecord(space, wanted.release))?.labels.status);
+      if (isAgentUp && wanted && !wanted.flaw) await eachBundle((each) => until(async () => !(await isAtWork(each))));
       await eachAgent((agent) => agent.start('500ms'));
       const isRefused = (record) =>
         record?.labels.status === 'uninstalling' && stamps.get(record.uid) !== record.resourceVersion;
