@@ -1,6 +1,6 @@
 import { gunzipSync } from 'node:zlib';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { readPayload } from '../../src/helm/payload.ts';
+import { RECORD_TYPE, readPayload } from '../../src/helm/payload.ts';
 import {
   AGENT,
   AGENT_NAMESPACE,
@@ -445,6 +445,59 @@ describe.concurrent('nothing is blocked', () => {
     await eventually(async () => [await releasesIn(space), await configMaps(space)]).toEqual([[], []]);
   });
 
+  /** A bundle whose release `new` has been handed the claim `data`. */
+  async function handedOver() {
+    const subject = await deployed([claim('data')], { tool: 'helm4' });
+    await ok(subject.rename([claim('data')]));
+    await subject.bundle.settled();
+    return subject;
+  }
+
+  test('by a handed-over claim of a release that a backup has restored', async () => {
+    const { space, bundle } = await handedOver();
+    await until(async () => (await notesOf(bed, bundle.id, 'settle')).length === 0);
+    const { name, labels, data } = await newestRecord(space, 'new');
+    await bed.api('DELETE', space.path('v1', `secrets/${name}`));
+    await bed.api('POST', space.path('v1', 'secrets'), { metadata: { name, labels }, type: RECORD_TYPE, data });
+    await fails(bundle.sweep(space, 'new'));
+    await afterWorkersLook(bundle);
+    expect([await releasesIn(space), Object.keys(await liveObjects(space))]).toEqual([[], ['data']]);
+  });
+
+  test('by a handed-over claim, while the next release has failed and does not declare it', async () => {
+    const { space, bundle } = await handedOver();
+    await fails(bundle.deploy({ space, release: 'third', objects: INVALID.objects.slice(-1) }));
+    await fails(bundle.sweep(space, 'new'));
+    await afterWorkersLook(bundle);
+    expect([await releasesIn(space), Object.keys(await liveObjects(space))]).toEqual([['third'], ['data']]);
+  });
+
+  test('by a handed-over StatefulSet, for an account that may not list claims', async () => {
+    const objects = [object('apps/v1', 'StatefulSet', 'db', { spec: deployment('db').spec })];
+    const { space, bundle, rename } = await deployed(objects);
+    await ok(rename(objects));
+    await bundle.settled();
+    const user = `system:serviceaccount:${AGENT_NAMESPACE}:no-claims`;
+    await ok(
+      space.apply(grant(user, [{ apiGroups: ['', 'apps'], resources: ['secrets', 'statefulsets'], verbs: ['*'] }])),
+    );
+    await until(() => ok(space.kubectl('auth', 'can-i', 'list', 'secrets', `--as=${user}`)));
+    await ok(rename([], { user }));
+    expect(await space.names('apps/v1', 'statefulsets')).toEqual([]);
+  });
+
+  test('by a pre-delete hook that keeps failing, once its release is wanted again', async () => {
+    const hook = job({ outcome: 'fail', annotations: { 'helm.sh/hook': 'pre-delete' } });
+    const { space, bundle } = await deployed([...OLD.objects, hook], { tool: 'helm4' });
+    const original = await liveObjects(space);
+    await bundle.ask({ space, ...NEW });
+    await fails(bundle.sweep(space, 'old'));
+    await bundle.ask({ space, ...OLD });
+    await afterWorkersLook(bundle, 10);
+    await ok(bundle.reconcile());
+    expect(await liveObjects(space)).toEqual(original);
+  });
+
   test('by the Namespace that Helm creates for the new release', async () => {
     const { space: home, bundle } = await deployed([configMap('settings')], { tool: 'helm4' });
     const space = new Space(bed, `${home.name}-next`);
@@ -465,12 +518,13 @@ async function editRecord(space, release, { info = {}, ...rest }) {
   await bed.api('PATCH', space.path('v1', `secrets/${name}`), { data: edited.data }, { 'impersonate-user': AGENT });
 }
 
-/** Resolves once the worker has looked at the bundle's note, which is backdated so that no wait of its own is left. */
-async function afterWorkersLook(bundle) {
+/** Resolves once the worker has looked at the note of the bundle's uninstall, as it would be minutes later. */
+async function afterWorkersLook(bundle, minutes = 1) {
   const [{ metadata }] = await notesOf(bed, bundle.id, 'uninstall');
   const note = `/api/v1/namespaces/${metadata.namespace}/configmaps/${metadata.name}`;
+  const time = new Date(Date.now() - minutes * 60_000).toISOString();
   // The API server ignores a write that changes nothing but these times.
-  const managedFields = [{ ...metadata.managedFields[0], manager: 'earlier', time: '2026-01-01T00:00:00Z' }];
+  const managedFields = [{ ...metadata.managedFields[0], manager: `earlier-${minutes}`, time }];
   await bed.api('PATCH', note, { metadata: { managedFields } });
   // The worker takes notes in turn, so it has seen that one once it has worked off a later one.
   await deployed([configMap('later')]);
@@ -550,8 +604,14 @@ describe.concurrent('nothing is lost', () => {
     expect((await liveObjects(space)).archive).not.toBe(archive);
   });
 
-  test('to an upgrade that drops a claim just after its handover, until that mark is removed', async () => {
-    const { space, bundle, rename } = await deployed(OLD.objects, { tool: 'helm4' });
+  test.for([
+    ['deployed', OLD],
+    ['only failed', { objects: [...OLD.objects, ...INVALID.objects.slice(-1)] }],
+  ])('to an upgrade that drops a claim just handed over by a release that has %s', async ([, { objects }]) => {
+    const space = await bed.space();
+    const bundle = new Bundle(space, 'helm4');
+    const rename = (objects) => bundle.deploy({ space, release: 'new', objects });
+    await bundle.deploy({ space, release: 'old', objects });
     const { data } = await liveObjects(space);
     await ok(rename(NEW.objects));
     await bundle.settled();

@@ -67,8 +67,9 @@ async function succeed(
   await noteSettlement(task, successor, old);
   const steps = await planRetirement(actor, { old, successor });
   if (!Array.isArray(steps)) return steps;
-  // Nobody goes back to a release that has only failed.
-  if (old.history.some(({ status }) => status !== 'failed')) await markHandedOver(actor, shared, note.release);
+  // The revert of a rename that only failed hands nothing over.
+  const isRevert = successor.installedAt < old.installedAt && old.history.every(({ status }) => status === 'failed');
+  if (!isRevert) await markHandedOver(actor, shared, note.release);
   await spare(task, old, leftBy(steps), [note.release]);
   await retire(task, { old, successor }, steps, async () => {
     await task.confirmNote();

@@ -1,10 +1,11 @@
 import { ignoreStatus } from '../../cluster/errors.ts';
 import { formatRef } from '../../cluster/metadata.ts';
 import { localDeployment } from '../../fleet/deployments.ts';
-import { owningRelease, type ReleaseRecord } from '../../helm/records.ts';
+import { requestedRelease } from '../../fleet/names.ts';
+import { owningRelease, type ReleaseRecord, readHistory } from '../../helm/records.ts';
 import { hold } from '../../releases/adoption.ts';
 import { declares } from '../../releases/decide.ts';
-import { openHandover, wantedRelease } from '../../releases/handover.ts';
+import { openHandover } from '../../releases/handover.ts';
 import { describe, type Located, locate, locateExisting } from '../../releases/locate.ts';
 import { isBorrowed, mayGoBack } from '../../releases/marks.ts';
 import { mayKeep } from '../../releases/notes.ts';
@@ -18,6 +19,8 @@ import { noteSettlement, type Progress, type Task, tell, tellFailure, tellRetire
 const PATIENCE_MS = 2000;
 /** An agent that has just started may sweep before it deploys, and gets this long to start on a reverted release. */
 const RETURN_MS = 30_000;
+/** An uninstall that has not got past its hooks by then is taken to have failed in one. */
+const HOOKS_MS = 300_000;
 
 /**
  * Ends an uninstall that Helm cannot, because jobgate refuses it an object. Left as it is, it would stop each of
@@ -42,10 +45,10 @@ async function finish(task: Task): Promise<Progress> {
   const old = { ...listed, objects: remaining.map(({ object }) => object) };
 
   const deployment = await localDeployment(reader, note.bundle);
-  const isOpen = deployment && openHandover(deployment);
-  if (isOpen && wantedRelease(deployment) === formatRef(old.ref)) {
+  const wanted = deployment && openHandover(deployment) && requestedRelease(deployment);
+  if (wanted && formatRef(wanted) === formatRef(old.ref)) {
     // Once its hooks have ended, Helm writes the record again, over that of any new install.
-    if (!note.refused) return 'waiting';
+    if (!note.refused && task.ageMs < HOOKS_MS) return 'waiting';
     await hold(actor, remaining, note.bundle, [old.ref]);
     await noteSettlement(task, old, old);
     await spare(task, old, remaining);
@@ -57,7 +60,12 @@ async function finish(task: Task): Promise<Progress> {
 
   const keepers = await keepersOf(task, remaining);
   const [first] = keepers;
-  if (!first) return isOpen || !note.refused || task.ageMs < RETURN_MS ? 'waiting' : leaveData(task, old, remaining);
+  if (!first) {
+    if (!note.refused || task.ageMs < RETURN_MS) return 'waiting';
+    // Until the wanted release has a record, it may declare anything.
+    const [record] = wanted ? await readHistory(reader, wanted) : [];
+    return wanted && !(record && isStanding(record.status)) ? 'waiting' : leaveData(task, old, remaining);
+  }
   const heirs = keepers.map(({ release }) => release.ref);
   for (const { release, objects } of keepers) {
     // Helm may still be deleting, and once the old records are gone only the hold leads to the keeper.

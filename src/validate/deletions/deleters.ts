@@ -3,7 +3,7 @@ import { MalformedError } from '../../basics/wire.ts';
 import type { Cluster } from '../../cluster/client.ts';
 import { formatRef, type KubeObject } from '../../cluster/metadata.ts';
 import type { BundleRelease } from '../../fleet/inventory.ts';
-import { isPending } from '../../helm/records.ts';
+import { isPending, type ReleaseRecord } from '../../helm/records.ts';
 import { findForeignWrite, isAgent, type Note, readNote, storeNote } from '../../releases/notes.ts';
 import { type Identity, OvertakenError, type Release, readRelease, UNINSTALLING } from '../../releases/release.ts';
 import { findSparing } from '../../releases/spared.ts';
@@ -50,6 +50,8 @@ export async function findRetired(
 export interface Uninstaller {
   release: Release;
   note?: Note;
+  /** Someone else wrote its record, as a restore does. The agent is uninstalling it all the same. */
+  isForeign: boolean;
 }
 
 export async function findUninstallers(
@@ -58,13 +60,14 @@ export async function findUninstallers(
   releases: BundleRelease[],
 ): Promise<Uninstaller[]> {
   const found = [];
-  for (const each of releases.filter(({ record }) => record.status === UNINSTALLING)) {
-    const release = await readAgents(cluster, deletion, each);
-    if (!release || !isIn(release.objects, deletion.object)) continue;
-    found.push({
-      release,
-      note: await readNote(cluster, deletion.notesNamespace, 'uninstall', formatRef(release.ref)),
-    });
+  const { object, user, notesNamespace } = deletion;
+  for (const { bundle, record } of releases) {
+    if (record.status !== UNINSTALLING || !isAgent(user, bundle)) continue;
+    const note = await readNote(cluster, notesNamespace, 'uninstall', formatRef(record.release));
+    const isForeign = (await findForeignWrite(cluster, notesNamespace, [record])) !== undefined;
+    if (isForeign && note?.recordUid !== record.uid) continue;
+    const release = await readIfIntact(cluster, record);
+    if (release && isIn(release.objects, object)) found.push({ release, note, isForeign });
   }
   return found;
 }
@@ -83,13 +86,18 @@ export async function noteRefusal(cluster: Cluster, deletion: Deletion, uninstal
   }
 }
 
-/** Reads a release, unless it is not this agent's. One that cannot be read may have nothing to do with the deletion. */
+/** Reads a release, unless it is not this agent's. */
 async function readAgents(
   cluster: Cluster,
   { user, notesNamespace }: Deletion,
   { bundle, record }: BundleRelease,
 ): Promise<Release | undefined> {
   if (!isAgent(user, bundle) || (await findForeignWrite(cluster, notesNamespace, [record]))) return undefined;
+  return readIfIntact(cluster, record);
+}
+
+/** A release that cannot be read may have nothing to do with the deletion. */
+function readIfIntact(cluster: Cluster, record: ReleaseRecord): Promise<Release | undefined> {
   return readRelease(cluster, record.release).catch((error: unknown) => {
     if (!(error instanceof MalformedError || error instanceof OvertakenError)) throw error;
     return undefined;

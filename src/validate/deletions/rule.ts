@@ -6,6 +6,7 @@ import { causeOf } from '../../basics/errors.ts';
 import { checked } from '../../basics/wire.ts';
 import type { Cluster } from '../../cluster/client.ts';
 import { groupOf } from '../../cluster/discovery.ts';
+import { ignoreStatus } from '../../cluster/errors.ts';
 import {
   annotationOf,
   formatRef,
@@ -92,8 +93,8 @@ async function reasonToKeep(
     if (!(await holdsData(cluster, deletion))) return undefined;
     return `${need}. Annotate it with ${RESOURCE_POLICY_ANNOTATION}=keep, so that release ${formatRef(pruner.ref)} can drop it`;
   }
-  const borrower = (await uninstallers()).find(({ release, note }) =>
-    isBorrowed(object, live, { ...note, release }, Date.now()),
+  const borrower = (await uninstallers()).find(
+    ({ release, note, isForeign }) => !isForeign && isBorrowed(object, live, { ...note, release }, Date.now()),
   );
   if (borrower) return `it is older than release ${formatRef(borrower.release.ref)}, which may have been reverted`;
   // Last, since this note is written before the records that the checks above may have missed are removed.
@@ -101,8 +102,10 @@ async function reasonToKeep(
   return retired && `jobgate left it when it retired release ${formatRef(retired.release)}`;
 }
 
+/** An account that may not list claims cannot tell what owns one, and a refusal for that would never end. */
 async function holdsData(cluster: Cluster, deletion: Deletion): Promise<boolean> {
-  return (await holdingData(cluster.with({ user: deletion.user }), [deletion])).length > 0;
+  const data = await holdingData(cluster.with({ user: deletion.user }), [deletion]).catch(ignoreStatus(403));
+  return Boolean(data?.length);
 }
 
 /** The bundle of the release that owns an object, and the one that it is held for, whose owner may be gone. */
