@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import type { Bed } from './bed.ts';
+import { type Bed, SKIP_SCHEMA_CHECK } from './bed.ts';
 import { ok } from './exec.ts';
 import { fleet, grant } from './objects.ts';
 import type { Space } from './space.ts';
@@ -108,7 +108,7 @@ export class Bundle {
     const adopting = ['--take-ownership', ...(this.#tool === 'helm4' && !newest ? ['--server-side=false'] : [])];
     const args = ['upgrade', '--install', release, chart, `--namespace=${space.name}`, `--kube-as-user=${user}`];
     const isAdopting = newest || spec.options.helm.takeOwnership;
-    const result = await bed.run(this.#tool, [...args, ...(isAdopting ? adopting : []), ...flags]);
+    const result = await bed.run(this.#tool, [...args, SKIP_SCHEMA_CHECK, ...(isAdopting ? adopting : []), ...flags]);
     const report = (status) => bed.api('PATCH', `${this.path}/status`, { status });
     const applied = (release, status, message?) =>
       report({ release, appliedDeploymentID: spec.deploymentID, conditions: [{ type: 'Installed', status, message }] });

@@ -12,6 +12,9 @@ import { until } from './until.ts';
 /** Helm and kubectl are gone before their garbage matters. */
 const NO_GC = { GOGC: 'off', GOMEMLIMIT: '512MiB' };
 
+/** Helm's own check of a chart against the API's schemas takes over half of its time, and changes none of its writes. */
+export const SKIP_SCHEMA_CHECK = '--disable-openapi-validation';
+
 /** A sandbox and the programs that drive it. The tests, the demo and the benchmark share it. */
 export class Bed {
   sandbox: Sandbox;

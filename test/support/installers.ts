@@ -1,3 +1,4 @@
+import { SKIP_SCHEMA_CHECK } from './bed.ts';
 import { ok, type Result } from './exec.ts';
 import { toYaml } from './objects.ts';
 import type { Space } from './space.ts';
@@ -19,7 +20,7 @@ export interface Installer {
 export function helm(name: string, tool: string, strategy, mode: string[] = [], release = 'shop'): Installer {
   const run = (space: Space, ...args: string[]) => space.bed.run(tool, [...args, `--namespace=${space.name}`]);
   const deploy = (space, objects, ...flags) =>
-    run(space, 'upgrade', '--install', release, space.bed.chart(objects), ...mode, ...flags);
+    run(space, 'upgrade', '--install', release, space.bed.chart(objects), SKIP_SCHEMA_CHECK, ...mode, ...flags);
   return {
     name,
     strategy,

@@ -1,4 +1,5 @@
 // The commands of a history, as the real kubectl and Helm carry them out in one namespace.
+import { SKIP_SCHEMA_CHECK } from '../support/bed.ts';
 import { exec, type Result } from '../support/exec.ts';
 import { job, object, toYaml } from '../support/objects.ts';
 import type { Space } from '../support/space.ts';
@@ -55,7 +56,7 @@ export class Installer {
     if (!this.isHelm) return this.#run(['apply', '-f-', '--validate=false', ...this.#mode, ...user], toYaml(objects));
 
     const atomic = [this.#tool === 'helm3' ? '--atomic' : '--rollback-on-failure', '--wait-for-jobs', '--timeout=60s'];
-    const flags = ['--install', '--disable-openapi-validation', ...user, ...(isAtomic ? atomic : [])];
+    const flags = ['--install', SKIP_SCHEMA_CHECK, ...user, ...(isAtomic ? atomic : [])];
     return this.#revise('upgrade', this.#space.bed.chart(objects), ...flags);
   }
 
