@@ -73,31 +73,35 @@ async function isGuarded() {
   return metadata.labels?.[HASH_LABEL] !== undefined;
 }
 
-/** Keeps two writers going, each Job stored and then deleted, and expects every write to succeed and be marked. */
+/**
+ * Keeps two writers going, and expects every write to succeed and be marked. One stores each Job and then deletes it.
+ * The other finds short gaps with dry runs, which pass the same webhook and leave the controllers no work.
+ */
 async function expectUndisturbed(disturbance) {
   const space = await bed.space();
   const failedOpen = async () => sumOf(await bed.api('GET', '/metrics'), 'apiserver_admission_webhook_fail_open_count');
   const before = await failedOpen();
   const outcomes = new Set();
   let isOver = false;
-  const write = async (name) => {
-    const { metadata } = await bed.api('POST', space.path('batch/v1', 'jobs'), job({ name, spec: { suspend: true } }));
+  const store = async () => {
+    const { metadata } = await bed.api('POST', space.path('batch/v1', 'jobs'), job({ spec: { suspend: true } }));
     await bed.api('DELETE', space.path('batch/v1', `jobs/${metadata.name}`), { propagationPolicy: 'Background' });
-    return metadata.labels?.[HASH_LABEL] ? 'guarded' : 'unguarded';
+    return metadata.labels?.[HASH_LABEL] !== undefined;
   };
-  const writers = ['a-migrate', 'b-migrate'].map(async (name) => {
-    for await (const _ of setInterval(250, undefined, { signal: AbortSignal.timeout(230_000) })) {
-      outcomes.add(await write(name).catch((error) => error.message));
+  const repeat = async (write, everyMs) => {
+    for await (const _ of setInterval(everyMs, undefined, { signal: AbortSignal.timeout(230_000) })) {
+      outcomes.add(await write().catch((error) => error.message));
       if (isOver) return;
     }
-  });
+  };
+  const writers = [repeat(store, 1000), repeat(isGuarded, 125)];
   try {
     await disturbance();
   } finally {
     isOver = true;
     await Promise.all(writers);
   }
-  expect([...outcomes]).toEqual(['guarded']);
+  expect([...outcomes]).toEqual([true]);
   expect(await failedOpen()).toBe(before);
 }
 

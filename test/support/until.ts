@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { setTimeout } from 'node:timers/promises';
 
 /** A long wait polls less often, which leaves the machine to the programs that it waits for. */
-const pauseAfter = (waitedMs: number) => Math.min(50 + waitedMs / 5, 1000);
+const pauseAfter = (waitedMs: number) => Math.min(100 + waitedMs / 4, 1000);
 
 /** Repeats `attempt` until it no longer throws, or else throws its last error, even while an attempt hangs. */
 export async function retry<T>(attempt: () => T | Promise<T>, timeoutMs: number): Promise<T> {
