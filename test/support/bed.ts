@@ -109,7 +109,7 @@ export class Bed {
   async untilCalled(isCalled = true) {
     if (!(await this.find('/api/v1/namespaces/probe'))) await this.space({ name: 'probe' });
     await until(async () => {
-      const { stderr } = await ok(this.apply([job()], '--namespace=probe', '--dry-run=server'));
+      const { stderr } = await ok(this.apply([job()], '--namespace=probe', '--dry-run=server', '--validate=false'));
       return stderr.includes('Warning: jobgate') === isCalled;
     });
   }

@@ -33,7 +33,8 @@ export function helm(name: string, tool: string, strategy, mode: string[] = [], 
 }
 
 function kubectl(name: string, strategy, mode: string[]): Installer {
-  const deploy = (space, objects, ...flags) => space.apply(objects, ...mode, ...flags);
+  // Loading the API's schemas takes half of kubectl's time. Other calls of `apply`, and Helm 4, validate strictly.
+  const deploy = (space, objects, ...flags) => space.apply(objects, '--validate=false', ...mode, ...flags);
   return {
     name,
     strategy,
