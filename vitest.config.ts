@@ -1,4 +1,5 @@
 import { defineConfig } from 'vitest/config';
+import SlowFirst from './test/support/sequencer.ts';
 
 // No test mocks a module, so a worker loads each one once.
 const isolate = false;
@@ -16,6 +17,7 @@ export default defineConfig({
     // Each conformance file runs a control plane of its own, and often waits for it. Four keep two cores busy.
     maxWorkers: 4,
     maxConcurrency: 4,
+    sequence: { sequencer: SlowFirst },
     // Failures in full, and a summary. `--reporter=verbose` lists every test.
     reporters: ['minimal', './test/support/tally.ts'],
     projects: [
