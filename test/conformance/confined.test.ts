@@ -313,10 +313,7 @@ describe('a permission that is taken away', () => {
   };
 
   test('is named in the metric, the log and the audit within a minute, and stops holds in its namespace', async () => {
-    const findings = async () =>
-      JSON.parse((await bed.jobgate('audit', '--output=json')).stdout).findings.filter(
-        ({ check }) => check === 'installation',
-      );
+    const findings = async () => (await bed.findings()).filter(({ check }) => check === 'installation');
     await revoke(await readRoles(), { verb: 'watch', group: 'batch', resource: 'jobs', namespace: 'billing' });
     const missing = (labels?) => installation.metric('jobgate_missing_permissions', labels);
     await eventually(findings, 60_000).toMatchObject([

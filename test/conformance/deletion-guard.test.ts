@@ -2,23 +2,18 @@
 import { gunzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
 import { RECORD_TYPE, readPayload } from '../../src/helm/payload.ts';
-import { AGENT, AGENT_NAMESPACE, Bundle, newestRecord, notesOf, releasesIn } from '../support/agent.ts';
+import { AGENT, AGENT_NAMESPACE, Bundle, newestRecord, releasesIn } from '../support/agent.ts';
+import { UNGUARDED } from '../support/controller.ts';
 import { eventually } from '../support/eventually.ts';
 import { fails, ok } from '../support/exec.ts';
-import {
-  configMaps,
-  definition,
-  deletionTimes,
-  OTHER_AGENT,
-  reported,
-  UNGUARDED,
-  useHandover,
-} from '../support/handover.ts';
+import { configMaps, definition, deletionTimes, OTHER_AGENT, reported, useHandover } from '../support/handover.ts';
 import { begin, claim, HOOK_FAILS, INVALID, liveObjects, NEW, OLD } from '../support/histories.ts';
 import { configMap, deployment, grant, job, object, toYaml } from '../support/objects.ts';
 import { bundlePayload, releaseRecord } from '../support/records.ts';
 import { Space } from '../support/space.ts';
 import { until } from '../support/until.ts';
+
+const DATABASE = object('apps/v1', 'StatefulSet', 'db', { spec: deployment('db').spec });
 
 const { bed, deployed } = useHandover();
 
@@ -70,7 +65,7 @@ describe.concurrent('nothing is blocked', () => {
     await ok(rename([thing], { helm: { takeOwnership: true } }));
     await fails(bundle.sweep(space, 'old'));
     await eventually(() => releasesIn(space)).toEqual(['new']);
-    await until(async () => (await notesOf(bed, bundle.id, 'uninstall,settle')).length === 0);
+    await bundle.settled('uninstall,settle');
     const { metadata } = JSON.parse((await ok(bed.kubectl('get', thing.kind, thing.metadata.name, '-o=json'))).stdout);
     expect([metadata.deletionTimestamp, metadata.annotations['jobgate.io/held-for']]).toEqual([undefined, undefined]);
     // Anyone there may have written the record, so its manifest was not applied with the agent's rights.
@@ -99,7 +94,7 @@ describe.concurrent('nothing is blocked', () => {
 
   test('by a handed-over claim of a release that a backup has restored', async () => {
     const { space, bundle } = await handedOver();
-    await until(async () => (await notesOf(bed, bundle.id, 'settle')).length === 0);
+    await bundle.settled('settle');
     const { name, labels, data } = await newestRecord(space, 'new');
     await bed.api('DELETE', space.path('v1', `secrets/${name}`));
     await bed.api('POST', space.path('v1', 'secrets'), { metadata: { name, labels }, type: RECORD_TYPE, data });
@@ -117,7 +112,7 @@ describe.concurrent('nothing is blocked', () => {
   });
 
   test('by a handed-over StatefulSet, for an account that may not list claims', async () => {
-    const objects = [object('apps/v1', 'StatefulSet', 'db', { spec: deployment('db').spec })];
+    const objects = [DATABASE];
     const { space, bundle, rename } = await deployed(objects);
     await ok(rename(objects));
     await bundle.settled();
@@ -164,7 +159,7 @@ async function editRecord(space, release, { info = {}, ...rest }) {
 
 /** Resolves once the worker has looked at the note of the bundle's uninstall, as it would be minutes later. */
 async function afterWorkersLook(bundle, minutes = 1) {
-  const [{ metadata }] = await notesOf(bed, bundle.id, 'uninstall');
+  const [{ metadata }] = await bundle.notes('uninstall');
   const note = `/api/v1/namespaces/${metadata.namespace}/configmaps/${metadata.name}`;
   const time = new Date(Date.now() - minutes * 60_000).toISOString();
   // The API server ignores a write that changes nothing but these times.
@@ -215,7 +210,7 @@ describe.concurrent('nothing is lost', () => {
     await bundle.ask({ space, release: 'old', objects: [shared] });
     const sweep = bundle.sweep(space, 'new');
     await space.running();
-    await until(async () => (await notesOf(bed, bundle.id, 'handover,uninstall,settle')).length === 0);
+    await bundle.settled('handover,uninstall,settle');
     await space.finish('succeed');
     await sweep;
     expect(await deletionTimes(space, [shared])).toEqual([undefined]);
@@ -296,9 +291,7 @@ describe.concurrent('nothing is lost', () => {
   });
 
   test('with the object that owns it: a claim keeps its StatefulSet', async () => {
-    const { spec } = deployment('db');
-    const database = object('apps/v1', 'StatefulSet', 'db', { spec });
-    const { space, rename } = await deployed([database, configMap('shared')]);
+    const { space, rename } = await deployed([DATABASE, configMap('shared')]);
     await giveClaim(space, 'db');
     await ok(rename([configMap('shared')]));
     expect(await reported(space, 'ReleaseRetired')).toContain('PersistentVolumeClaim db-0 would go with it');
@@ -322,7 +315,7 @@ describe.concurrent('nothing is lost', () => {
   });
 
   test('with the owner of a claim, to a sweep that follows a missed revert', async () => {
-    const objects = [object('apps/v1', 'StatefulSet', 'db', { spec: deployment('db').spec }), configMap('shared')];
+    const objects = [DATABASE, configMap('shared')];
     const { space, bundle, rename } = await deployed(objects, { tool: 'helm4' });
     await giveClaim(space, 'db');
     await ok(rename(objects));
@@ -335,7 +328,7 @@ describe.concurrent('nothing is lost', () => {
   test('to a sweep that read the old record before it was retired, while a person may still delete', async () => {
     const { space, bundle, rename } = await deployed(OLD.objects);
     await ok(rename(NEW.objects));
-    await until(async () => (await notesOf(bed, bundle.id, 'handover,settle')).length === 0);
+    await bundle.settled('handover,settle');
     expect(await fails(deleteAs(AGENT, space, 'pvc/data'))).toContain(`release ${space.name}/new declares it`);
     await ok(deleteAs(OTHER_AGENT, space, 'pvc/data'));
   });
@@ -352,7 +345,7 @@ describe.concurrent('nothing is lost', () => {
     const time = new Date(Date.now() - 61 * 60_000).toISOString();
     if (backdated.length > 0) {
       await ok(space.kubectl('annotate', 'pvc', 'data', '--overwrite', `jobgate.io/handed-over=${time}`));
-      await until(async () => (await notesOf(bed, bundle.id, 'settle')).length === 0);
+      await bundle.settled('settle');
       await editRecord(space, 'new', { info: Object.fromEntries(backdated.map((key) => [key, time])) });
     }
     await bundle.sweep(space, 'new');

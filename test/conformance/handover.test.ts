@@ -1,16 +1,9 @@
 import { beforeAll, describe, expect, test } from 'vitest';
 import { AGENT, AGENT_NAMESPACE, Bundle, releasesIn } from '../support/agent.ts';
+import { UNGUARDED } from '../support/controller.ts';
 import { eventually } from '../support/eventually.ts';
 import { fails, ok } from '../support/exec.ts';
-import {
-  configMaps,
-  definition,
-  deletionTimes,
-  OTHER_AGENT,
-  reported,
-  UNGUARDED,
-  useHandover,
-} from '../support/handover.ts';
+import { configMaps, definition, deletionTimes, OTHER_AGENT, reported, useHandover } from '../support/handover.ts';
 import {
   begin,
   claim,

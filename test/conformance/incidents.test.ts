@@ -61,8 +61,7 @@ async function logs(space, ...flags) {
 }
 
 async function findings(space) {
-  const { findings } = JSON.parse((await bed.jobgate('audit', `--namespace=${space.name}`, '-o', 'json')).stdout);
-  return findings.filter(({ check }) => check !== 'installation');
+  return (await bed.findings(`--namespace=${space.name}`)).filter(({ check }) => check !== 'installation');
 }
 
 async function kubeconfigFor(space, clusterRole) {

@@ -31,14 +31,13 @@ test('--register-url registers the rules that are on, with the token, and remove
 });
 
 test("the configuration that a killed --register-url leaves is removed by audit's remedy", async () => {
-  const findings = async () => JSON.parse((await bed.jobgate('audit', '--output=json')).stdout).findings;
   await (await bed.register()).daemon.stop('SIGKILL');
   // Stands in for the time that the Lease takes to expire.
   await ok(bed.kubectl('delete', 'lease/jobgate', `--namespace=${HOME}`, '--ignore-not-found'));
-  const [finding] = await findings();
+  const [finding] = await bed.findings();
   expect(finding.problem).toContain('none is running');
   await mend(bed, finding);
-  expect([await findings(), await webhooks()]).toEqual([[], []]);
+  expect([await bed.findings(), await webhooks()]).toEqual([[], []]);
 });
 
 describe('in warn mode', () => {

@@ -195,10 +195,7 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
     await from.deploy(OLD);
     const { data, shared } = await liveObjects(space);
     await to.deploy(NEW);
-    const findings = async () =>
-      JSON.parse((await bed.jobgate('audit', '--output=json')).stdout).findings.filter(({ check }) =>
-        /conflicts|duplicate/.test(check),
-      );
+    const findings = async () => (await bed.findings()).filter(({ check }) => /conflicts|duplicate/.test(check));
     expect(await findings()).toMatchObject([{ subject: 'BundleDeployment cluster-local/to' }]);
     await mend(bed, (await findings())[0]);
     await from.remove();

@@ -125,9 +125,9 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
   test('audit finds that polling has stopped, until the controller is restarted', async () => {
     const repo = await gitRepo();
     const stalled = async () =>
-      JSON.parse(
-        (await bed.jobgate('audit', '--output=json', `--namespace=${repo.space.name}`)).stdout,
-      ).findings.filter(({ problem }) => problem.includes('has not polled'));
+      (await bed.findings(`--namespace=${repo.space.name}`)).filter(({ problem }) =>
+        problem.includes('has not polled'),
+      );
     expect(await stalled()).toEqual([]);
     await repo.whileStopped(async () => {
       await ok(repo.space.writeStatus({ lastPollingTriggered: new Date(Date.now() - 2 * 86_400_000).toISOString() }));

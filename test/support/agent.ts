@@ -122,13 +122,13 @@ export class Bundle {
     return space.bed.run(this.#tool, ['uninstall', release, `--namespace=${space.name}`, `--kube-as-user=${AGENT}`]);
   }
 
-  /** Waits until background work has nothing left to retire for this bundle. */
-  settled(timeoutMs?: number) {
-    return until(async () => (await this.notes()).length === 0, timeoutMs);
+  /** Waits until background work has nothing left to retire for this bundle, or no note of these `kinds`. */
+  settled(kinds?: string) {
+    return until(async () => (await this.notes(kinds)).length === 0);
   }
 
-  notes() {
-    return notesOf(this.#home.bed, this.id);
+  notes(kinds?: string) {
+    return notesOf(this.#home.bed, this.id, kinds);
   }
 }
 

@@ -68,6 +68,11 @@ export class Bed {
     return jobgate(args, { env: this.sandbox.env });
   }
 
+  /** What `jobgate audit` finds. */
+  async findings(...flags: string[]) {
+    return JSON.parse((await this.jobgate('audit', '--output=json', ...flags)).stdout).findings;
+  }
+
   /** Writes a chart of exactly these objects. */
   chart(objects: object[], metadata = {}) {
     const folder = join(mkdtempSync(join(this.sandbox.folder, 'chart-')), 'app');

@@ -8,7 +8,6 @@ import { useBed } from './suite.ts';
 import { until } from './until.ts';
 
 export const OTHER_AGENT = 'system:serviceaccount:other-fleet:fleet-agent';
-export const UNGUARDED = { labels: { unguarded: 'true' } };
 
 /** A cluster with the stand-in agent, and with two replicas that have the handover on. */
 export function useHandover() {
