@@ -264,6 +264,8 @@ describe.concurrent('nothing is lost', () => {
   test('but after a rename that only failed, an upgrade drops a claim as ever', async () => {
     const { space, bundle, rename } = await deployed(OLD.objects, { tool: 'helm4' });
     await fails(rename(INVALID.objects));
+    // Until the objects are held, the revert meets a field conflict, which the real agent would retry.
+    await bundle.settled();
     await ok(bundle.deploy({ space, ...OLD }));
     await eventually(() => releasesIn(space)).toEqual(['old']);
     await ok(bundle.deploy({ space, release: 'old', objects: [] }));
