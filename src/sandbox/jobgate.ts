@@ -9,6 +9,8 @@ export const IMAGE_NODE_FLAG = '--max-semi-space-size=8';
 
 export interface Launch {
   port?: number;
+  /** Another build of the program. */
+  cli?: string;
   /** For Node itself. */
   nodeFlags?: string[];
   env?: NodeJS.ProcessEnv;
@@ -37,7 +39,7 @@ export class Jobgate {
     const [port, opsPort] = [launch.port ?? (await freePort()), await freePort()];
     const certDir = join(folder, 'certs');
     const own = ['--host=127.0.0.1', `--port=${port}`, `--ops-port=${opsPort}`, `--cert-dir=${certDir}`];
-    const args = [IMAGE_NODE_FLAG, ...(launch.nodeFlags ?? []), CLI, 'serve', ...flags, ...own];
+    const args = [IMAGE_NODE_FLAG, ...(launch.nodeFlags ?? []), launch.cli ?? CLI, 'serve', ...flags, ...own];
     // Nothing is inherited: inside a pod, the environment would lead it to that pod's cluster.
     const daemon = Daemon.start(process.execPath, args, join(folder, `jobgate-${port}.log`), launch.env ?? {});
     return new Jobgate(daemon, port, opsPort, certDir);

@@ -87,7 +87,7 @@ describe('an upgrade from the released version', () => {
   /** Stores what the released version left, with the UIDs that this cluster gives. */
   async function leftBehind(name) {
     const [space, uids] = [await bed.space({ name }), {}];
-    const jobs = released('jobs')[name];
+    const jobs = released('4b3d916/jobs')[name];
     for (const [index, { metadata, spec }] of jobs.entries()) {
       const status = index === jobs.length - 1 ? 'deployed' : 'superseded';
       const record = releaseRecord('shop', {}, { revision: index + 1, status });
