@@ -1,9 +1,9 @@
 // Alone: npx tsx bench/history.ts [COUNT], after npm run build.
 import { setTimeout } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
-import { contentHash } from '../src/migrations/content/hash.ts';
-import { MIGRATION_RESOURCES } from '../src/migrations/history.ts';
-import { labelled, noted } from '../src/migrations/shapes.ts';
+import { labelled, noted } from '../src/migrations/model/codec.ts';
+import { contentHash } from '../src/migrations/model/content/hash.ts';
+import { MIGRATION_RESOURCES } from '../src/migrations/report/history.ts';
 import { CONTROL_PLANE_TOOLS, findTools } from '../src/sandbox/tools.ts';
 import { Bed } from '../test/support/bed.ts';
 import { residentMiB } from '../test/support/memory.ts';

@@ -6,7 +6,7 @@ import { WEBHOOK_CONFIGURATIONS, type WebhookConfiguration } from '../cluster/ki
 import { LEASE_NAME, LEASES } from '../cluster/lease.ts';
 import { annotationOf, type KubeObject, nameOf, refOf } from '../cluster/metadata.ts';
 import { type LabelSelector, selectorFor } from '../cluster/selectors.ts';
-import { metadataPatch } from '../migrations/writes.ts';
+import { metadataPatch } from '../migrations/io/writes.ts';
 import { type Check, command, type Finding, type Scope } from './check.ts';
 
 /** Several times the Lease's duration, which leaves room for a handover and for this machine's clock. */

@@ -3,10 +3,10 @@ import { ignoreStatus } from '../cluster/errors.ts';
 import { JOBS, NAMESPACES } from '../cluster/kinds.ts';
 import { formatRef, type KubeObject, labelOf, nameOf, refOf } from '../cluster/metadata.ts';
 import { selectorFor, selects } from '../cluster/selectors.ts';
-import { ENABLED_LABEL, HASH_LABEL, NAME_LABEL } from '../migrations/keys.ts';
-import { recognize } from '../migrations/recognition.ts';
-import { isArgoCd } from '../migrations/requester.ts';
-import { isSuffixed } from '../migrations/run.ts';
+import { recognize } from '../migrations/decide/recognition.ts';
+import { isArgoCd } from '../migrations/decide/requester.ts';
+import { ENABLED_LABEL, HASH_LABEL, NAME_LABEL } from '../migrations/model/keys.ts';
+import { isSuffixed } from '../migrations/model/run.ts';
 import { type Check, command, type Finding, type Scope } from './check.ts';
 import { lastWrite, readCoverage } from './installation.ts';
 

@@ -1,11 +1,11 @@
 // Migrations that need a person: failed, stuck, stale, held, or run beside another.
 import { createdAt, formatRef, type NamespacedRef, refOf } from '../cluster/metadata.ts';
-import { nextActions } from '../migrations/actions.ts';
-import { MIGRATION_RESOURCES, type MigrationStatus, NOT_READY, statusOf } from '../migrations/history.ts';
-import { type Lineage, unfinishedIn } from '../migrations/lineage.ts';
-import { readLineage } from '../migrations/observe.ts';
-import { DEFAULT_SIDECARS } from '../migrations/pods.ts';
-import { commandFor } from '../migrations/words.ts';
+import { nextActions } from '../migrations/decide/actions.ts';
+import { readLineage } from '../migrations/io/observe.ts';
+import { type Lineage, unfinishedIn } from '../migrations/model/lineage.ts';
+import { DEFAULT_SIDECARS } from '../migrations/model/pods.ts';
+import { MIGRATION_RESOURCES, type MigrationStatus, NOT_READY, statusOf } from '../migrations/report/history.ts';
+import { commandFor } from '../migrations/report/words.ts';
 import { type Check, command, type Finding, type Scope } from './check.ts';
 import { surveyJobs } from './survey.ts';
 

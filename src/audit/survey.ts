@@ -2,11 +2,11 @@
 import { JOBS } from '../cluster/kinds.ts';
 import { annotationOf, formatRef, labelOf, type NamespacedRef, refOf } from '../cluster/metadata.ts';
 import { owningRelease } from '../helm/records.ts';
-import { HASH_LABEL, HOLD_ANNOTATION, NAME_LABEL } from '../migrations/keys.ts';
-import { seemsToVary } from '../migrations/name.ts';
-import { policyOf } from '../migrations/policy.ts';
-import { nameLessRelease, recognize } from '../migrations/recognition.ts';
-import { isSuffixed } from '../migrations/run.ts';
+import { policyOf } from '../migrations/decide/policy.ts';
+import { nameLessRelease, recognize } from '../migrations/decide/recognition.ts';
+import { HASH_LABEL, HOLD_ANNOTATION, NAME_LABEL } from '../migrations/model/keys.ts';
+import { seemsToVary } from '../migrations/model/name.ts';
+import { isSuffixed } from '../migrations/model/run.ts';
 import type { Scope } from './check.ts';
 
 export interface Survey {

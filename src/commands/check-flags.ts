@@ -1,6 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { CODES, type Code } from '../migrations/forecast/codes.ts';
-import { DEFAULT_SIDECARS } from '../migrations/pods.ts';
+import { DEFAULT_SIDECARS } from '../migrations/model/pods.ts';
+import { CODES, type Code } from '../migrations/report/forecast/codes.ts';
 import { listFlag, type OutputFormat, outputFlag, type PolicyOptions, policyFlags, wordsFlag } from './flags.ts';
 
 export interface CheckOptions extends PolicyOptions {

@@ -1,8 +1,8 @@
 import { printable } from '../basics/text.ts';
 import { formatRef } from '../cluster/metadata.ts';
 import { loadManifests } from '../manifests/files.ts';
-import { type JobReport, type Report, reportOn, type WarningReport } from '../migrations/forecast/report.ts';
-import { wordPattern } from '../migrations/recognition.ts';
+import { wordPattern } from '../migrations/decide/recognition.ts';
+import { type JobReport, type Report, reportOn, type WarningReport } from '../migrations/report/forecast/report.ts';
 import type { CheckOptions } from './check-flags.ts';
 import { policyFrom } from './flags.ts';
 import { plural, printJson, printLines } from './output.ts';

@@ -1,7 +1,7 @@
 // Flags that several commands share, and the parsers of flag values.
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { DEFAULT_POLICY, POLICY_NAMES, type Policy, parsePolicy, validValues } from '../migrations/policy.ts';
-import { DEFAULT_WORDS } from '../migrations/recognition.ts';
+import { DEFAULT_POLICY, POLICY_NAMES, type Policy, parsePolicy, validValues } from '../migrations/decide/policy.ts';
+import { DEFAULT_WORDS } from '../migrations/decide/recognition.ts';
 
 export const OWN_NAMESPACE = 'jobgate-system';
 

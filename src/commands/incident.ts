@@ -2,12 +2,12 @@
 import { Cluster } from '../cluster/client.ts';
 import { userCredentials } from '../cluster/credentials.ts';
 import { formatRef, labelOf, type NamespacedRef, parseRef } from '../cluster/metadata.ts';
-import { NAME_LABEL } from '../migrations/keys.ts';
-import type { Lineage } from '../migrations/lineage.ts';
-import { isJobName } from '../migrations/name.ts';
-import { readLineage } from '../migrations/observe.ts';
-import { DEFAULT_SIDECARS } from '../migrations/pods.ts';
-import type { Attempt, Run } from '../migrations/run.ts';
+import { readLineage } from '../migrations/io/observe.ts';
+import { NAME_LABEL } from '../migrations/model/keys.ts';
+import type { Lineage } from '../migrations/model/lineage.ts';
+import { isJobName } from '../migrations/model/name.ts';
+import { DEFAULT_SIDECARS } from '../migrations/model/pods.ts';
+import type { Attempt, Run } from '../migrations/model/run.ts';
 import type { ClusterOptions } from './flags.ts';
 import { printLines } from './output.ts';
 

@@ -6,10 +6,10 @@ import type { Cluster } from '../cluster/client.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
 import { PODS, type Pod } from '../cluster/kinds.ts';
 import { createdAt, formatRef, type NamespacedRef, nameOf, refOf } from '../cluster/metadata.ts';
-import { MIGRATION_RESOURCES, statusOf } from '../migrations/history.ts';
-import { readPodsOf } from '../migrations/observe.ts';
-import { failureIn, isLive } from '../migrations/pods.ts';
-import { type Attempt, isFinished } from '../migrations/run.ts';
+import { readPodsOf } from '../migrations/io/observe.ts';
+import { failureIn, isLive } from '../migrations/model/pods.ts';
+import { type Attempt, isFinished } from '../migrations/model/run.ts';
+import { MIGRATION_RESOURCES, statusOf } from '../migrations/report/history.ts';
 import { connect, type IncidentOptions, parseMigration, readMigration } from './incident.ts';
 
 const START_POLL_MS = 500;

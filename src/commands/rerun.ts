@@ -6,13 +6,13 @@ import { withMetadata } from '../cluster/edit.ts';
 import { hasStatus } from '../cluster/errors.ts';
 import { JOBS, type Job } from '../cluster/kinds.ts';
 import { annotationOf, formatRef, type NamespacedRef, nameOf, refOf } from '../cluster/metadata.ts';
-import { CONCURRENCY_ANNOTATION, HASH_LABEL, NAME_LABEL, RUN_AGAIN_ANNOTATION } from '../migrations/keys.ts';
-import { unfinishedIn } from '../migrations/lineage.ts';
-import { containersOf } from '../migrations/pods.ts';
-import { type Run, runWithoutPods } from '../migrations/run.ts';
-import { manifestOf, withoutInheritedPause } from '../migrations/shapes.ts';
-import { commandFor } from '../migrations/words.ts';
-import { metadataPatch, restoreOwners } from '../migrations/writes.ts';
+import { metadataPatch, restoreOwners } from '../migrations/io/writes.ts';
+import { manifestOf, withoutInheritedPause } from '../migrations/model/codec.ts';
+import { CONCURRENCY_ANNOTATION, HASH_LABEL, NAME_LABEL, RUN_AGAIN_ANNOTATION } from '../migrations/model/keys.ts';
+import { unfinishedIn } from '../migrations/model/lineage.ts';
+import { containersOf } from '../migrations/model/pods.ts';
+import { type Run, runWithoutPods } from '../migrations/model/run.ts';
+import { commandFor } from '../migrations/report/words.ts';
 import {
   connect,
   decline,

@@ -4,13 +4,13 @@ import type { Cluster } from '../cluster/client.ts';
 import { isConflict } from '../cluster/errors.ts';
 import { JOBS, metadataOf } from '../cluster/kinds.ts';
 import { annotationOf, formatRef, labelOf, type NamespacedRef, refOf } from '../cluster/metadata.ts';
-import { nextActions, type Wait } from '../migrations/actions.ts';
-import { HOLD_ANNOTATION, NAME_LABEL } from '../migrations/keys.ts';
-import { type Lineage, unfinishedIn, wantedRun } from '../migrations/lineage.ts';
-import { lookUpHistory } from '../migrations/observe.ts';
-import type { Attempt, Run } from '../migrations/run.ts';
-import { commandFor, describeWait } from '../migrations/words.ts';
-import { release, remove } from '../migrations/writes.ts';
+import { nextActions, type Wait } from '../migrations/decide/actions.ts';
+import { lookUpHistory } from '../migrations/io/observe.ts';
+import { release, remove } from '../migrations/io/writes.ts';
+import { HOLD_ANNOTATION, NAME_LABEL } from '../migrations/model/keys.ts';
+import { type Lineage, unfinishedIn, wantedRun } from '../migrations/model/lineage.ts';
+import type { Attempt, Run } from '../migrations/model/run.ts';
+import { commandFor, describeWait } from '../migrations/report/words.ts';
 import {
   connect,
   decline,

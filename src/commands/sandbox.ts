@@ -7,7 +7,7 @@ import { shellWord } from '../basics/text.ts';
 import { checked, jsonObject } from '../basics/wire.ts';
 import { NAMESPACES } from '../cluster/kinds.ts';
 import type { KubeObject } from '../cluster/metadata.ts';
-import { ENABLED_LABEL } from '../migrations/keys.ts';
+import { ENABLED_LABEL } from '../migrations/model/keys.ts';
 import { scratchFolder } from '../sandbox/cleanup.ts';
 import { Jobgate } from '../sandbox/jobgate.ts';
 import { EXAMPLES, ROOT } from '../sandbox/paths.ts';

@@ -1,11 +1,11 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import type { NeedSettings } from '../admission/needs.ts';
 import { MODES, type Mode } from '../admission/rule.ts';
-import { DEFAULT_SIDECARS } from '../migrations/pods.ts';
-import { DEFAULT_WATCHING_MANAGERS } from '../migrations/strategy.ts';
+import { DEFAULT_AGENT_NAMESPACES } from '../handover/sighting.ts';
+import { DEFAULT_WATCHING_MANAGERS } from '../migrations/decide/strategy.ts';
+import { DEFAULT_SIDECARS } from '../migrations/model/pods.ts';
 import type { EndpointSettings } from '../server/endpoint.ts';
 import { DEFAULT_EXEMPT_USERS } from '../validate/gitrepos/decide.ts';
-import { DEFAULT_AGENT_NAMESPACES } from '../validate/releases/decide.ts';
 import {
   integerParser,
   listFlag,

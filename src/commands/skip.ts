@@ -5,13 +5,13 @@ import type { Cluster } from '../cluster/client.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
 import { JOBS, type Job, kind } from '../cluster/kinds.ts';
 import { formatRef, type NamespacedRef, nameOf, refOf } from '../cluster/metadata.ts';
-import { evidenceIn } from '../migrations/evidence.ts';
-import { ROLE_LABEL } from '../migrations/keys.ts';
-import { type Lineage, unfinishedIn, wantedRun } from '../migrations/lineage.ts';
-import { DEFAULT_WORDS, recognize, wordPattern } from '../migrations/recognition.ts';
-import { type Attempt, isFinished, type Run } from '../migrations/run.ts';
-import * as shapes from '../migrations/shapes.ts';
-import { annotate, createFor, orphan, patchSpec, remove } from '../migrations/writes.ts';
+import { evidenceIn } from '../migrations/decide/evidence.ts';
+import { DEFAULT_WORDS, recognize, wordPattern } from '../migrations/decide/recognition.ts';
+import { annotate, createFor, orphan, patchSpec, remove } from '../migrations/io/writes.ts';
+import * as shapes from '../migrations/model/codec.ts';
+import { ROLE_LABEL } from '../migrations/model/keys.ts';
+import { type Lineage, unfinishedIn, wantedRun } from '../migrations/model/lineage.ts';
+import { type Attempt, isFinished, type Run } from '../migrations/model/run.ts';
 import {
   connect,
   decline,

@@ -10,7 +10,7 @@ import {
   type Migration,
   type MigrationStatus,
   statusOf,
-} from '../migrations/history.ts';
+} from '../migrations/report/history.ts';
 import type { OutputFormat } from './flags.ts';
 import { connect, type IncidentOptions, parseMigration } from './incident.ts';
 import { printJson, printLines, table } from './output.ts';

@@ -6,7 +6,7 @@ import { causeOf } from '../basics/errors.ts';
 import type { Action } from '../cluster/access.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { deniedAmong } from '../cluster/own-access.ts';
-import type { Abilities } from '../migrations/abilities.ts';
+import type { Abilities } from '../migrations/io/abilities.ts';
 
 const RECHECK_MS = 20_000;
 /** A chart's Roles and its pods come at about the same time, so bad news is looked at again sooner, at first. */

@@ -6,7 +6,7 @@ import { describe, expect, onTestFinished, test } from 'vitest';
 import { CHART } from '../../scripts/generated.ts';
 import { certificatesIn } from '../../src/certs/identity.ts';
 import { issue } from '../../src/certs/issue.ts';
-import { HASH_LABEL } from '../../src/migrations/keys.ts';
+import { HASH_LABEL } from '../../src/migrations/model/keys.ts';
 import { ROOT } from '../../src/sandbox/paths.ts';
 import { eventually } from '../support/eventually.ts';
 import { fails, ok } from '../support/exec.ts';

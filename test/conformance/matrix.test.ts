@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { contentHash } from '../../src/migrations/content/hash.ts';
+import { contentHash } from '../../src/migrations/model/content/hash.ts';
 import { fails, ok } from '../support/exec.ts';
 import { Installation } from '../support/installation.ts';
 import { INSTALLERS } from '../support/installers.ts';

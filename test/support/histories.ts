@@ -1,7 +1,7 @@
 // Every way out of a handover, as steps that both the real Fleet and the stand-in agent are taken through.
 import { expect } from 'vitest';
+import { nextMove } from '../../src/handover/bundle-deployment.ts';
 import { readPayload } from '../../src/helm/payload.ts';
-import { nextMove } from '../../src/releases/handover.ts';
 import { newestRecord, notesOf, releasesIn } from './agent.ts';
 import { eventually } from './eventually.ts';
 import { configMap, job, object } from './objects.ts';

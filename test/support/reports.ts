@@ -1,5 +1,5 @@
 import { readManifests } from '../../src/manifests/read.ts';
-import { reportOn } from '../../src/migrations/forecast/report.ts';
+import { reportOn } from '../../src/migrations/report/forecast/report.ts';
 import { toYaml } from './objects.ts';
 import { SETTINGS } from './runs.ts';
 

@@ -1,14 +1,14 @@
 // Facts for the pure decisions about migration Jobs.
 import { ABSENT, known } from '../../src/cluster/lookup.ts';
-import { contentHash } from '../../src/migrations/content/hash.ts';
-import { lineageOf } from '../../src/migrations/lineage.ts';
-import { orphanMarks } from '../../src/migrations/orphans.ts';
-import { DEFAULT_SIDECARS } from '../../src/migrations/pods.ts';
-import { DEFAULT_POLICY } from '../../src/migrations/policy.ts';
-import { DEFAULT_WORDS, wordPattern } from '../../src/migrations/recognition.ts';
-import { runWithoutPods } from '../../src/migrations/run.ts';
-import { completed, held, labelled, noted, suffixed, waiting } from '../../src/migrations/shapes.ts';
-import { DEFAULT_WATCHING_MANAGERS } from '../../src/migrations/strategy.ts';
+import { DEFAULT_POLICY } from '../../src/migrations/decide/policy.ts';
+import { DEFAULT_WORDS, wordPattern } from '../../src/migrations/decide/recognition.ts';
+import { DEFAULT_WATCHING_MANAGERS } from '../../src/migrations/decide/strategy.ts';
+import { completed, held, labelled, noted, suffixed, waiting } from '../../src/migrations/model/codec.ts';
+import { contentHash } from '../../src/migrations/model/content/hash.ts';
+import { lineageOf } from '../../src/migrations/model/lineage.ts';
+import { orphanMarks } from '../../src/migrations/model/orphans.ts';
+import { DEFAULT_SIDECARS } from '../../src/migrations/model/pods.ts';
+import { runWithoutPods } from '../../src/migrations/model/run.ts';
 import { job } from './objects.ts';
 
 export const RELEASE = { namespace: 'shop', name: 'shop' };

@@ -1,10 +1,10 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { nextActions } from '../../src/migrations/actions.ts';
-import { unfinishedIn } from '../../src/migrations/lineage.ts';
-import { orphanMarks } from '../../src/migrations/orphans.ts';
-import { DEFAULT_POLICY } from '../../src/migrations/policy.ts';
-import { runWithoutPods } from '../../src/migrations/run.ts';
+import { nextActions } from '../../src/migrations/decide/actions.ts';
+import { DEFAULT_POLICY } from '../../src/migrations/decide/policy.ts';
+import { unfinishedIn } from '../../src/migrations/model/lineage.ts';
+import { orphanMarks } from '../../src/migrations/model/orphans.ts';
+import { runWithoutPods } from '../../src/migrations/model/run.ts';
 import { SEEDED } from '../support/arbitraries.ts';
 import { BY_APPLY, historyOf, lineage, NOW, orphan, pod, record, run } from '../support/runs.ts';
 

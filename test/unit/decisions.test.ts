@@ -1,11 +1,11 @@
 import { describe, expect, test } from 'vitest';
 import { ABSENT, known } from '../../src/cluster/lookup.ts';
-import { contentHash } from '../../src/migrations/content/hash.ts';
-import { policyOf } from '../../src/migrations/policy.ts';
-import { requesterOf } from '../../src/migrations/requester.ts';
-import { reasonToKeepName } from '../../src/migrations/strategy.ts';
-import { answerCreate, contentOfCreate, decideCreate } from '../../src/mutate/jobs/decide-create.ts';
-import { decideOrdinaryUpdate, decideUpdate } from '../../src/mutate/jobs/decide-update.ts';
+import { answerCreate, contentOfCreate, decideCreate } from '../../src/migrations/decide/create.ts';
+import { policyOf } from '../../src/migrations/decide/policy.ts';
+import { requesterOf } from '../../src/migrations/decide/requester.ts';
+import { reasonToKeepName } from '../../src/migrations/decide/strategy.ts';
+import { decideOrdinaryUpdate, decideUpdate } from '../../src/migrations/decide/update.ts';
+import { contentHash } from '../../src/migrations/model/content/hash.ts';
 import { applyPatch } from '../support/https.ts';
 import { job } from '../support/objects.ts';
 import {

@@ -2,9 +2,9 @@ import { describe, expect, test } from 'vitest';
 import { adviceOnHold, adviceOnStatus } from '../../src/audit/runs.ts';
 import { planResumption } from '../../src/commands/resume.ts';
 import { planSkip } from '../../src/commands/skip.ts';
-import { nextActions } from '../../src/migrations/actions.ts';
-import { addToFingerprint, formatDuration, nextStatus, statusOf } from '../../src/migrations/history.ts';
-import { runWithoutPods } from '../../src/migrations/run.ts';
+import { nextActions } from '../../src/migrations/decide/actions.ts';
+import { runWithoutPods } from '../../src/migrations/model/run.ts';
+import { addToFingerprint, formatDuration, nextStatus, statusOf } from '../../src/migrations/report/history.ts';
 import { standingOf } from '../../src/reconcile/runs/memory.ts';
 import { CREATED, lineage, NOW, orphan, record, run } from '../support/runs.ts';
 

@@ -7,7 +7,7 @@ import { describe, expect, onTestFinished, test } from 'vitest';
 import { CHART } from '../../scripts/generated.ts';
 import { CHECKS } from '../../src/audit/audit.ts';
 import { addServeFlags } from '../../src/commands/serve-flags.ts';
-import { CODES } from '../../src/migrations/forecast/codes.ts';
+import { CODES } from '../../src/migrations/report/forecast/codes.ts';
 import { ACTIONS } from '../../src/reconcile/reporter.ts';
 import { Jobgate } from '../../src/sandbox/jobgate.ts';
 import { jobgate, ok } from '../support/exec.ts';

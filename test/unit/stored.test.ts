@@ -2,14 +2,14 @@
 import { describe, expect, test } from 'vitest';
 import { flawOf, validityOf } from '../../src/certs/identity.ts';
 import { dataOf, keysFrom } from '../../src/certs/rotation.ts';
-import { nextActions } from '../../src/migrations/actions.ts';
-import { contentHash } from '../../src/migrations/content/hash.ts';
-import { statusOf } from '../../src/migrations/history.ts';
-import { lineageOf } from '../../src/migrations/lineage.ts';
-import { runWithoutPods } from '../../src/migrations/run.ts';
-import { nextMove, openHandover } from '../../src/releases/handover.ts';
-import { mayGoBack } from '../../src/releases/marks.ts';
-import { findForeignWrite, noteIn, noteName } from '../../src/releases/notes.ts';
+import { nextMove, openHandover } from '../../src/handover/bundle-deployment.ts';
+import { mayGoBack } from '../../src/handover/marks.ts';
+import { findForeignWrite, noteIn, noteName } from '../../src/handover/notes.ts';
+import { nextActions } from '../../src/migrations/decide/actions.ts';
+import { contentHash } from '../../src/migrations/model/content/hash.ts';
+import { lineageOf } from '../../src/migrations/model/lineage.ts';
+import { runWithoutPods } from '../../src/migrations/model/run.ts';
+import { statusOf } from '../../src/migrations/report/history.ts';
 import { job } from '../support/objects.ts';
 import { released } from '../support/released.ts';
 

@@ -1,6 +1,6 @@
 import type { Declaration } from '../../admission/rule.ts';
 import { AGENT_BUNDLE_PREFIX, FLEET_GROUP, FLEET_VERSION } from '../../fleet/kinds.ts';
-import { PREVIOUS_RELEASE_ANNOTATION } from '../../releases/handover.ts';
+import { PREVIOUS_RELEASE_ANNOTATION } from '../../handover/bundle-deployment.ts';
 
 function changes(option: string): string {
   return `object.?spec.?options.?${option}.orValue('') != oldObject.?spec.?options.?${option}.orValue('')`;

@@ -5,7 +5,7 @@ import { sparedNamespaces } from '../../admission/webhooks.ts';
 import { checked } from '../../basics/wire.ts';
 import { refOf } from '../../cluster/metadata.ts';
 import { BUNDLE_DEPLOYMENTS, FLEET_API_VERSION } from '../../fleet/kinds.ts';
-import { decideHandover } from './decide.ts';
+import { decideHandover } from '../../handover/rename.ts';
 import { HANDOVER } from './declaration.ts';
 
 /** A downstream cluster's jobgate is taken to run in a namespace of the same name as this one. */

@@ -1,5 +1,5 @@
 import type { Declaration } from '../../admission/rule.ts';
-import { ENABLED_LABEL, MIGRATION_LABEL } from '../../migrations/keys.ts';
+import { ENABLED_LABEL, MIGRATION_LABEL } from '../../migrations/model/keys.ts';
 
 export const MIGRATIONS: Declaration = {
   name: 'migrations',

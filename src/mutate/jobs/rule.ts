@@ -1,4 +1,3 @@
-import type { Coverage } from '../../admission/coverage.ts';
 import type { AdmissionRequest } from '../../admission/request.ts';
 import type { Context, Rule } from '../../admission/rule.ts';
 import { allow, type Outcome, unchecked, type Verdict, withWarnings } from '../../admission/verdict.ts';
@@ -9,37 +8,30 @@ import { patchBetween, withMetadata } from '../../cluster/edit.ts';
 import { JOBS, type Job } from '../../cluster/kinds.ts';
 import { ABSENT, ifKnown, type Lookup, look } from '../../cluster/lookup.ts';
 import { annotationOf, labelOf, nameOf } from '../../cluster/metadata.ts';
-import type { Abilities } from '../../migrations/abilities.ts';
-import { changedPaths } from '../../migrations/content/changes.ts';
-import { isMutableChange } from '../../migrations/content/mutability.ts';
-import type { Decision } from '../../migrations/decision.ts';
-import * as keys from '../../migrations/keys.ts';
-import { lookUpNamespace, lookUpQuota, lookUpWaiter, readLineage } from '../../migrations/observe.ts';
-import { type Policy, policyOf } from '../../migrations/policy.ts';
-import { recognize, type Words } from '../../migrations/recognition.ts';
-import { requesterOf } from '../../migrations/requester.ts';
-import { isSuffixed, notesOn } from '../../migrations/run.ts';
-import { noted } from '../../migrations/shapes.ts';
-import { installerNeedsName } from '../../migrations/strategy.ts';
-import { decideCopy } from './decide-copy.ts';
-import { answerCreate, contentOfCreate, decideCreate, nameReason } from './decide-create.ts';
-import { decideOrdinaryUpdate, decideUpdate, mayBeAccepted } from './decide-update.ts';
+import { decideCopy } from '../../migrations/decide/copy.ts';
+import { answerCreate, contentOfCreate, decideCreate, nameReason } from '../../migrations/decide/create.ts';
+import type { Decision } from '../../migrations/decide/decision.ts';
+import { policyOf } from '../../migrations/decide/policy.ts';
+import { recognize } from '../../migrations/decide/recognition.ts';
+import { requesterOf } from '../../migrations/decide/requester.ts';
+import { installerNeedsName } from '../../migrations/decide/strategy.ts';
+import { decideOrdinaryUpdate, decideUpdate, mayBeAccepted } from '../../migrations/decide/update.ts';
+import {
+  type Facts,
+  factsWithoutCluster,
+  gatherFacts,
+  type MigrationSettings,
+  type Submission,
+} from '../../migrations/decide/write.ts';
+import { lookUpNamespace, lookUpQuota, lookUpWaiter, readLineage } from '../../migrations/io/observe.ts';
+import { checkPermissions, isAcceptedAsUpdate } from '../../migrations/io/preflight.ts';
+import { carryOut } from '../../migrations/io/replace.ts';
+import { noted } from '../../migrations/model/codec.ts';
+import { changedPaths } from '../../migrations/model/content/changes.ts';
+import { isMutableChange } from '../../migrations/model/content/mutability.ts';
+import * as keys from '../../migrations/model/keys.ts';
+import { isSuffixed, notesOn } from '../../migrations/model/run.ts';
 import { MIGRATIONS } from './declaration.ts';
-import { checkPermissions, isAcceptedAsUpdate } from './preflight.ts';
-import { carryOut } from './replace.ts';
-import { type Facts, factsWithoutCluster, gatherFacts, type Submission } from './submission.ts';
-
-export interface MigrationSettings {
-  words: Words;
-  watchingManagers: string[];
-  sidecars: string[];
-  defaults: Policy;
-  readsRecords: boolean;
-  createsJobs: boolean;
-  /** Both are absent when jobgate runs without a cluster. */
-  abilities?: Abilities;
-  coverage?: Coverage;
-}
 
 const EVENT_REASONS: Partial<Record<Outcome, string>> = {
   renamed: 'MigrationRenamed',

@@ -1,8 +1,8 @@
 // The little that the worker remembers of each migration. Jobs themselves are read afresh each time.
 import type { Job } from '../../cluster/kinds.ts';
-import { type MigrationStatus, NOT_READY } from '../../migrations/history.ts';
-import type { Departed } from '../../migrations/lineage.ts';
-import { runWithoutPods } from '../../migrations/run.ts';
+import type { Departed } from '../../migrations/model/lineage.ts';
+import { runWithoutPods } from '../../migrations/model/run.ts';
+import { type MigrationStatus, NOT_READY } from '../../migrations/report/history.ts';
 import type { Standing } from '../reporter.ts';
 
 /** Long enough for the successor of a replaced Job to be compared with it, and for a failing pass to be retried. */

@@ -3,9 +3,9 @@ import { withMetadata } from '../../cluster/edit.ts';
 import { ApiError, hasStatus, ignoreStatus, isConflict } from '../../cluster/errors.ts';
 import { JOBS, PODS } from '../../cluster/kinds.ts';
 import { createdAt, type NamespacedRef } from '../../cluster/metadata.ts';
-import type { Action } from '../../migrations/actions.ts';
-import * as keys from '../../migrations/keys.ts';
-import { readPodsOf } from '../../migrations/observe.ts';
+import type { Action } from '../../migrations/decide/actions.ts';
+import { readPodsOf } from '../../migrations/io/observe.ts';
+import { annotate, createFor, metadataPatch, patchSpec, release, remove } from '../../migrations/io/writes.ts';
 import {
   annotationsFor,
   asDeclared,
@@ -14,9 +14,9 @@ import {
   manifestOf,
   noted,
   standInFor,
-} from '../../migrations/shapes.ts';
-import { commandFor, describeExpiry, describeRemoval, describeWait } from '../../migrations/words.ts';
-import { annotate, createFor, metadataPatch, patchSpec, release, remove } from '../../migrations/writes.ts';
+} from '../../migrations/model/codec.ts';
+import * as keys from '../../migrations/model/keys.ts';
+import { commandFor, describeExpiry, describeRemoval, describeWait } from '../../migrations/report/words.ts';
 import type { Reporter } from '../reporter.ts';
 
 /** A write and its Helm revision normally commit well within this. */

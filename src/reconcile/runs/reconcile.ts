@@ -4,10 +4,9 @@ import { hasStatus } from '../../cluster/errors.ts';
 import { ifKnown } from '../../cluster/lookup.ts';
 import { createdAt, formatRef, type NamespacedRef } from '../../cluster/metadata.ts';
 import { isPending, owningRelease } from '../../helm/records.ts';
-import { type Action, type Circumstances, nextActions, type Retention } from '../../migrations/actions.ts';
-import { isUnaccountedFor } from '../../migrations/cleanup.ts';
-import { configMapsOf } from '../../migrations/content/inputs.ts';
-import type { Departed, History, Lineage } from '../../migrations/lineage.ts';
+import { type Action, type Circumstances, nextActions, type Retention } from '../../migrations/decide/actions.ts';
+import { isUnaccountedFor } from '../../migrations/decide/cleanup.ts';
+import { type Policy, policyOf } from '../../migrations/decide/policy.ts';
 import {
   lookUpHistory,
   lookUpNamespace,
@@ -15,9 +14,10 @@ import {
   lookUpWaiter,
   readInputs,
   readLineage,
-} from '../../migrations/observe.ts';
-import { type Policy, policyOf } from '../../migrations/policy.ts';
-import { isFinished, isPaused, type Run } from '../../migrations/run.ts';
+} from '../../migrations/io/observe.ts';
+import { configMapsOf } from '../../migrations/model/content/inputs.ts';
+import type { Departed, History, Lineage } from '../../migrations/model/lineage.ts';
+import { isFinished, isPaused, type Run } from '../../migrations/model/run.ts';
 import type { Reporter } from '../reporter.ts';
 import type { Memo, Memory } from './memory.ts';
 import { perform, REPORT_HOLD_AFTER_MS } from './perform.ts';

@@ -2,6 +2,8 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Cluster } from '../../cluster/client.ts';
 import { ignoreStatus } from '../../cluster/errors.ts';
+import { readPodsOf } from '../../migrations/io/observe.ts';
+import { failureIn, type PodFailure } from '../../migrations/model/pods.ts';
 import {
   durationOf,
   MIGRATION_RESOURCES,
@@ -9,9 +11,7 @@ import {
   nextStatus,
   type Observation,
   statusOf,
-} from '../../migrations/history.ts';
-import { readPodsOf } from '../../migrations/observe.ts';
-import { failureIn, type PodFailure } from '../../migrations/pods.ts';
+} from '../../migrations/report/history.ts';
 import type { Reporter } from '../reporter.ts';
 import { type Memo, standingOf } from './memory.ts';
 import { tell } from './perform.ts';

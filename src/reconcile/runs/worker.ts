@@ -7,10 +7,10 @@ import { CONFIG_MAPS, JOBS, type Job, metadataOf, NAMESPACES, PODS } from '../..
 import { formatRef, type KubeObject, labelOf, nameOf, parseRef, refOf } from '../../cluster/metadata.ts';
 import { selectorFor } from '../../cluster/selectors.ts';
 import { RECORD_LABELS, RECORD_METADATA, recordOf } from '../../helm/records.ts';
-import { configMapsOf } from '../../migrations/content/inputs.ts';
-import { addToFingerprint, MIGRATION_RESOURCES, statusOf } from '../../migrations/history.ts';
-import { NAME_LABEL } from '../../migrations/keys.ts';
-import { endOfJob, isSuffixed, stampOf } from '../../migrations/run.ts';
+import { configMapsOf } from '../../migrations/model/content/inputs.ts';
+import { NAME_LABEL } from '../../migrations/model/keys.ts';
+import { endOfJob, isSuffixed, stampOf } from '../../migrations/model/run.ts';
+import { addToFingerprint, MIGRATION_RESOURCES, statusOf } from '../../migrations/report/history.ts';
 import type { Reporter } from '../reporter.ts';
 import { type Memo, Memory, standingOf } from './memory.ts';
 import { type RunSettings, reconcile } from './reconcile.ts';

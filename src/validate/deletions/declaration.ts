@@ -1,5 +1,5 @@
 import type { Declaration } from '../../admission/rule.ts';
-import { HANDED_OVER_ANNOTATION, HELD_ANNOTATION } from '../../releases/marks.ts';
+import { HANDED_OVER_ANNOTATION, HELD_ANNOTATION } from '../../handover/marks.ts';
 
 /** Fleet's other controllers share the agent's namespace on a management cluster. */
 const CONTROLLERS = ['fleet-controller', 'gitjob', 'helmops'];

@@ -18,16 +18,23 @@ import {
 } from '../../cluster/metadata.ts';
 import { localDeployment } from '../../fleet/deployments.ts';
 import type { BundleRelease } from '../../fleet/inventory.ts';
+import { openHandover, wantedRelease } from '../../handover/bundle-deployment.ts';
+import {
+  type Deletion,
+  findPruner,
+  findRetired,
+  findUninstallers,
+  noteRefusal,
+  type Uninstaller,
+} from '../../handover/guard.ts';
+import { HANDED_OVER_ANNOTATION, HELD_ANNOTATION, isBorrowed, mayGoBack } from '../../handover/marks.ts';
+import { keeperOf } from '../../handover/needs.ts';
+import { isAgent, mayKeep } from '../../handover/notes.ts';
+import { isStanding, type Release, readRelease } from '../../handover/release.ts';
+import { holdingData } from '../../handover/volumes.ts';
 import { owningRelease, RESOURCE_POLICY_ANNOTATION } from '../../helm/records.ts';
-import { openHandover, wantedRelease } from '../../releases/handover.ts';
-import { HANDED_OVER_ANNOTATION, HELD_ANNOTATION, isBorrowed, mayGoBack } from '../../releases/marks.ts';
-import { isAgent, mayKeep } from '../../releases/notes.ts';
-import { isStanding, type Release, readRelease } from '../../releases/release.ts';
-import { holdingData } from '../../releases/volumes.ts';
 import type { ObserverSettings } from '../releases/rule.ts';
-import { keeperOf } from './decide.ts';
 import { forAgents } from './declaration.ts';
-import { type Deletion, findPruner, findRetired, findUninstallers, noteRefusal, type Uninstaller } from './deleters.ts';
 
 const deletedSchema = v.object({ apiVersion: v.string(), kind: v.string(), metadata: metadataSchema });
 

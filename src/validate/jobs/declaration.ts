@@ -1,5 +1,5 @@
 import type { Declaration } from '../../admission/rule.ts';
-import { ENABLED_LABEL, NAME_LABEL } from '../../migrations/keys.ts';
+import { ENABLED_LABEL, NAME_LABEL } from '../../migrations/model/keys.ts';
 
 export const TTL_CONTROLLER = 'system:serviceaccount:kube-system:ttl-after-finished-controller';
 /** Without `--use-service-account-credentials`, every controller has this name, the garbage collector included. */

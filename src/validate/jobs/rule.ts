@@ -7,11 +7,11 @@ import { checked } from '../../basics/wire.ts';
 import { JOBS } from '../../cluster/kinds.ts';
 import { look } from '../../cluster/lookup.ts';
 import { labelOf, nameOf } from '../../cluster/metadata.ts';
-import { expiryOf, reasonToLetExpire } from '../../migrations/expiry.ts';
-import { NAME_LABEL } from '../../migrations/keys.ts';
-import { lookUpNamespace, readLineage } from '../../migrations/observe.ts';
-import { type Policy, policyOf } from '../../migrations/policy.ts';
-import { describeExpiry, whyItExpires } from '../../migrations/words.ts';
+import { expiryOf, reasonToLetExpire } from '../../migrations/decide/expiry.ts';
+import { type Policy, policyOf } from '../../migrations/decide/policy.ts';
+import { lookUpNamespace, readLineage } from '../../migrations/io/observe.ts';
+import { NAME_LABEL } from '../../migrations/model/keys.ts';
+import { describeExpiry, whyItExpires } from '../../migrations/report/words.ts';
 import { CONTROLLER_MANAGER, EXPIRY, TTL_CONTROLLER } from './declaration.ts';
 
 /** The controller manager's clock may be a little ahead of jobgate's. */

@@ -1,7 +1,7 @@
 import type { Declaration } from '../../admission/rule.ts';
+import { UNINSTALLING } from '../../handover/release.ts';
 import { RECORD_TYPE } from '../../helm/payload.ts';
 import { RECORD_LABELS, SETTLED_STATUSES } from '../../helm/records.ts';
-import { UNINSTALLING } from '../../releases/release.ts';
 
 /** All that a release's newest record can be while its objects exist. */
 export const OBSERVED_STATUSES = [

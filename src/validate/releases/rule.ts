@@ -10,12 +10,12 @@ import { SECRETS } from '../../cluster/kinds.ts';
 import { formatRef, labelOf, refOf } from '../../cluster/metadata.ts';
 import { bundleOf } from '../../fleet/bundle.ts';
 import type { Inventory } from '../../fleet/inventory.ts';
+import { type Note, storeNote } from '../../handover/notes.ts';
+import { decideNote } from '../../handover/sighting.ts';
+import { findStranger, type Stranger } from '../../handover/strangers.ts';
 import { RECORD_TYPE, readPayload } from '../../helm/payload.ts';
 import { type ReleaseRecord, recordOf, SETTLED_STATUSES } from '../../helm/records.ts';
-import { type Note, storeNote } from '../../releases/notes.ts';
-import { decideNote } from './decide.ts';
 import { OBSERVED_STATUSES, RELEASE_OBSERVER } from './declaration.ts';
-import { findStranger, type Stranger } from './strangers.ts';
 
 export interface ObserverSettings {
   namespace: string;

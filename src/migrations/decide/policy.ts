@@ -1,0 +1,71 @@
+import { truncate } from '../../basics/text.ts';
+import { annotationOf, type KubeObject } from '../../cluster/metadata.ts';
+
+/** The policies that take one of a few values. The first is the default, except that `strategy` has none. */
+export const CHOICES = {
+  strategy: ['suffix', 'replace'],
+  concurrency: ['Forbid', 'Queue', 'Replace'],
+  'failed-pods': ['Delete', 'Keep'],
+  inputs: ['None', 'ConfigMaps'],
+  ttl: ['Honor', 'KeepLatest'],
+  rollback: ['Run', 'Skip'],
+  jobs: ['Migrations', 'All'],
+} as const;
+
+type Choice = keyof typeof CHOICES;
+
+/** Each key is also an annotation `jobgate.io/<key>` and a flag `--<key>`. */
+export type Policy = { [Key in Exclude<Choice, 'strategy'>]: (typeof CHOICES)[Key][number] } & {
+  strategy?: (typeof CHOICES.strategy)[number];
+  ignore: string[];
+};
+
+export const DEFAULT_POLICY: Policy = {
+  concurrency: 'Forbid',
+  'failed-pods': 'Delete',
+  inputs: 'None',
+  ttl: 'Honor',
+  rollback: 'Run',
+  jobs: 'Migrations',
+  ignore: [],
+};
+
+export const POLICY_NAMES = [...Object.keys(CHOICES), 'ignore'] as (keyof Policy)[];
+
+const ANNOTATIONS = POLICY_NAMES.map((name) => [name, `jobgate.io/${name}`] as const);
+
+const IGNORABLE = /^(labels|resources|scheduling|annotations|all|(annotations|env)\/\S+)$/;
+
+/** The value that this text gives a policy, or nothing if it is not a valid one. */
+export function parsePolicy(name: keyof Policy, text: string): string | string[] | undefined {
+  if (name !== 'ignore') return CHOICES[name].find((choice) => choice === text);
+  const items = text.split(',').flatMap((item) => item.trim() || []);
+  return items.every((item) => IGNORABLE.test(item)) ? items : undefined;
+}
+
+export function validValues(name: keyof Policy): string {
+  if (name === 'ignore')
+    return 'a list of labels, resources, scheduling, annotations, annotations/KEY, env/NAME or all';
+  return new Intl.ListFormat('en-GB', { type: 'disjunction' }).format(CHOICES[name]);
+}
+
+/** What the user asked for: on the Job, else on its Namespace, else for the cluster. */
+export function policyOf(
+  job: KubeObject,
+  namespace: KubeObject | undefined,
+  defaults: Policy = DEFAULT_POLICY,
+): Policy & { warnings: string[] } {
+  const warnings: string[] = [];
+  const chosen: Record<string, string | string[]> = {};
+  for (const [name, key] of ANNOTATIONS) {
+    for (const object of [job, namespace]) {
+      const text = object && annotationOf(object, key);
+      if (text === undefined || name in chosen) continue;
+      const value = parsePolicy(name, text);
+      const where = object === job ? 'Job' : 'Namespace';
+      if (value) chosen[name] = value;
+      else warnings.push(`ignored ${key}="${truncate(text, 40)}" on the ${where}: it must be ${validValues(name)}`);
+    }
+  }
+  return { ...defaults, ...chosen, warnings };
+}

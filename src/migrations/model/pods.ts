@@ -1,0 +1,110 @@
+// What a migration's pods are doing.
+import * as v from 'valibot';
+import { type Job, type Pod, podSpecSchema } from '../../cluster/kinds.ts';
+
+/** Proxies that people declare as ordinary containers, and that never exit. */
+export const DEFAULT_SIDECARS = [
+  'istio-proxy',
+  'linkerd-proxy',
+  'envoy',
+  'envoy-sidecar',
+  'cloud-sql-proxy',
+  'cloudsql-proxy',
+  'alloydb-auth-proxy',
+  'vault-agent',
+  'daprd',
+];
+
+/** Past its grace period and this margin, a terminating pod is on a lost node, and waiting will not end it. */
+const TERMINATION_MARGIN_MS = 60_000;
+/** The kubelet takes a moment, or an image pull, to go from an init container to the next one. */
+const BETWEEN_CONTAINERS_MS = 30_000;
+
+type PodSpec = Pod['spec'];
+type Container = NonNullable<PodSpec['containers']>[number];
+type ContainerStatus = NonNullable<NonNullable<Pod['status']>['containerStatuses']>[number];
+
+export interface PodFailure {
+  container?: string;
+  exitCode?: number;
+  reason?: string;
+}
+
+export function containersOf({ spec: { template } }: Job): PodSpec {
+  return v.is(podSpecSchema, template.spec) ? template.spec : {};
+}
+
+/** The containers that do the migration's work, as opposed to sidecars. */
+export function workingContainers({ initContainers, containers }: PodSpec, sidecars: string[]): Container[] {
+  const main = (containers ?? []).filter(({ name }) => !sidecars.includes(name ?? ''));
+  const init = (initContainers ?? []).filter(({ restartPolicy }) => restartPolicy !== 'Always');
+  // If every container has a proxy's name, one of them is the migration after all.
+  return [...init, ...(main.length > 0 ? main : (containers ?? []))];
+}
+
+export function workingNames(spec: PodSpec, sidecars: string[]): string[] {
+  return workingContainers(spec, sidecars).map(({ name }) => name ?? '');
+}
+
+export function isLive({ metadata, status }: Pod, now: number): boolean {
+  // A pod on a lost node is marked Failed while its containers still read as running.
+  if (status?.phase === 'Failed' || status?.phase === 'Succeeded') return false;
+  return !metadata.deletionTimestamp || now < Date.parse(metadata.deletionTimestamp) + TERMINATION_MARGIN_MS;
+}
+
+function statusesOf({ status }: Pod, working: string[]): ContainerStatus[] {
+  const all = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
+  return all.filter(({ name }) => working.includes(name ?? ''));
+}
+
+/** The name of a working container that is at work. */
+export function containerAtWork(pod: Pod, working: string[], now: number): string | undefined {
+  if (pod.metadata.deletionTimestamp || !isLive(pod, now)) return undefined;
+  const statuses = statusesOf(pod, working);
+  const hasJustHandedOver = ({ state }: ContainerStatus): boolean =>
+    pod.status?.phase === 'Pending' &&
+    state?.terminated?.exitCode === 0 &&
+    now - Date.parse(state.terminated.finishedAt ?? '') < BETWEEN_CONTAINERS_MS;
+  return (statuses.find(({ state }) => state?.running) ?? statuses.findLast(hasJustHandedOver))?.name ?? undefined;
+}
+
+/** How the pod's work ended, even if a sidecar keeps the pod itself running. */
+export function resultOf(pod: Pod, working: string[]): 'Succeeded' | 'Failed' | undefined {
+  const phase = pod.status?.phase;
+  const statuses = statusesOf(pod, working);
+  const haveAllSucceeded =
+    statuses.length === working.length && statuses.every(({ state }) => state?.terminated?.exitCode === 0);
+  if (phase === 'Succeeded' || haveAllSucceeded) return 'Succeeded';
+  const hasFailedForGood =
+    statuses.some(({ state }) => state?.terminated?.exitCode) && pod.spec.restartPolicy === 'Never';
+  return phase === 'Failed' || hasFailedForGood ? 'Failed' : undefined;
+}
+
+export function restartsOf(pod: Pod, working: string[]): number {
+  return statusesOf(pod, working).reduce((sum, { restartCount }) => sum + (restartCount ?? 0), 0);
+}
+
+/** When the last of these pods' containers ended. */
+export function endOf(pods: Pod[], working: string[]): string | undefined {
+  const times = pods.flatMap((pod) =>
+    statusesOf(pod, working).flatMap(({ state }) => state?.terminated?.finishedAt ?? []),
+  );
+  return times.sort().at(-1);
+}
+
+/** The latest container that exited with an error. Its termination message is left out, since it may hold secrets. */
+export function failureIn(pods: Pod[], working: string[]): PodFailure | undefined {
+  const exits = pods
+    .flatMap((pod) => statusesOf(pod, working))
+    .map(({ name, state, lastState }) => ({ name, ...(state?.terminated ?? lastState?.terminated) }))
+    .filter(({ exitCode }) => exitCode)
+    .sort((a, b) => (b.finishedAt ?? '').localeCompare(a.finishedAt ?? ''));
+  const [exit] = exits;
+  return (
+    exit && {
+      container: exit.name ?? undefined,
+      exitCode: exit.exitCode ?? undefined,
+      reason: exit.reason ?? undefined,
+    }
+  );
+}

@@ -1,0 +1,155 @@
+// Manifests, in the place of a cluster. They are indexed once, so that no Job costs a pass over all the others.
+import * as v from 'valibot';
+import { checked, MalformedError } from '../../../basics/wire.ts';
+import { withMetadata } from '../../../cluster/edit.ts';
+import { CONFIG_MAPS, JOBS, type Job, QUOTAS, ROLES, WORKLOADS } from '../../../cluster/kinds.ts';
+import { type KubeObject, labelOf, nameOf, objectSchema } from '../../../cluster/metadata.ts';
+import { owningRelease } from '../../../helm/records.ts';
+import type { FileManifest, FileProblem } from '../../../manifests/files.ts';
+import { limitsJobs, roleWaitsFor, textsIn, workloadWaitsFor } from '../../decide/dependents.ts';
+import { type ConfigMap, configMapsOf } from '../../model/content/inputs.ts';
+import { withoutNulls } from './nulls.ts';
+
+/** Overlays that repeat one name would otherwise list each of their workloads for each of their Jobs. */
+const MAX_WAITERS = 20;
+
+export interface Located<T> {
+  file: string;
+  line: number;
+  object: T;
+}
+
+interface Waiter {
+  /** As in `Deployment/api`. */
+  title: string;
+  waitsFor: (jobName: string) => boolean;
+}
+
+const jobTypeSchema = v.object({ apiVersion: v.literal('batch/v1'), kind: v.literal('Job') });
+
+export class Input {
+  readonly jobs: Located<Job>[] = [];
+  readonly namespaces: Located<KubeObject>[] = [];
+  readonly problems: FileProblem[] = [];
+  readonly #namespaces = new Map<string, KubeObject>();
+  readonly #configMaps = new NamespacedIndex<ConfigMap>();
+  readonly #quotas = new NamespacedIndex<string>();
+  /** By each word that they hold. */
+  readonly #waiters = new NamespacedIndex<Waiter>();
+
+  constructor(manifests: FileManifest[]) {
+    for (const manifest of manifests) {
+      try {
+        this.#add(manifest);
+      } catch (error) {
+        if (!(error instanceof MalformedError)) throw error;
+        this.problems.push({ file: manifest.file, line: manifest.line, cause: error.message });
+      }
+    }
+  }
+
+  namespaceOf({ metadata }: Job): KubeObject | undefined {
+    return this.#namespaces.get(metadata.namespace ?? '');
+  }
+
+  quotaFor(job: Job): string | undefined {
+    const [name] = this.#quotas.near(job, '');
+    return name;
+  }
+
+  /** Those that the Job uses and the input holds. */
+  configMapsFor(job: Job): Map<string, ConfigMap> {
+    return new Map(
+      configMapsOf(job).flatMap((name) => {
+        const [configMap] = this.#configMaps.near(job, name);
+        return configMap ? [[name, configMap]] : [];
+      }),
+    );
+  }
+
+  waitersFor(job: Job): string[] {
+    const name = nameOf(job);
+    const [rarest = ''] = wordsIn(name).sort((a, b) => this.#waiters.count(a) - this.#waiters.count(b));
+    const titles: string[] = [];
+    for (const { title, waitsFor } of this.#waiters.near(job, rarest)) {
+      if (waitsFor(name) && titles.push(title) === MAX_WAITERS) break;
+    }
+    return titles;
+  }
+
+  #add(manifest: FileManifest): void {
+    const { file, line, object } = manifest;
+    if (looksLikeJob(object)) return void this.jobs.push({ file, line, object: jobIn(manifest) });
+    const { kind } = object;
+    const stored = withoutNulls(INDEXED_KINDS.has(kind) && object);
+    if (!v.is(objectSchema, stored)) return;
+    const name = nameOf(stored);
+    const addWaiter = (texts: string[], waitsFor: Waiter['waitsFor']): void => {
+      const waiter = { title: `${kind}/${name}`, waitsFor };
+      for (const word of new Set(texts.flatMap(wordsIn))) this.#waiters.add(stored, word, waiter);
+    };
+
+    if (kind === 'Namespace') {
+      this.namespaces.push({ file, line, object: stored });
+      if (name && !this.#namespaces.has(name)) this.#namespaces.set(name, stored);
+    } else if (kind === 'ConfigMap') {
+      if (v.is(CONFIG_MAPS.schema, stored)) this.#configMaps.add(stored, name, stored);
+    } else if (kind === 'ResourceQuota') {
+      if (v.is(QUOTAS.schema, stored) && limitsJobs(stored)) this.#quotas.add(stored, '', name);
+    } else if (kind === 'Role') {
+      if (!v.is(ROLES.schema, stored)) return;
+      const names = stored.rules?.flatMap(({ resourceNames }) => resourceNames ?? []) ?? [];
+      addWaiter(names, (jobName) => roleWaitsFor(stored, jobName));
+    } else if (v.is(WORKLOADS.Deployment.schema, stored)) {
+      addWaiter(textsIn(stored), (jobName) => workloadWaitsFor(stored, jobName));
+    }
+  }
+}
+
+const INDEXED_KINDS = new Set([...Object.keys(WORKLOADS), 'Role', 'ResourceQuota', 'Namespace', 'ConfigMap']);
+
+/** An object with no namespace goes wherever the installer is pointed, so it is near everything. */
+class NamespacedIndex<T> {
+  readonly #byKey = new Map<string, T[]>();
+  readonly #byPlace = new Map<string, T[]>();
+
+  add({ metadata }: KubeObject, key: string, item: T): void {
+    append(this.#byKey, key, item);
+    append(this.#byPlace, `${metadata.namespace ?? ''}/${key}`, item);
+  }
+
+  count(key: string): number {
+    return this.#byKey.get(key)?.length ?? 0;
+  }
+
+  *near({ metadata: { namespace } }: KubeObject, key: string): Generator<T> {
+    if (!namespace) return yield* this.#byKey.get(key) ?? [];
+    yield* this.#byPlace.get(`${namespace}/${key}`) ?? [];
+    yield* this.#byPlace.get(`/${key}`) ?? [];
+  }
+}
+
+function append<T>(lists: Map<string, T[]>, key: string, item: T): void {
+  if (!lists.get(key)?.push(item)) lists.set(key, [item]);
+}
+
+/** A text that mentions a name holds every word of that name. */
+function wordsIn(text: string): string[] {
+  return text.match(/[\w-]+/g) ?? [];
+}
+
+/** A misspelt Job must not pass for no Job at all. One of a custom API group is somebody else's kind. */
+function looksLikeJob({ apiVersion, kind }: FileManifest['object']): boolean {
+  return /^\W*job\W*$/i.test(kind.normalize('NFKC')) && !/\..*\//.test(apiVersion);
+}
+
+/** The Job as the webhook would get it. */
+function jobIn({ object, isFromChart }: FileManifest): Job {
+  checked(jobTypeSchema, object, 'Job');
+  const job = checked(JOBS.schema, withoutNulls(object), 'Job');
+  if (!nameOf(job) && !job.metadata.generateName) throw new MalformedError('Job.metadata.name is missing');
+  if (!isFromChart || owningRelease(job)) return job;
+  // Helm adds this as it installs. Without the usual labels, assume the name that `helm template` does.
+  const release = labelOf(job, 'app.kubernetes.io/instance') || labelOf(job, 'release') || 'release-name';
+  return withMetadata(job, {}, { 'meta.helm.sh/release-name': release });
+}

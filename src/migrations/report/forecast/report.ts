@@ -1,0 +1,113 @@
+// All that `check` says. Scripts read these fields, so they are only ever added to.
+import { formatRef, type KubeObject, nameOf } from '../../../cluster/metadata.ts';
+import { owningRelease } from '../../../helm/records.ts';
+import type { FileProblem, Loaded } from '../../../manifests/files.ts';
+import { whyItKeepsItsName } from '../words.ts';
+import type { Warning } from './codes.ts';
+import { type Assumptions, type Forecast, forecast } from './forecast.ts';
+import { Input, type Located } from './input.ts';
+import { misspeltOnJob, misspeltOnNamespace } from './spelling.ts';
+import { forecastUpgrade, type Revision, type Upgrade } from './upgrade.ts';
+import { warningsOn } from './warnings.ts';
+
+interface Handled {
+  handled: true;
+  strategy: 'suffix' | 'replace';
+  strategyReason: string;
+  hash: string;
+  runsAs: string;
+  waiters: string[];
+  /** What the server would tell the installer about the Job's policies. */
+  warnings: string[];
+}
+
+export type JobReport = {
+  file: string;
+  line: number;
+  namespace?: string;
+  name: string;
+  reason: string;
+  upgrade?: Upgrade;
+} & ({ handled: false } | Handled);
+
+export interface WarningReport extends Warning {
+  subject: string;
+  file?: string;
+  line?: number;
+}
+
+export interface Report {
+  jobs: JobReport[];
+  warnings: WarningReport[];
+  errors: FileProblem[];
+}
+
+/** `deployed` is what the manifests replace, if that is known. */
+export function reportOn(loaded: Loaded, deployed: Loaded | undefined, assumptions: Assumptions): Report {
+  const revisionOf = ({ manifests }: Loaded): Revision => {
+    const input = new Input(manifests);
+    return { input, jobs: forecast(input, assumptions) };
+  };
+  const [after, before] = [revisionOf(loaded), deployed && revisionOf(deployed)];
+  const earlierErrors = [...(deployed?.problems ?? []), ...(before?.input.problems ?? [])];
+  // A Job in a broken document would pass for a new one.
+  const isComparable = before && earlierErrors.length === 0;
+  const upgrades = isComparable ? forecastUpgrade(before, after, assumptions.isServerSideApply) : [];
+  const withMigrations = new Set(after.jobs.filter(({ handling }) => handling).map(releaseOf));
+  return {
+    jobs: after.jobs.map((job, index) => jobReport(job, upgrades[index])),
+    warnings: [
+      ...emptiness(loaded, 'the input'),
+      ...(deployed ? emptiness(deployed, 'the input of --against') : []),
+      ...after.input.namespaces.flatMap((each) => about('Namespace', each, misspeltOnNamespace(each.object))),
+      ...after.jobs.flatMap((job) =>
+        about('Job', job, [
+          ...misspeltOnJob(job.object),
+          ...warningsOn(job, assumptions, withMigrations.has(releaseOf(job))),
+        ]),
+      ),
+    ],
+    errors: [...loaded.problems, ...after.input.problems, ...earlierErrors],
+  };
+}
+
+/** What is installed together: a Helm release, or else a namespace. */
+function releaseOf({ object }: Forecast): string {
+  const release = owningRelease(object);
+  return release ? `release ${release.name}` : `namespace ${object.metadata.namespace}`;
+}
+
+function refOf(object: KubeObject): { namespace?: string; name: string } {
+  const { namespace, generateName } = object.metadata;
+  return { namespace: namespace || undefined, name: nameOf(object) || (generateName ?? '') };
+}
+
+function jobReport(
+  { file, line, object, reason, policy, handling }: Forecast,
+  upgrade: Upgrade | undefined,
+): JobReport {
+  const subject = { file, line, ...refOf(object), reason };
+  if (!handling) return { ...subject, handled: false, upgrade };
+  const { keepsName, ...facts } = handling;
+  return {
+    ...subject,
+    handled: true,
+    strategy: keepsName ? 'replace' : 'suffix',
+    strategyReason: keepsName
+      ? whyItKeepsItsName(keepsName)
+      : 'unless its installer needs the name, as Helm 4, Flux, Fleet and Argo CD do',
+    ...facts,
+    warnings: policy.warnings,
+    upgrade,
+  };
+}
+
+function about(kind: string, { file, line, object }: Located<KubeObject>, warnings: Warning[]): WarningReport[] {
+  return warnings.map((warning) => ({ ...warning, subject: `${kind} ${formatRef(refOf(object))}`, file, line }));
+}
+
+function emptiness({ manifests, problems }: Loaded, subject: string): WarningReport[] {
+  if (manifests.length + problems.length > 0) return [];
+  const problem = 'It holds no objects, as when the command that renders it has failed.';
+  return [{ code: 'empty-input', problem, cure: "Look at that command's errors, or at the path.", subject }];
+}

@@ -1,0 +1,176 @@
+// Turns decisions into sentences, for warnings, Events, logs and `check`.
+import { shellWord, truncate } from '../../basics/text.ts';
+import { formatRef, type NamespacedRef } from '../../cluster/metadata.ts';
+import type { Wait } from '../decide/actions.ts';
+import type { Removal } from '../decide/cleanup.ts';
+import type { Obstacle, Refusal, StandIn, Start } from '../decide/decision.ts';
+import type { Cause, Doubt } from '../decide/evidence.ts';
+import type { ExpiryReason } from '../decide/expiry.ts';
+import type { NameReason } from '../decide/strategy.ts';
+import { CONCURRENCY_ANNOTATION, STRATEGY_ANNOTATION } from '../model/keys.ts';
+import type { Attempt } from '../model/run.ts';
+
+/** As in `jobgate rerun shop/db-migrate --yes`. */
+export function commandFor(verb: 'rerun' | 'skip' | 'resume' | 'status' | 'logs', ref: NamespacedRef): string {
+  const writes = verb !== 'status' && verb !== 'logs';
+  return `jobgate ${verb} ${shellWord(formatRef(ref))}${writes ? ' --yes' : ''}`;
+}
+
+export function listPaths(paths: string[]): string {
+  return truncate(paths.join(', '), 200);
+}
+
+export function whyItRuns({ reason, difference, doubt }: Cause): string {
+  const paths = listPaths(difference?.paths ?? []);
+  switch (reason) {
+    case 'first run':
+      return 'its first run';
+    case 'changed':
+      return paths ? `changed: ${paths}` : 'new content';
+    case 'retry':
+      return 'a retry of the failed run';
+    case 'rollback':
+      return paths ? `a rollback, which changed: ${paths}` : 'a rollback';
+    case 'rerun':
+      return 'a rerun was asked for';
+    case 'no evidence':
+      return describeDoubt(doubt ?? { is: 'unproven' });
+  }
+}
+
+function describeDoubt(doubt: Doubt): string {
+  if (doubt.is === 'unseen revision') return `jobgate did not see revision ${doubt.revision}`;
+  return {
+    unproven: 'nothing shows that this content ran last',
+    paused: 'the earlier run is paused',
+    create: 'a create always runs',
+    'no record': 'no Helm record was found',
+    install: 'an install always runs',
+  }[doubt.is];
+}
+
+export function whyItKeepsItsName(reason: NameReason): string {
+  switch (reason.is) {
+    case 'server-side apply':
+      return 'it is installed by server-side apply';
+    case 'exists':
+      return 'it already exists under that name';
+    case 'copy':
+      return 'it is a copy of a Job that had that name';
+    case 'wider match':
+      return 'only Jobs with one of the usual words or the label are renamed';
+    case 'policy':
+      return `${STRATEGY_ANNOTATION} says so`;
+    case 'no record':
+      return "jobgate finds no record of its release that it may read, so the release's history is unknown";
+    case 'varies':
+      return 'its name seems to change with each release, and Helm has to delete the earlier one';
+    case 'watched':
+      return `${reason.by} watches for that name`;
+    case 'unknown client':
+      return `${truncate(reason.by, 60)} is not known to follow a new name`;
+    case 'waiter':
+      return `${reason.by} waits for it by name`;
+    case 'quota':
+      return `a receipt could exceed ResourceQuota/${reason.by}`;
+    case 'lookup failed':
+      return `a lookup failed: ${reason.cause}`;
+  }
+}
+
+/** What else a person should know about a new run. */
+export function remarksOn(name: string, { behind, stops, hold }: Start): string[] {
+  const remarks = stops.map((run) => `the unfinished run ${run.name} gives way to it, and is deleted`);
+  if (hold === 'facts') return [`Job ${name} is held until jobgate can see its earlier runs`];
+  if (!behind || stops.includes(behind)) return remarks;
+  return [...remarks, `Job ${name} is queued behind ${describeAttempt(behind)}, and starts when that ends`];
+}
+
+function describeAttempt({ name, job, pods, container }: Attempt): string {
+  const subject = job ? name : `pod ${pods[0]?.metadata.name}`;
+  return container ? `${subject}, whose container ${container} is running` : subject;
+}
+
+export function describeStandIn(name: string, standIn: string, decision: StandIn): string {
+  switch (decision.why) {
+    case 'unchanged':
+    case 'same as running': {
+      const { run } = decision;
+      const ignored = decision.why === 'unchanged' ? decision.difference.paths : [];
+      const change = ignored.length > 0 ? `changed only in what is ignored (${listPaths(ignored)})` : 'is unchanged';
+      const status = run.phase === 'Succeeded' ? `already ran as ${run.name}` : `is in progress as ${run.name}`;
+      return `Job ${name} ${change} and ${status}; ${standIn} stands for that run and starts no pod`;
+    }
+    case 'rollback skipped':
+      return `the rollback did not run Job ${name}, because jobgate.io/rollback is Skip`;
+    case 'rollback around':
+      return `Job ${name} did not run, because an earlier run was left to finish: ${describeAttempt(decision.run)}. The next upgrade runs what is due`;
+  }
+}
+
+const ADVICE: Record<Obstacle, string> = {
+  forbidden: `Annotate the Job or its Namespace with ${CONCURRENCY_ANNOTATION}=Queue to let it wait, or with ${CONCURRENCY_ANNOTATION}=Replace to end that run`,
+  'unknown history': `Helm's records could not be read, and a rollback must not end that run. Use ${CONCURRENCY_ANNOTATION}=Queue to let it wait`,
+  deadline: 'It cannot be queued, because its activeDeadlineSeconds would run out while it waits',
+  'more pods': 'It cannot be queued, because that run needs more pods and so must keep its Job',
+  'cannot release': 'It cannot be held, because jobgate lacks a permission that it needs to release it',
+};
+
+/** Without `now`, the sentence stays the same from one refusal to the next, so that an Event can count them. */
+export function describeRefusal(name: string, refusal: Refusal, now?: number): string {
+  if (refusal.why === 'finalizer')
+    return `Job ${name} cannot be replaced: the finalizer ${refusal.finalizer} would hold it`;
+  if (refusal.why === 'other release') return `Job ${name} exists and belongs to the Helm release ${refusal.release}`;
+  const { run, obstacle } = refusal;
+  const seconds = Math.max(0, Math.round(((now ?? 0) - Date.parse(run.startedAt ?? '')) / 1000)) || 0;
+  const age = now === undefined ? '' : ` (for ${seconds < 120 ? `${seconds}s` : `${Math.round(seconds / 60)}m`})`;
+  return (
+    `Job ${name} cannot start while its earlier run ${run.name} is still running${age}${run.container ? ` in container ${run.container}` : ''}. ` +
+    `${ADVICE[obstacle]}. The rest of the release may have been applied, so apply it again once that run has ended`
+  );
+}
+
+export function describeRemoval(removal: Removal): string {
+  switch (removal.is) {
+    case 'uninstalled':
+      return `release ${removal.release} was uninstalled`;
+    case 'dropped':
+      return `release ${removal.release} no longer declares it`;
+    case 'retention':
+      return `only the last ${removal.limit} are kept`;
+    case 'gave way':
+      return `it gave way to ${removal.to}`;
+    case 'limit':
+      return `it passed a limit of its Job (${removal.limit})`;
+    case 'ended':
+      return 'it has ended';
+    case 'expired':
+      return 'its TTL has ended';
+  }
+}
+
+export function describeWait(ref: NamespacedRef, wait: Wait): string {
+  if (wait.for === 'run') return `it waits for ${describeAttempt(wait.attempt)}`;
+  const cause = {
+    commit: 'the write that asked for it was refused, or was not seen',
+    facts: "Helm's records cannot be read just now",
+    records: 'its Helm release has no record, and may have been uninstalled',
+    release: 'its Helm release is being rolled back or uninstalled',
+  }[wait.for];
+  return `it is held because ${cause}. To start it anyway: ${commandFor('resume', ref)}`;
+}
+
+export function describeExpiry(job: string, reason: ExpiryReason): string {
+  return `Job ${job} expires although jobgate.io/ttl is KeepLatest, because ${whyItExpires(reason)}`;
+}
+
+export function whyItExpires(reason: ExpiryReason): string {
+  return {
+    policy: 'jobgate.io/ttl is Honor',
+    'not the latest success': 'it is not the latest successful run',
+    untracked: 'it was renamed outside Helm, so deleting its manifest would not remove it',
+    'moving tag': 'its image has a moving tag, which only a new run would pick up',
+    'uncounted ConfigMap':
+      'it uses a ConfigMap while jobgate.io/inputs is None, so only a new run would pick up a change',
+  }[reason];
+}
