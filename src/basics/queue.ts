@@ -1,9 +1,7 @@
 import type { Logger } from 'pino';
+import { type Clock, SYSTEM_CLOCK } from './clock.ts';
 import { causeOf } from './errors.ts';
 import { backoffMs } from './pause.ts';
-
-/** Node fires a longer timer at once. */
-const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export interface Worker {
   name: string;
@@ -24,19 +22,21 @@ export interface Worker {
 export class WorkQueue {
   readonly #worker: Worker;
   readonly #log: Logger;
+  readonly #clock: Clock;
   readonly #due = new Set<string>();
   readonly #active = new Set<string>();
-  readonly #delayed = new Map<string, { at: number; timer: NodeJS.Timeout }>();
+  readonly #delayed = new Map<string, { at: number; cancel: () => void }>();
   readonly #failures = new Map<string, number>();
   #wake?: () => void;
 
-  constructor(worker: Worker, log: Logger) {
+  constructor(worker: Worker, log: Logger, clock: Clock = SYSTEM_CLOCK) {
     this.#worker = worker;
     this.#log = log;
+    this.#clock = clock;
   }
 
   add(key: string): void {
-    clearTimeout(this.#delayed.get(key)?.timer);
+    this.#delayed.get(key)?.cancel();
     this.#delayed.delete(key);
     this.#due.add(key);
     this.#wake?.();
@@ -44,12 +44,11 @@ export class WorkQueue {
 
   /** If the key is already waiting, the earlier of the two times wins. */
   addAfter(key: string, milliseconds: number): void {
-    const at = performance.now() + milliseconds;
+    const at = this.#clock.elapsed() + milliseconds;
     const delayed = this.#delayed.get(key);
     if (this.#due.has(key) || (delayed && delayed.at <= at)) return;
-    clearTimeout(delayed?.timer);
-    const timer = setTimeout(() => this.add(key), Math.min(milliseconds, MAX_TIMER_MS)).unref();
-    this.#delayed.set(key, { at, timer });
+    delayed?.cancel();
+    this.#delayed.set(key, { at, cancel: this.#clock.after(milliseconds, () => this.add(key)) });
   }
 
   /** Resolves once the signal has aborted and the keys in hand are done. */
@@ -70,7 +69,7 @@ export class WorkQueue {
         });
       }
     }
-    for (const { timer } of this.#delayed.values()) clearTimeout(timer);
+    for (const { cancel } of this.#delayed.values()) cancel();
     this.#delayed.clear();
   }
 

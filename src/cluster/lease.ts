@@ -1,5 +1,6 @@
 import type { Logger } from 'pino';
 import * as v from 'valibot';
+import { type Clock, SYSTEM_CLOCK } from '../basics/clock.ts';
 import { causeOf } from '../basics/errors.ts';
 import { pause } from '../basics/pause.ts';
 import { optionalNumber, optionalString } from '../basics/wire.ts';
@@ -22,6 +23,7 @@ export interface LeaseTiming {
   /** The pause between attempts. */
   retryMs: number;
   attemptMs: number;
+  clock: Clock;
 }
 
 /** The deadline, one pause and one attempt add up to less than the duration, so two replicas never lead at once. */
@@ -30,6 +32,7 @@ export const LEASE_TIMING: LeaseTiming = {
   renewDeadlineMs: 10_000,
   retryMs: 2000,
   attemptMs: 2000,
+  clock: SYSTEM_CLOCK,
 };
 
 export interface Candidate {
@@ -47,6 +50,7 @@ export async function campaign(
   signal: AbortSignal,
   timing: LeaseTiming = LEASE_TIMING,
 ): Promise<void> {
+  const { clock } = timing;
   const lease = new Lease(cluster, candidate, timing);
   let term: { controller: AbortController; work: Promise<void> } | undefined;
   let renewed = Number.NEGATIVE_INFINITY;
@@ -58,7 +62,7 @@ export async function campaign(
   };
 
   while (!signal.aborted) {
-    const started = performance.now();
+    const started = clock.elapsed();
     try {
       renewed = (await lease.acquire()) ? started : Number.NEGATIVE_INFINITY;
       lastCause = undefined;
@@ -67,7 +71,7 @@ export async function campaign(
       if (!hasStatus(error, 409) && cause !== lastCause) log.warn({ cause }, 'cannot reach the Lease');
       lastCause = cause;
     }
-    const leads = performance.now() - renewed < timing.renewDeadlineMs;
+    const leads = clock.elapsed() - renewed < timing.renewDeadlineMs;
     if (leads && !term) {
       log.info('leading: background work runs here');
       const controller = new AbortController();
@@ -76,7 +80,7 @@ export async function campaign(
       log.warn('no longer leading');
       await stepDown();
     }
-    await pause(timing.retryMs, signal);
+    await pause(timing.retryMs, signal, clock);
   }
   if (!term) return;
   await stepDown();
@@ -98,9 +102,10 @@ class Lease {
   }
 
   async acquire(): Promise<boolean> {
-    const cluster = this.#cluster.within(this.#timing.attemptMs);
+    const { attemptMs, clock } = this.#timing;
+    const cluster = this.#cluster.within(attemptMs);
     const lease = await cluster.get(LEASES, this.#ref);
-    const renewTime = new Date().toISOString().replace('Z', '000Z');
+    const renewTime = new Date(clock.now()).toISOString().replace('Z', '000Z');
     const leaseDurationSeconds = Math.ceil(this.#timing.durationMs / 1000);
     const spec = { holderIdentity: this.#identity, leaseDurationSeconds, renewTime };
     if (!lease) {
@@ -110,8 +115,8 @@ class Lease {
     }
     // Expiry is judged on our own clock, by how long the Lease has stood still, so clock skew does not matter.
     const version = lease.metadata.resourceVersion ?? '';
-    if (version !== this.#seen.version) this.#seen = { version, at: performance.now() };
-    const hasExpired = performance.now() - this.#seen.at > this.#timing.durationMs;
+    if (version !== this.#seen.version) this.#seen = { version, at: clock.elapsed() };
+    const hasExpired = clock.elapsed() - this.#seen.at > this.#timing.durationMs;
     const holder = lease.spec?.holderIdentity;
     if (holder && holder !== this.#identity && !hasExpired) return false;
     await cluster.patch(LEASES, lease, { spec });

@@ -7,11 +7,10 @@ import { localDeployment } from '../fleet/deployments.ts';
 import { Inventory } from '../fleet/inventory.ts';
 import { settle } from '../handover/adoption.ts';
 import { wantedRelease } from '../handover/bundle-deployment.ts';
-import { objectionTo } from '../handover/fate.ts';
 import { describe } from '../handover/locate.ts';
 import { findForeignWrite, readNote } from '../handover/notes.ts';
 import { type Release, readRelease } from '../handover/release.ts';
-import { leftBy, planRetirement, retire } from '../handover/retirement.ts';
+import { leftBy, objectionTo, planRetirement, retire } from '../handover/retirement.ts';
 import { spare } from '../handover/spared.ts';
 import type { ClusterOptions } from './flags.ts';
 import { plural, printLines } from './output.ts';
@@ -55,7 +54,7 @@ export async function retireCommand(argument: string, options: RetireOptions): P
       (step) =>
         `  ${step.fate.action.padEnd(8)}${describe(step)}${'because' in step.fate ? ` (${step.fate.because})` : ''}`,
     ),
-    `  delete  ${plural(old.history.length, 'release record')}`,
+    `  delete  ${plural(old.records.length, 'release record')}`,
   ]);
   if (!options.yes) return printLines(['Nothing was changed. Add --yes to carry this out.']);
   const credentials = { reader: cluster, actor: cluster };

@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { hostname } from 'node:os';
 import type { Logger } from 'pino';
 import { Coverage } from '../admission/coverage.ts';
+import { SYSTEM_CLOCK } from '../basics/clock.ts';
 import { causeOf } from '../basics/errors.ts';
 import { pause } from '../basics/pause.ts';
 import { Cluster } from '../cluster/client.ts';
@@ -144,7 +145,12 @@ async function work(
   const observed = new Coverage(options.webhookConfiguration, RELEASE_OBSERVER);
   const lead = async (term: AbortSignal): Promise<void> => {
     metrics.leader.set(1);
-    await runBackground(cluster, { ...options, inventory, observed, runs, permissions }, reporter, term);
+    await runBackground(
+      cluster,
+      { ...options, inventory, observed, runs, permissions, clock: SYSTEM_CLOCK },
+      reporter,
+      term,
+    );
     metrics.leader.set(0);
     metrics.findings.reset();
     metrics.skipped.reset();

@@ -1,13 +1,13 @@
-// What jobgate does to the objects that two releases share: it holds them during a handover, and settles them after.
+// What jobgate does to the objects that two releases share: it reserves them during a handover, and settles them after.
 import type { Cluster } from '../cluster/client.ts';
 import { hasStatus, ignoreStatus } from '../cluster/errors.ts';
 import { SECRETS } from '../cluster/kinds.ts';
 import { annotationOf, formatRef, type KubeObject, type NamespacedRef, refOf } from '../cluster/metadata.ts';
 import { withServerSideApply } from '../helm/payload.ts';
-import { isOwnedBy, owningRelease, readHistory } from '../helm/records.ts';
+import { isOwnedBy, owningRelease, readRecords } from '../helm/records.ts';
 import { helmManagerOf, withHelmFieldsApplied } from './fields.ts';
 import { describe, type Located, locate } from './locate.ts';
-import { HANDED_OVER_ANNOTATION, HELD_ANNOTATION } from './marks.ts';
+import { HANDED_OVER_ANNOTATION, isReservedFor, RESERVED_ANNOTATION } from './marks.ts';
 import {
   type Credentials,
   confirmUnchanged,
@@ -20,21 +20,20 @@ import {
 /** A Job cannot change, and the agent writes labels on a Namespace that no manifest has. */
 const NEVER_APPLIED = ['batch/Job', '/Pod', '/Namespace'];
 
-/** Holds those of these objects that one of the owners has, and clears the way for either to deploy them. */
-export async function hold(
+/** Reserves those of these objects that one of the owners has, and clears the way for either to deploy them. */
+export async function reserve(
   actor: Cluster,
   objects: Located[],
   bundle: NamespacedRef,
   owners: NamespacedRef[],
 ): Promise<void> {
-  const mark = formatRef(bundle);
   for (const { served, live } of objects) {
     if (!live) continue;
-    const isHeld = annotationOf(live, HELD_ANNOTATION) === mark;
-    if (!isHeld && !isOwnedBy(live, owners)) continue;
+    const isReserved = isReservedFor(live, bundle);
+    if (!isReserved && !isOwnedBy(live, owners)) continue;
     const managedFields = withHelmFieldsApplied(live);
-    if (isHeld && !managedFields) continue;
-    const metadata = { annotations: { [HELD_ANNOTATION]: mark }, managedFields };
+    if (isReserved && !managedFields) continue;
+    const metadata = { annotations: { [RESERVED_ANNOTATION]: formatRef(bundle) }, managedFields };
     await actor.patch(served.kind, live, { metadata }).catch(ignoreStatus(404));
   }
 }
@@ -80,17 +79,17 @@ export async function settle(
     await confirmUnchanged(reader, release);
     const managedFields = withHelmFieldsApplied(live);
     let current = managedFields ? await actor.patch(served.kind, live, { metadata: { managedFields } }) : live;
-    const isHeld = annotationOf(live, HELD_ANNOTATION) !== undefined;
+    const isReserved = annotationOf(live, RESERVED_ANNOTATION) !== undefined;
     const wasShared =
-      isHeld || previous?.objects.some(({ kind, name }) => kind === object.kind && name === object.name);
+      isReserved || previous?.objects.some(({ kind, name }) => kind === object.kind && name === object.name);
     if (wasShared && !unobserved && !NEVER_APPLIED.includes(`${object.group}/${object.kind}`)) {
       const applied = await applyAsHelm(actor, located, current, release.ref);
       if (applied) current = applied;
       else refused.push(describe(located));
     }
-    if (isHeld) {
-      const unheld: Record<string, unknown> = { metadata: { annotations: { [HELD_ANNOTATION]: null } } };
-      await actor.patch(served.kind, current, unheld);
+    if (isReserved) {
+      const unreserved: Record<string, unknown> = { metadata: { annotations: { [RESERVED_ANNOTATION]: null } } };
+      await actor.patch(served.kind, current, unreserved);
     }
   }
   // What refused this apply would refuse the agent's too.
@@ -143,8 +142,8 @@ async function restoreServerSideApply({ reader, actor }: Credentials, release: R
   return Boolean(data);
 }
 
-/** Held, and last written by a release that is gone: the agent has not deployed since a revert. */
+/** Reserved, and last written by a release that is gone: the agent has not deployed since a revert. */
 async function isLeftBehind(reader: Cluster, live: KubeObject): Promise<boolean> {
-  const owner = annotationOf(live, HELD_ANNOTATION) === undefined ? undefined : owningRelease(live);
-  return owner !== undefined && (await readHistory(reader, owner)).length === 0;
+  const owner = annotationOf(live, RESERVED_ANNOTATION) === undefined ? undefined : owningRelease(live);
+  return owner !== undefined && (await readRecords(reader, owner)).length === 0;
 }

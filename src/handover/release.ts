@@ -10,7 +10,7 @@ import {
   isPending,
   RESOURCE_POLICY_ANNOTATION,
   type ReleaseRecord,
-  readHistory,
+  readRecords,
   SETTLED_STATUSES,
 } from '../helm/records.ts';
 import { readManifests } from '../manifests/read.ts';
@@ -32,6 +32,42 @@ export interface Identity {
   name: string;
 }
 
+/** Deleting one of these destroys data, or other objects, that no manifest can bring back. */
+const PRECIOUS_KINDS = [
+  'apiextensions.k8s.io/CustomResourceDefinition',
+  '/Namespace',
+  '/PersistentVolumeClaim',
+  '/PersistentVolume',
+];
+
+export function isPrecious({ group, kind }: Identity): boolean {
+  return PRECIOUS_KINDS.includes(`${group}/${kind}`);
+}
+
+/** No other kind of Kubernetes' own has claims that outlive a pod. */
+export function mayOwnClaims({ group, kind }: Identity): boolean {
+  return kind === 'StatefulSet' || (group.includes('.') && !group.endsWith('.k8s.io'));
+}
+
+export function mayHoldData(object: Identity): boolean {
+  return isPrecious(object) || mayOwnClaims(object);
+}
+
+/** Where the scope of the object's kind is not known, pass `false` to match it in any namespace. */
+export function declares(
+  objects: Identity[],
+  object: Identity,
+  isNamespaced: boolean = object.namespace !== '',
+): boolean {
+  return objects.some(
+    ({ group, kind, namespace, name }) =>
+      group === object.group &&
+      kind === object.kind &&
+      name === object.name &&
+      (!isNamespaced || namespace === object.namespace),
+  );
+}
+
 /** An object as a manifest names it. None of its contents is kept. */
 export interface Declared extends Identity {
   apiVersion: string;
@@ -47,7 +83,7 @@ export interface Release {
   ref: NamespacedRef;
   newest: ReleaseRecord;
   /** Newest first. */
-  history: ReleaseRecord[];
+  records: ReleaseRecord[];
   bundle?: NamespacedRef;
   installedAt: number;
   deployedAt: number;
@@ -80,7 +116,7 @@ export function isStanding(status: string): boolean {
 export class OvertakenError extends Error {}
 
 export async function confirmUnchanged(reader: Cluster, { ref, newest }: Release): Promise<void> {
-  const [current] = await readHistory(reader, ref);
+  const [current] = await readRecords(reader, ref);
   if (current?.uid !== newest.uid || current.status !== newest.status) {
     throw new OvertakenError(`release ${formatRef(ref)} changed during the retirement`);
   }
@@ -88,20 +124,20 @@ export async function confirmUnchanged(reader: Cluster, { ref, newest }: Release
 
 /** Throws MalformedError if any part of the release cannot be understood. */
 export async function readRelease(cluster: Cluster, ref: NamespacedRef): Promise<Release | undefined> {
-  const history = await readHistory(cluster, ref);
-  const [newest] = history;
+  const records = await readRecords(cluster, ref);
+  const [newest] = records;
   if (!newest) return undefined;
   try {
     const payload = await payloadOf(cluster, newest);
     // After a failed upgrade, the objects of the last good revision are still there.
-    const lastGood = history.find(({ status }) => status === 'deployed');
+    const lastGood = records.find(({ status }) => status === 'deployed');
     const earlier = lastGood && lastGood !== newest ? [await payloadOf(cluster, lastGood)] : [];
     const payloads = [payload, ...earlier];
     const latest = declaredIn(payload.manifest, ref.namespace);
     return {
       ref,
       newest,
-      history,
+      records,
       bundle: bundleOf(payload),
       installedAt: payload.installedAt,
       deployedAt: payload.deployedAt,

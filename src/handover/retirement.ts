@@ -1,11 +1,90 @@
-// Shared by the background worker and `jobgate retire`, which differ only in whose credentials they use.
+// Whether a release may retire, what becomes of each of its objects, and carrying that out. The worker and
+// `jobgate retire` differ only in whose credentials they use.
 import type { Cluster } from '../cluster/client.ts';
 import { SECRETS } from '../cluster/kinds.ts';
+import { annotationOf, formatRef, type KubeObject } from '../cluster/metadata.ts';
 import { inUninstallOrder } from '../helm/order.ts';
-import { declares, type Fate, fateOf, type Objection, type Succession } from './fate.ts';
+import { isPending, RESOURCE_POLICY_ANNOTATION, SETTLED_STATUSES } from '../helm/records.ts';
 import { addressOf, type Located, locate } from './locate.ts';
-import { type Credentials, confirmUnchanged, type Release } from './release.ts';
-import { claimOwners, mayOwnClaims } from './volumes.ts';
+import {
+  type Credentials,
+  confirmUnchanged,
+  type Declared,
+  declares,
+  isPrecious,
+  mayOwnClaims,
+  type Release,
+  UNINSTALLING,
+} from './release.ts';
+import { claimOwners } from './volumes.ts';
+
+export interface Succession {
+  old: Release;
+  successor: Release;
+}
+
+/** Why a release may not retire. One that `mayPass` is worth another look later. */
+export interface Objection {
+  because: string;
+  mayPass: boolean;
+}
+
+/** What is known, beyond the records, about the release that is wanted. */
+export interface Wish {
+  /** The release that the old one's bundle asks for, where this cluster can tell. */
+  requested?: string;
+  /** A person named the successor. */
+  isNamed?: boolean;
+}
+
+export function objectionTo({ old, successor }: Succession, { requested, isNamed }: Wish = {}): Objection | undefined {
+  const [oldName, newName] = [formatRef(old.ref), formatRef(successor.ref)];
+  const lasting = (because: string): Objection => ({ because, mayPass: false });
+  if (oldName === newName) return lasting('a release cannot succeed itself');
+  if (old.bundle && successor.bundle && formatRef(old.bundle) === formatRef(successor.bundle)) {
+    if (requested && requested !== newName) return { because: `its bundle asks for ${requested}`, mayPass: true };
+  } else if (!isNamed || !successor.bundle) {
+    return lasting(`${oldName} and ${newName} do not belong to the same bundle`);
+  } else if (!old.objects.some((object) => declares(successor.objects, object, false))) {
+    return lasting(`${newName} belongs to another bundle, and has none of its objects`);
+  }
+  const { status } = successor.newest;
+  if (status !== 'deployed') return { because: `its successor ${newName} is ${status}`, mayPass: isPending(status) };
+  if (![...SETTLED_STATUSES, UNINSTALLING].includes(old.newest.status)) {
+    return { because: `${oldName} is ${old.newest.status}`, mayPass: isPending(old.newest.status) };
+  }
+  // With nothing else to go by, the agent's latest deployment is what the bundle last asked for.
+  const isWanted = isNamed || requested === newName || old.deployedAt < successor.deployedAt;
+  return isWanted ? undefined : lasting(`${oldName} was deployed after ${newName}`);
+}
+
+export type Fate =
+  | { action: 'delete' }
+  /** `keep` is the old release's own, and stays with no owner, so a person should know. `skip` is not its own. */
+  | { action: 'keep' | 'skip'; because: string };
+
+/** The four conditions for deleting an object of the old manifest. */
+export function fateOf(
+  object: Declared,
+  isNamespaced: boolean,
+  live: KubeObject | undefined,
+  { old, successor }: Succession,
+): Fate {
+  if (declares(successor.objects, object, isNamespaced)) return { action: 'skip', because: 'the successor has it too' };
+  if (!live) return { action: 'skip', because: 'it is already gone' };
+  const isOwned =
+    annotationOf(live, 'meta.helm.sh/release-name') === old.ref.name &&
+    annotationOf(live, 'meta.helm.sh/release-namespace') === old.ref.namespace;
+  if (!isOwned) return { action: 'skip', because: 'the old release does not own it' };
+  if (object.hasResourcePolicy || annotationOf(live, RESOURCE_POLICY_ANNOTATION) !== undefined) {
+    return { action: 'keep', because: `it has ${RESOURCE_POLICY_ANNOTATION}` };
+  }
+  if (old.keepsResources || successor.keepsResources) return { action: 'keep', because: 'the bundle keeps resources' };
+  if (isPrecious(object)) {
+    return { action: 'keep', because: `jobgate never deletes a ${object.kind}` };
+  }
+  return { action: 'delete' };
+}
 
 export interface Step extends Located {
   fate: Fate;
@@ -65,6 +144,6 @@ export async function retire(
   await deleteRecords(actor, old);
 }
 
-export async function deleteRecords(actor: Cluster, { history }: Release): Promise<void> {
-  for (const { secret } of history.toReversed()) await actor.delete(SECRETS, secret, { ifUnchanged: true });
+export async function deleteRecords(actor: Cluster, { records }: Release): Promise<void> {
+  for (const { secret } of records.toReversed()) await actor.delete(SECRETS, secret, { ifUnchanged: true });
 }

@@ -10,9 +10,6 @@ import type { Located } from './locate.ts';
 import { NOTE_LABEL, type Note, noteIn, storeNote } from './notes.ts';
 import type { Release } from './release.ts';
 
-/** Outlasts an uninstall that was waiting for its hooks. */
-export const SPARED_MS = 3_600_000;
-
 /** The note that calls for a release's removal, and where the notes are. */
 interface Occasion {
   reader: Cluster;

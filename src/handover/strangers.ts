@@ -1,18 +1,16 @@
 // `takeOwnership` turns off Helm's check of who owns an object. A handover only needs it off for the bundle's own.
 import type { Cluster } from '../cluster/client.ts';
-import { annotationOf, formatRef, type NamespacedRef } from '../cluster/metadata.ts';
+import type { NamespacedRef } from '../cluster/metadata.ts';
 import { localDeployment } from '../fleet/deployments.ts';
 import type { Inventory } from '../fleet/inventory.ts';
 import type { Payload } from '../helm/payload.ts';
-import { isOwnedBy, owningRelease, readHistory } from '../helm/records.ts';
+import { isOwnedBy, owningRelease, readRecords } from '../helm/records.ts';
 import { openHandover, ownTakeOwnership } from './bundle-deployment.ts';
-import { declares, isPrecious } from './fate.ts';
 import { describe, type Located, locateExisting } from './locate.ts';
-import { HELD_ANNOTATION } from './marks.ts';
+import { isReservedFor } from './marks.ts';
 import type { Note } from './notes.ts';
-import { type Declared, declaredIn, readRelease } from './release.ts';
-
-const JUST_CREATED_MS = 60_000;
+import { type Declared, declaredIn, declares, isPrecious, readRelease } from './release.ts';
+import { JUST_CREATED_MS } from './timing.ts';
 
 export interface Stranger {
   object: string;
@@ -33,8 +31,8 @@ export async function findStranger(
 ): Promise<Stranger | undefined> {
   // An adopting install never applies server-side, and nor do the upgrades that retry it.
   if (payload.appliesServerSide) return undefined;
-  const history = await readHistory(cluster, release);
-  if (history.some(({ status }) => status === 'deployed')) return undefined;
+  const records = await readRecords(cluster, release);
+  if (records.some(({ status }) => status === 'deployed')) return undefined;
   const deployment = await localDeployment(cluster, bundle);
   const siblings = (await inventory.siblings(cluster, bundle, release)).map(({ record }) => record.release);
   const isHandover = deployment ? openHandover(deployment) && !ownTakeOwnership(deployment) : siblings.length > 0;
@@ -46,11 +44,9 @@ export async function findStranger(
   const added = declared.filter((object) => !declares(inherited, object, true));
   const owners = [release, ...siblings];
   const actor = cluster.with({ user: writer });
-  const begunAt = Date.parse(history.at(-1)?.secret.metadata.creationTimestamp ?? '') || Date.now();
+  const begunAt = Date.parse(records.at(-1)?.secret.metadata.creationTimestamp ?? '') || Date.now();
   const found = (await locateExisting(actor, added)).filter((located) => !isNewHome(located, release, begunAt));
-  const stranger = found.find(
-    ({ live }) => live && !isOwnedBy(live, owners) && annotationOf(live, HELD_ANNOTATION) !== formatRef(bundle),
-  );
+  const stranger = found.find(({ live }) => live && !isOwnedBy(live, owners) && !isReservedFor(live, bundle));
   if (stranger) return { object: describe(stranger), wouldBe: 'adopted' };
   const claims = declared.filter(
     ({ kind, namespace }) => kind === 'PersistentVolumeClaim' && unwatched.includes(namespace),

@@ -5,20 +5,10 @@ import type { Cluster } from '../cluster/client.ts';
 import { discover, NotServedError } from '../cluster/discovery.ts';
 import { metadataOf } from '../cluster/kinds.ts';
 import { type KubeObject, nameOf, refOf } from '../cluster/metadata.ts';
-import { isPrecious } from './fate.ts';
-import type { Identity } from './release.ts';
+import { type Identity, isPrecious, mayOwnClaims } from './release.ts';
 
 const CLAIMS = metadataOf({ apiVersion: 'v1', plural: 'persistentvolumeclaims' });
 const ownersSchema = v.array(v.object({ apiVersion: v.string(), kind: v.string(), name: v.string(), uid: v.string() }));
-
-/** No other kind of Kubernetes' own has claims that outlive a pod. */
-export function mayOwnClaims({ group, kind }: Identity): boolean {
-  return kind === 'StatefulSet' || (group.includes('.') && !group.endsWith('.k8s.io'));
-}
-
-export function mayHoldData(object: Identity): boolean {
-  return isPrecious(object) || mayOwnClaims(object);
-}
 
 /** Those of these objects whose deletion destroys data, by their kind or because a claim would go with them. */
 export async function holdingData<T extends { object: Identity; live?: KubeObject }>(

@@ -29,7 +29,7 @@ export function recordOf(secret: KubeObject): ReleaseRecord | undefined {
 }
 
 /** A release's records, newest first. Reads no payload. */
-export async function readHistory(cluster: Cluster, { namespace, name }: NamespacedRef): Promise<ReleaseRecord[]> {
+export async function readRecords(cluster: Cluster, { namespace, name }: NamespacedRef): Promise<ReleaseRecord[]> {
   const labelSelector = selectorFor({ ...RECORD_LABELS, name });
   const secrets = await cluster.list(RECORD_METADATA, { namespace, labelSelector });
   return secrets.flatMap((secret) => recordOf(secret) ?? []).sort((a, b) => b.revision - a.revision);

@@ -7,7 +7,7 @@ import { until } from '../support/until.ts';
 
 const bed = useBed();
 /** Nothing expires within a test, so a change of leader has another cause. */
-const LASTING = { durationMs: 600_000, renewDeadlineMs: 500_000, retryMs: 50, attemptMs: 30_000 };
+const LASTING = { ...LEASE_TIMING, durationMs: 600_000, renewDeadlineMs: 500_000, retryMs: 50, attemptMs: 30_000 };
 
 /** A namespace in which replicas compete, and the starts and ends of their terms in order. */
 async function election({ onTestFinished }) {

@@ -1,6 +1,5 @@
 // Every way out of a handover, as steps that both the real Fleet and the stand-in agent are taken through.
 import { expect } from 'vitest';
-import { nextMove } from '../../src/handover/bundle-deployment.ts';
 import { readPayload } from '../../src/helm/payload.ts';
 import { newestRecord, notesOf, releasesIn } from './agent.ts';
 import { eventually } from './eventually.ts';
@@ -192,15 +191,32 @@ export async function wasTried({ space, path }: Subject, { release, flaw }: Comm
   return flaw === 'unrenderable' || (newest?.uid !== before && newest?.labels.status === 'failed');
 }
 
+/** Whether a BundleDeployment needs nothing from the leader, by the table of phases in docs/release-handover.md. */
+function isAtRest({ metadata, spec, status = {} }, role: Subject['role']) {
+  const { 'jobgate.io/handover': phase, 'jobgate.io/last-release': last } = metadata.annotations ?? {};
+  const previous = metadata.annotations?.['jobgate.io/previous-release'];
+  const { namespace, defaultNamespace, helm } = spec.options;
+  const wanted = `${namespace ?? defaultNamespace}/${helm.releaseName}`;
+  const installed = status.release?.split(':')[0];
+  const isRefused = status.conditions?.some(({ message }) => /invalid ownership metadata/.test(message));
+  if (previous) {
+    // The agent has been made to forget, and has yet to deploy the wanted release.
+    const isWaiting = !status.appliedDeploymentID && (phase === 'redeploying' || installed !== wanted);
+    // Or it has tried that release and given up, which only a new commit changes.
+    const hasGivenUp = status.appliedDeploymentID === spec.deploymentID && !installed && !isRefused;
+    return helm.takeOwnership && phase !== 'stale' && (isWaiting || hasGivenUp);
+  }
+  const isUnseen = installed ? installed !== wanted : isRefused && role === 'local';
+  return !isUnseen && (last ?? wanted) === wanted;
+}
+
 /** Waits until jobgate has done what it can for now. */
 export function quiet({ space: { bed }, id, path, role }: Subject) {
   return until(async () => {
     if (role === 'control') return true;
     const deployment = await bed.find(path);
-    const move = deployment && nextMove(deployment);
-    // jobgate declines to open a handover from a release that it cannot tell to be the bundle's own.
-    const isDeclined = role === 'downstream' && move?.action === 'open' && !move.previous;
-    return (!move || isDeclined) && (await notesOf(bed, id, 'handover')).length === 0;
+    const isGone = !deployment || deployment.metadata.deletionTimestamp;
+    return (isGone || isAtRest(deployment, role)) && (await notesOf(bed, id, 'handover')).length === 0;
   });
 }
 

@@ -1,12 +1,11 @@
 import { describe, expect, test } from 'vitest';
 import { defaultReleaseName } from '../../src/fleet/names.ts';
 import { nextMove } from '../../src/handover/bundle-deployment.ts';
-import { fateOf, objectionTo } from '../../src/handover/fate.ts';
-import { isBorrowed, mayGoBack } from '../../src/handover/marks.ts';
-import { keeperOf } from '../../src/handover/needs.ts';
+import { whoNeeds } from '../../src/handover/needs.ts';
 import { noteIn } from '../../src/handover/notes.ts';
 import { declaredIn } from '../../src/handover/release.ts';
 import { decideHandover } from '../../src/handover/rename.ts';
+import { fateOf, objectionTo } from '../../src/handover/retirement.ts';
 import { decideNote } from '../../src/handover/sighting.ts';
 import { inUninstallOrder } from '../../src/helm/order.ts';
 import { readPayload } from '../../src/helm/payload.ts';
@@ -144,7 +143,8 @@ describe("the agent's deletion of an object", () => {
     { name: 'in another namespace', object: { ...settings, namespace: 'other' }, releases: [has] },
     { name: 'that is cluster-scoped', object: { ...settings, namespace: '' }, releases: [has], isRefused: true },
   ])('$name', ({ object = settings, releases, isAnyUninstalling = false, isRefused = false }) => {
-    expect(keeperOf(object, { standing: releases, isAnyUninstalling }) !== undefined).toBe(isRefused);
+    const bundle = { standing: releases, isAnyUninstalling, deployedAt: [] };
+    expect(whoNeeds({ object, live: { metadata: {} } }, { now: 0, bundle }).length > 0).toBe(isRefused);
   });
 });
 
@@ -203,11 +203,12 @@ describe('an object is borrowed', () => {
     { name: 'if it is a claim without a mark', kind: CLAIM, is: true },
   ])('$name', ({ kind = 'ConfigMap', annotations, installed = MINUTE, recorded = installed, ...row }) => {
     const statuses = ['uninstalling', ...(row.earlier ?? [])];
-    const history = statuses.map((status) => ({ status, secret: { metadata: at(Math.floor(recorded)) } }));
+    const records = statuses.map((status) => ({ status, secret: { metadata: at(Math.floor(recorded)) } }));
     const live = { metadata: { ...at(0), annotations } };
     const now = (row.now ?? 2 * MINUTE) * 1000;
-    const release = { bundle: BUNDLE, installedAt: installed * 1000, history };
-    expect(isBorrowed({ group: '', kind }, live, { release, hadFailed: row.hadFailed }, now)).toBe(row.is);
+    const release = { bundle: BUNDLE, installedAt: installed * 1000, records };
+    const uninstalls = [{ release, hadFailed: row.hadFailed }];
+    expect(whoNeeds({ object: { group: '', kind }, live }, { now, uninstalls }).length > 0).toBe(row.is);
   });
 });
 
@@ -223,9 +224,32 @@ test.for([
 ])('a handed-over object may go back $name', ({ deployed, now, may }) => {
   const at = (minutes) => Date.UTC(2026, 0, 1) + minutes * 60_000;
   const live = { metadata: { annotations: { 'jobgate.io/handed-over': new Date(at(0)).toISOString() } } };
-  const releases = deployed.map((minutes) => ({ deployedAt: at(minutes) }));
-  expect(mayGoBack(live, releases, at(now))).toBe(may);
-  expect(mayGoBack({ metadata: {} }, releases, at(now))).toBe(false);
+  const facts = { now: at(now), bundle: { standing: [], deployedAt: deployed.map(at) } };
+  expect(whoNeeds({ object: {}, live }, facts)).toEqual(may ? [{ by: 'revert', of: 'handover' }] : []);
+  expect(whoNeeds({ object: {}, live: { metadata: {} } }, facts)).toEqual([]);
+});
+
+describe('an object that no release declares', () => {
+  const live = { metadata: { annotations: { 'jobgate.io/handed-over': new Date(0).toISOString() } } };
+  const [ref, subject] = [
+    { namespace: 'shop', name: 'new' },
+    { object: { kind: 'ConfigMap' }, live },
+  ];
+  const bundle = { standing: [{ ref, newest: {}, objects: [], hooks: [] }], deployedAt: [] };
+
+  test.for([
+    ['may be dropped by an upgrade', { bundle }, []],
+    ['unless it holds data and was just handed over', { bundle, holdsData: true }, ['revert']],
+    [
+      'waits for a wanted release that has no record',
+      { bundle: { ...bundle, wanted: 'shop/third' } },
+      ['wanted release'],
+    ],
+    ['but not for one that has', { bundle: { ...bundle, wanted: 'shop/new' } }, []],
+    ['stays if a retirement left it', { sparedFrom: ref }, ['retirement']],
+  ])('%s', ([, facts, needs]) => {
+    expect(whoNeeds(subject, { now: 1, ...facts }).map(({ by }) => by)).toEqual(needs);
+  });
 });
 
 function release(name, deployedAt, { status = 'deployed', objects = [], ...more } = {}) {

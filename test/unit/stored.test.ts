@@ -3,7 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { flawOf, validityOf } from '../../src/certs/identity.ts';
 import { dataOf, keysFrom } from '../../src/certs/rotation.ts';
 import { nextMove, openHandover } from '../../src/handover/bundle-deployment.ts';
-import { mayGoBack } from '../../src/handover/marks.ts';
+import { mayGoBack } from '../../src/handover/needs.ts';
 import { findForeignWrite, noteIn, noteName } from '../../src/handover/notes.ts';
 import { nextActions } from '../../src/migrations/decide/actions.ts';
 import { contentHash } from '../../src/migrations/model/content/hash.ts';

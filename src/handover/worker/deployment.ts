@@ -1,17 +1,17 @@
 import { formatRef, type NamespacedRef } from '../../cluster/metadata.ts';
 import { localDeployment } from '../../fleet/deployments.ts';
 import { isPending, type ReleaseRecord } from '../../helm/records.ts';
-import { hold, markHandedOver } from '../adoption.ts';
+import { markHandedOver, reserve } from '../adoption.ts';
 import { wantedRelease } from '../bundle-deployment.ts';
-import { declares, type Objection, objectionTo } from '../fate.ts';
 import { locate } from '../locate.ts';
 import { findForeignWrite } from '../notes.ts';
-import { OvertakenError, readRelease } from '../release.ts';
-import { leftBy, planRetirement, retire } from '../retirement.ts';
+import { declares, OvertakenError, readRelease } from '../release.ts';
+import { leftBy, type Objection, objectionTo, planRetirement, retire } from '../retirement.ts';
 import { spare } from '../spared.ts';
-import { noteSettlement, type Progress, QUIET_MS, type Task, tell, tellFailure, tellRetired } from './task.ts';
+import { QUIET_MS } from '../timing.ts';
+import { noteSettlement, type Progress, type Task, tell, tellFailure, tellRetired } from './task.ts';
 
-/** Holds what the noted release shares with the others of its bundle, and retires those once it is deployed. */
+/** Reserves what the noted release shares with the others of its bundle, and retires those once it is deployed. */
 export async function followDeployment(task: Task, newest?: ReleaseRecord): Promise<Progress> {
   const { note, reader, inventory } = task;
   // Admission is not commit: the write may have failed, or a later one may have overtaken it.
@@ -50,7 +50,7 @@ async function succeed(
   const forged = await findForeignWrite(reader, namespace, [newest]);
   if (forged) return { because: forged, mayPass: false };
   const shared = successor.objects.filter((object) => declares(old.objects, object, false));
-  await hold(actor, await locate(actor, shared), note.bundle, owners);
+  await reserve(actor, await locate(actor, shared), note.bundle, owners);
   if (newest.status !== 'deployed') return undefined;
   const foreign = await findForeignWrite(reader, namespace, [old.newest]);
   if (foreign) return { because: foreign, mayPass: false };
@@ -68,7 +68,7 @@ async function succeed(
   const steps = await planRetirement(actor, { old, successor });
   if (!Array.isArray(steps)) return steps;
   // The revert of a rename that only failed hands nothing over.
-  const isRevert = successor.installedAt < old.installedAt && old.history.every(({ status }) => status === 'failed');
+  const isRevert = successor.installedAt < old.installedAt && old.records.every(({ status }) => status === 'failed');
   if (!isRevert) await markHandedOver(actor, shared, note.release);
   await spare(task, old, leftBy(steps), [note.release]);
   await retire(task, { old, successor }, steps, async () => {

@@ -16,9 +16,8 @@ import {
   PREVIOUS_RELEASE_ANNOTATION,
   takesOwnership,
 } from '../bundle-deployment.ts';
+import { MAX_WAIT_MS } from '../timing.ts';
 import type { Reporter } from './task.ts';
-
-const MAX_WAIT_MS = 60_000;
 
 /** Moves each BundleDeployment's handover on. Every write fails if the object has changed since it was read. */
 export async function keepHandovers(

@@ -2,21 +2,20 @@ import { formatRef } from '../../cluster/metadata.ts';
 import { settle } from '../adoption.ts';
 import { findForeignWrite } from '../notes.ts';
 import { readRelease } from '../release.ts';
-import { type Progress, QUIET_MS, type Task, tell } from './task.ts';
-
-/** A bundle that has had no release for this long has been deleted. */
-const ABANDONED_MS = 3_600_000;
+import { NOTE_LIFE_MS, QUIET_MS } from '../timing.ts';
+import { type Progress, type Task, tell } from './task.ts';
 
 /**
  * The last step of a handover, for whichever release is left. Until it is deployed and alone the shared objects
- * stay held, as the bundle may yet go back.
+ * stay reserved, as the bundle may yet go back.
  */
 export async function settleSuccessor(task: Task): Promise<Progress> {
   const { note, reader, inventory, namespace } = task;
   // The agent sometimes deploys twice in a row, and would write the second record from the first as it had read it.
   if (task.ageMs < QUIET_MS) return 'waiting';
   const [only, ...others] = await inventory.ofBundle(reader, note.bundle);
-  if (!only) return task.ageMs < ABANDONED_MS ? 'waiting' : 'done';
+  // A bundle that has had no release for so long has been deleted.
+  if (!only) return task.ageMs < NOTE_LIFE_MS ? 'waiting' : 'done';
   if (others.length > 0 || only.record.status !== 'deployed') return 'waiting';
   const release = await readRelease(reader, only.record.release);
   if (release?.newest.uid !== only.record.uid) return 'waiting';

@@ -20,6 +20,8 @@ export interface Reporter {
 /** The work on one note. Its actor is the account that made the noted write. */
 export interface Task extends Credentials {
   note: Note;
+  now: number;
+  /** Of the note. */
   ageMs: number;
   /** Where the notes are. */
   namespace: string;
@@ -30,9 +32,6 @@ export interface Task extends Credentials {
   /** Throws if the note has been replaced. */
   confirmNote(): Promise<void>;
 }
-
-/** An agent that has another deployment to make starts on it at once, and within this time its record shows that. */
-export const QUIET_MS = 5000;
 
 export type Progress = 'done' | 'waiting';
 

@@ -2,25 +2,18 @@ import { ignoreStatus } from '../../cluster/errors.ts';
 import { formatRef } from '../../cluster/metadata.ts';
 import { localDeployment } from '../../fleet/deployments.ts';
 import { requestedRelease } from '../../fleet/names.ts';
-import { owningRelease, type ReleaseRecord, readHistory } from '../../helm/records.ts';
-import { hold } from '../adoption.ts';
+import { owningRelease, type ReleaseRecord, readRecords } from '../../helm/records.ts';
+import { reserve } from '../adoption.ts';
 import { openHandover } from '../bundle-deployment.ts';
-import { declares } from '../fate.ts';
 import { describe, type Located, locate, locateExisting } from '../locate.ts';
-import { isBorrowed, mayGoBack } from '../marks.ts';
+import { type Need, type Subject, whoNeeds } from '../needs.ts';
 import { mayKeep } from '../notes.ts';
-import { isStanding, type Release, readRelease, UNINSTALLING } from '../release.ts';
+import { isStanding, mayHoldData, type Release, readRelease, UNINSTALLING } from '../release.ts';
 import { deleteRecords, leftBy, planRetirement, retire } from '../retirement.ts';
 import { spare } from '../spared.ts';
-import { holdingData, mayHoldData } from '../volumes.ts';
+import { HOOKS_MS, PATIENCE_MS, RETURN_MS } from '../timing.ts';
+import { holdingData } from '../volumes.ts';
 import { noteSettlement, type Progress, type Task, tell, tellFailure, tellRetired } from './task.ts';
-
-/** Most uninstalls are over by then, and cost no lookup of their objects. */
-const PATIENCE_MS = 2000;
-/** An agent that has just started may sweep before it deploys, and gets this long to start on a reverted release. */
-const RETURN_MS = 30_000;
-/** An uninstall that has not got past its hooks by then is taken to have failed in one. */
-const HOOKS_MS = 300_000;
 
 /**
  * Ends an uninstall that Helm cannot, because jobgate refuses it an object. Left as it is, it would stop each of
@@ -49,7 +42,7 @@ async function finish(task: Task): Promise<Progress> {
   if (wanted && formatRef(wanted) === formatRef(old.ref)) {
     // Once its hooks have ended, Helm writes the record again, over that of any new install.
     if (!note.refused && task.ageMs < HOOKS_MS) return 'waiting';
-    await hold(actor, remaining, note.bundle, [old.ref]);
+    await reserve(actor, remaining, note.bundle, [old.ref]);
     await noteSettlement(task, old, old);
     await spare(task, old, remaining);
     await deleteRecords(actor, old);
@@ -63,14 +56,14 @@ async function finish(task: Task): Promise<Progress> {
   if (!first) {
     if (!note.refused || task.ageMs < RETURN_MS) return 'waiting';
     // Until the wanted release has a record, it may declare anything.
-    const [record] = wanted ? await readHistory(reader, wanted) : [];
+    const [record] = wanted ? await readRecords(reader, wanted) : [];
     return wanted && !(record && isStanding(record.status)) ? 'waiting' : leaveData(task, old, remaining);
   }
   const heirs = keepers.map(({ release }) => release.ref);
   for (const { release, objects } of keepers) {
-    // Helm may still be deleting, and once the old records are gone only the hold leads to the keeper.
+    // Helm may still be deleting, and once the old records are gone only the reservation leads to the keeper.
     const declared = objects.map(({ object }) => object);
-    await hold(actor, await locate(actor, declared), release.bundle ?? note.bundle, [old.ref, ...heirs]);
+    await reserve(actor, await locate(actor, declared), release.bundle ?? note.bundle, [old.ref, ...heirs]);
     await noteSettlement(task, release, old);
   }
   const successor = { ...first.release, objects: keepers.flatMap(({ release }) => release.objects) };
@@ -84,18 +77,18 @@ async function finish(task: Task): Promise<Progress> {
 
 /** No release has come for what the uninstall was refused, so it ends. What holds data stays for the bundle's return. */
 async function leaveData(task: Task, old: Release, remaining: Located[]): Promise<Progress> {
-  const { note, actor } = task;
-  const now = Date.now();
-  const isHandedOver = ({ live }: Located): boolean => live !== undefined && mayGoBack(live, [old], now);
-  const refused = remaining.filter(
-    (each) => isHandedOver(each) || (each.live && isBorrowed(each.object, each.live, { ...note, release: old }, now)),
-  );
+  const { note, actor, now } = task;
+  const bundle = { standing: [], isAnyUninstalling: true, deployedAt: [old.deployedAt] };
+  const uninstalls = [{ release: old, hadFailed: note.hadFailed }];
+  const needsOf = (located: Located): Need[] => whoNeeds(subjectOf(located), { now, bundle, uninstalls });
+  const isHandedOver = (located: Located): boolean => needsOf(located).some(({ by }) => by === 'revert');
+  const refused = remaining.filter((located) => needsOf(located).length > 0);
   if (refused.length === 0) return 'waiting';
   // An account that may not list claims cannot tell what owns one.
   const data = await holdingData(actor, refused).catch(ignoreStatus(403));
   const kept = data ?? refused.filter(({ object }) => mayHoldData(object));
   if (kept.some(isHandedOver)) {
-    await hold(actor, kept.filter(isHandedOver), note.bundle, [old.ref]);
+    await reserve(actor, kept.filter(isHandedOver), note.bundle, [old.ref]);
     await noteSettlement(task, old, old);
   }
   // Helm has run the hooks that it would before a deletion, so they are no reason to leave the release to Fleet.
@@ -115,9 +108,9 @@ async function leaveData(task: Task, old: Release, remaining: Located[]): Promis
   return 'done';
 }
 
-/** The releases that declare some of these objects, latest first: those of this bundle, and of any that adopted one. */
+/** The releases that need some of these objects, latest first: those of this bundle, and of any that adopted one. */
 async function keepersOf(task: Task, objects: Located[]): Promise<{ release: Release; objects: Located[] }[]> {
-  const { note, reader, inventory, namespace } = task;
+  const { note, reader, inventory, namespace, now } = task;
   const owners = objects.flatMap(({ live }) => (live && owningRelease(live)) ?? []).map(formatRef);
   const releases = (await inventory.releases(reader)).sort((a, b) => b.deployedAt - a.deployedAt);
   const adopters = releases.filter(({ record }) => owners.includes(formatRef(record.release)));
@@ -126,13 +119,19 @@ async function keepersOf(task: Task, objects: Located[]): Promise<{ release: Rel
   for (const { bundle, record } of releases) {
     if (!bundles.includes(formatRef(bundle)) || !isStanding(record.status)) continue;
     const release = await readRelease(reader, record.release);
+    if (!release) continue;
+    const facts = { now, bundle: { standing: [release], isAnyUninstalling: true, deployedAt: [] } };
     const kept: Located[] = [];
     for (const located of objects) {
-      const { object, served } = located;
-      if (!release || !declares(release.objects, object, served.namespaced)) continue;
-      if (await mayKeep(reader, namespace, record, served.namespaced ? object.namespace : '')) kept.push(located);
+      const subject = subjectOf(located);
+      const isNeeded = whoNeeds(subject, facts).some(({ by }) => by === 'release');
+      if (isNeeded && (await mayKeep(reader, namespace, record, subject.object.namespace))) kept.push(located);
     }
-    if (release && kept.length > 0) keepers.push({ release, objects: kept });
+    if (kept.length > 0) keepers.push({ release, objects: kept });
   }
   return keepers;
+}
+
+function subjectOf({ object, served, live = { metadata: {} } }: Located): Subject {
+  return { object: served.namespaced ? object : { ...object, namespace: '' }, live };
 }

@@ -1,14 +1,15 @@
 import type { Coverage } from '../../admission/coverage.ts';
+import type { Clock } from '../../basics/clock.ts';
 import { WorkQueue } from '../../basics/queue.ts';
 import type { Cluster } from '../../cluster/client.ts';
 import { follow } from '../../cluster/follow.ts';
 import { CONFIG_MAPS, metadataOf } from '../../cluster/kinds.ts';
 import { formatRef, type KubeObject, nameOf, refOf } from '../../cluster/metadata.ts';
 import type { Inventory } from '../../fleet/inventory.ts';
-import { type ReleaseRecord, readHistory } from '../../helm/records.ts';
+import { type ReleaseRecord, readRecords } from '../../helm/records.ts';
 import { isAgent, NOTE_LABEL, type Note, noteIn, noteName } from '../notes.ts';
 import { OvertakenError } from '../release.ts';
-import { SPARED_MS } from '../spared.ts';
+import { CLAIM_RECHECK_MS, COMMIT_DEADLINE_MS, COMMIT_MS, MAX_WAIT_MS, NOTE_LIFE_MS } from '../timing.ts';
 import { followDeployment } from './deployment.ts';
 import { keepHandovers } from './moves.ts';
 import { settleSuccessor } from './settlement.ts';
@@ -16,19 +17,13 @@ import type { Reporter } from './task.ts';
 import { isRoutine, type Progress, type Task } from './task.ts';
 import { finishUninstall } from './uninstall.ts';
 
-/** A note is written during admission, a moment before the record that it describes. */
-const COMMIT_MS = 200;
-/** After this long, the write that a note describes has failed or has been overtaken. */
-const COMMIT_DEADLINE_MS = 10_000;
-const MAX_WAIT_MS = 60_000;
-const CLAIM_RECHECK_MS = 600_000;
-
 const WORK = { handover: followDeployment, uninstall: finishUninstall, settle: settleSuccessor };
 
 export interface RetirementSettings {
   namespace: string;
   agentNamespaces: string[];
   inventory: Inventory;
+  clock: Clock;
   /** The namespaces that the release observer selects. */
   observed: Coverage;
 }
@@ -51,6 +46,7 @@ export class RetirementWorker {
     this.#queue = new WorkQueue(
       { name: 'releases', handle, maxBackoffMs: MAX_WAIT_MS, isRoutine, onFailure: () => reporter.count('failure') },
       reporter.log,
+      settings.clock,
     );
   }
 
@@ -72,15 +68,15 @@ export class RetirementWorker {
     const stored = await this.#cluster.get(CONFIG_MAPS, { namespace: this.#settings.namespace, name });
     const note = stored && noteIn(stored);
     if (!stored || !note) return undefined;
-    const ageMs = Date.now() - Date.parse(stored.metadata.managedFields?.at(-1)?.time ?? '') || 0;
-    const history = await readHistory(this.#cluster, note.release);
+    const ageMs = this.#settings.clock.now() - Date.parse(stored.metadata.managedFields?.at(-1)?.time ?? '') || 0;
+    const records = await readRecords(this.#cluster, note.release);
     if (note.kind === 'claim') {
-      if (ageMs < CLAIM_RECHECK_MS || history.some(({ uid }) => uid === note.recordUid)) return CLAIM_RECHECK_MS;
+      if (ageMs < CLAIM_RECHECK_MS || records.some(({ uid }) => uid === note.recordUid)) return CLAIM_RECHECK_MS;
     } else if (note.kind === 'spared') {
-      if (ageMs < SPARED_MS) return SPARED_MS - ageMs;
-    } else if (ageMs < COMMIT_DEADLINE_MS && isUncommitted(note, history[0])) {
+      if (ageMs < NOTE_LIFE_MS) return NOTE_LIFE_MS - ageMs;
+    } else if (ageMs < COMMIT_DEADLINE_MS && isUncommitted(note, records[0])) {
       return Math.max(ageMs / 4, COMMIT_MS);
-    } else if ((await this.#work(note.kind, note, stored, history[0], ageMs)) === 'waiting') {
+    } else if ((await this.#work(note.kind, note, stored, records[0], ageMs)) === 'waiting') {
       return Math.min(Math.max(ageMs / 2, COMMIT_MS), MAX_WAIT_MS);
     }
     await this.#cluster.delete(CONFIG_MAPS, stored, { ifUnchanged: true });
@@ -107,6 +103,7 @@ export class RetirementWorker {
     const actor = reader.with({ user: note.writer });
     const task: Task = {
       note,
+      now: this.#settings.clock.now(),
       ageMs,
       reader,
       actor,

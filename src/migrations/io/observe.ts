@@ -6,7 +6,7 @@ import { CONFIG_MAPS, JOBS, type Job, kind, PODS, type Pod, QUOTAS, ROLES, WORKL
 import { ABSENT, ifKnown, type Lookup, look, readNamespace, shared, sharedAmong } from '../../cluster/lookup.ts';
 import { formatRef, type KubeObject, labelOf, type NamespacedRef, nameOf } from '../../cluster/metadata.ts';
 import { isLabelValue, selectorFor } from '../../cluster/selectors.ts';
-import { isPending, owningRelease, readHistory } from '../../helm/records.ts';
+import { isPending, owningRelease, readRecords } from '../../helm/records.ts';
 import { limitsJobs, roleWaitsFor, workloadWaitsFor } from '../decide/dependents.ts';
 import { configMapsOf, type Digests, digestsOf } from '../model/content/inputs.ts';
 import { CONTROLLER_UID_LABEL, JOB_NAME_LABEL, NAME_LABEL } from '../model/keys.ts';
@@ -99,7 +99,7 @@ export function lookUpNamespace(cluster: Cluster, name: string): Promise<Lookup<
 export function lookUpHistory(cluster: Cluster, release: NamespacedRef): Promise<History> {
   return look(
     shared(cluster, `records ${formatRef(release)}`, async () => {
-      const [newest, ...older] = await readHistory(cluster, release);
+      const [newest, ...older] = await readRecords(cluster, release);
       return newest && ([newest, ...older] satisfies [unknown, ...unknown[]]);
     }),
   );

@@ -1,5 +1,5 @@
 import type { Declaration } from '../../admission/rule.ts';
-import { HANDED_OVER_ANNOTATION, HELD_ANNOTATION } from '../../handover/marks.ts';
+import { HANDED_OVER_ANNOTATION, RESERVED_ANNOTATION } from '../../handover/marks.ts';
 
 /** Fleet's other controllers share the agent's namespace on a management cluster. */
 const CONTROLLERS = ['fleet-controller', 'gitjob', 'helmops'];
@@ -10,7 +10,7 @@ const FLEET_LABEL = 'objectset.rio.cattle.io/hash';
 
 /** An object that is or was in a handover, or one whose deletion destroys data. Its loss cannot be made good once jobgate is back. */
 const IS_HELD = [
-  `'${HELD_ANNOTATION}' in oldObject.metadata.?annotations.orValue({})`,
+  `'${RESERVED_ANNOTATION}' in oldObject.metadata.?annotations.orValue({})`,
   `'${HANDED_OVER_ANNOTATION}' in oldObject.metadata.?annotations.orValue({})`,
   // An adoption during an outage leaves this sign: one manager has both applied the object and patched it.
   "oldObject.metadata.?managedFields.orValue([]).exists(a, a.operation == 'Apply' && " +
