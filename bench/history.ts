@@ -1,9 +1,9 @@
 // Alone: npx tsx bench/history.ts [COUNT], after npm run build.
 import { setTimeout } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
-import { labelled, noted } from '../src/migrations/model/codec.ts';
+import { adopted, marked } from '../src/migrations/model/codec.ts';
 import { contentHash } from '../src/migrations/model/content/hash.ts';
-import { MIGRATION_RESOURCES } from '../src/migrations/report/history.ts';
+import { MIGRATION_RESOURCES } from '../src/migrations/report/migration.ts';
 import { CONTROL_PLANE_TOOLS, findTools } from '../src/sandbox/tools.ts';
 import { Bed } from '../test/support/bed.ts';
 import { residentMiB } from '../test/support/memory.ts';
@@ -46,8 +46,8 @@ export async function history(tools, count = 10_000) {
   const fill = async () => {
     for (let n = next++; n < count; n = next++) {
       // Without completions a Job finishes at once and needs no pod, which jobgate would not keep in memory anyway.
-      const job = noted(migration(`fill-${n}`, { completions: 0 }), { origin: { reason: 'first run' } });
-      await bed.api('POST', spaces[n % NAMESPACES].path('batch/v1', 'jobs'), labelled(job, contentHash(job)));
+      const job = marked(migration(`fill-${n}`, { completions: 0 }), { origin: { reason: 'first run' } });
+      await bed.api('POST', spaces[n % NAMESPACES].path('batch/v1', 'jobs'), adopted(job, contentHash(job)));
     }
   };
   await Promise.all(Array.from({ length: 8 }, fill));

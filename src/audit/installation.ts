@@ -6,7 +6,6 @@ import { WEBHOOK_CONFIGURATIONS, type WebhookConfiguration } from '../cluster/ki
 import { LEASE_NAME, LEASES } from '../cluster/lease.ts';
 import { annotationOf, type KubeObject, nameOf, refOf } from '../cluster/metadata.ts';
 import { type LabelSelector, selectorFor } from '../cluster/selectors.ts';
-import { metadataPatch } from '../migrations/io/writes.ts';
 import { type Check, command, type Finding, type Scope } from './check.ts';
 
 /** Several times the Lease's duration, which leaves room for a handover and for this machine's clock. */
@@ -23,12 +22,9 @@ export class NotInstalledError extends Error {}
 
 /** Only the server knows its settings, so it leaves what it lacks where `audit` will find it. */
 export async function publishMissing(cluster: Cluster, namespace: string, missing: string[]): Promise<void> {
-  const text = missing.length > 0 ? JSON.stringify(missing.slice(0, MAX_PUBLISHED)) : undefined;
-  await cluster.patch(
-    LEASES,
-    { metadata: { namespace, name: LEASE_NAME } },
-    metadataPatch({ [MISSING_ANNOTATION]: text }),
-  );
+  const text = missing.length > 0 ? JSON.stringify(missing.slice(0, MAX_PUBLISHED)) : null;
+  const changes: Record<string, unknown> = { metadata: { annotations: { [MISSING_ANNOTATION]: text } } };
+  await cluster.patch(LEASES, { metadata: { namespace, name: LEASE_NAME } }, changes);
 }
 
 async function readConfigurations(cluster: Cluster, own: Scope['own']): Promise<WebhookConfiguration[]> {

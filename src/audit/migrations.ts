@@ -5,8 +5,8 @@ import { formatRef, type KubeObject, labelOf, nameOf, refOf } from '../cluster/m
 import { selectorFor, selects } from '../cluster/selectors.ts';
 import { recognize } from '../migrations/decide/recognition.ts';
 import { isArgoCd } from '../migrations/decide/requester.ts';
-import { ENABLED_LABEL, HASH_LABEL, NAME_LABEL } from '../migrations/model/keys.ts';
-import { isSuffixed } from '../migrations/model/run.ts';
+import { decode } from '../migrations/model/codec.ts';
+import { ENABLED_LABEL } from '../migrations/model/keys.ts';
 import { type Check, command, type Finding, type Scope } from './check.ts';
 import { lastWrite, readCoverage } from './installation.ts';
 
@@ -30,7 +30,8 @@ async function* run({ cluster, namespace, own, words }: Scope): AsyncGenerator<F
   for await (const job of cluster.each(JOBS, { namespace })) {
     const home = namespaces.get(refOf(job).namespace);
     const isFromArgoCd = (job.metadata.managedFields ?? []).some(({ manager }) => isArgoCd(manager));
-    const wasHandled = isSuffixed(job) || labelOf(job, HASH_LABEL) !== undefined;
+    const { hash, declaredName } = decode(job);
+    const wasHandled = hash !== '';
     if (!home || !(wasHandled || recognize(job, words, isFromArgoCd).handled)) continue;
     const subject = `Job ${formatRef(refOf(job))}`;
 
@@ -42,7 +43,7 @@ async function* run({ cluster, namespace, own, words }: Scope): AsyncGenerator<F
       // Where no label would help, the namespace was left out on purpose.
       if (!selects(selector, labels)) continue;
       // The runs of one migration make one finding.
-      const declared = formatRef({ ...refOf(job), name: labelOf(job, NAME_LABEL) ?? nameOf(job) });
+      const declared = formatRef({ ...refOf(job), name: declaredName });
       if (reported.has(declared)) continue;
       reported.add(declared);
       yield {

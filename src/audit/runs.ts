@@ -2,9 +2,9 @@
 import { createdAt, formatRef, type NamespacedRef, refOf } from '../cluster/metadata.ts';
 import { nextActions } from '../migrations/decide/actions.ts';
 import { readLineage } from '../migrations/io/observe.ts';
-import { type Lineage, unfinishedIn } from '../migrations/model/lineage.ts';
+import { executionsIn, type Lineage, unfinishedIn } from '../migrations/model/lineage.ts';
 import { DEFAULT_SIDECARS } from '../migrations/model/pods.ts';
-import { MIGRATION_RESOURCES, type MigrationStatus, NOT_READY, statusOf } from '../migrations/report/history.ts';
+import { MIGRATION_RESOURCES, type MigrationStatus, NOT_READY, statusOf } from '../migrations/report/migration.ts';
 import { commandFor } from '../migrations/report/words.ts';
 import { type Check, command, type Finding, type Scope } from './check.ts';
 import { surveyJobs } from './survey.ts';
@@ -72,15 +72,17 @@ export function adviceOnStatus(ref: NamespacedRef, status: MigrationStatus, now:
   }
   if (isLate('Running')) return { problem: `it has been Running since ${since}`, remedy: commandFor('logs', ref) };
   const remedy = commandFor('rerun', ref);
-  if (reason === NOT_READY.notRun && phase !== 'Running')
-    return { problem: 'a rollback left its current content without a run', remedy };
   const isStale = conditions.some(({ type, status: value }) => type === 'Stale' && value === 'True');
-  return isStale ? { problem: 'a ConfigMap that it uses has changed since it ran', remedy } : undefined;
+  if (!isStale && (reason !== NOT_READY.notRun || phase === 'Running')) return undefined;
+  const problem = isStale
+    ? 'a ConfigMap that it uses has changed since it ran'
+    : 'its current content has not run, because an earlier run was left to finish when it was deployed';
+  return { problem, remedy };
 }
 
 export function adviceOnHold(ref: NamespacedRef, lineage: Lineage, now: number): Advice | undefined {
   const unfinished = unfinishedIn(lineage);
-  const held = lineage.runs.find((run) => run.hold && unfinished.includes(run));
+  const held = executionsIn(lineage).find((run) => run.hold && unfinished.includes(run));
   if (!held) return undefined;
   const [age, since] = [now - createdAt(held.job), held.job.metadata.creationTimestamp];
   const before = unfinished.find(({ phase }) => phase === 'Running' || phase === 'Terminating');

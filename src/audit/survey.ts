@@ -1,12 +1,11 @@
 // One pass over the Jobs, for the checks that look closer at only a few of them.
 import { JOBS } from '../cluster/kinds.ts';
-import { annotationOf, formatRef, labelOf, type NamespacedRef, refOf } from '../cluster/metadata.ts';
+import { formatRef, type NamespacedRef, refOf } from '../cluster/metadata.ts';
 import { owningRelease } from '../helm/records.ts';
 import { policyOf } from '../migrations/decide/policy.ts';
 import { nameLessRelease, recognize } from '../migrations/decide/recognition.ts';
-import { HASH_LABEL, HOLD_ANNOTATION, NAME_LABEL } from '../migrations/model/keys.ts';
+import { decode } from '../migrations/model/codec.ts';
 import { seemsToVary } from '../migrations/model/name.ts';
-import { isSuffixed } from '../migrations/model/run.ts';
 import type { Scope } from './check.ts';
 
 export interface Survey {
@@ -34,11 +33,11 @@ async function readJobs({ cluster, namespace, words }: Scope): Promise<Survey> {
   for await (const job of cluster.each(JOBS, { namespace })) {
     const owner = owningRelease(job);
     const release = owner && formatRef(owner);
-    const name = labelOf(job, NAME_LABEL);
-    if (name && labelOf(job, HASH_LABEL)) {
-      const ref = { ...refOf(job), name };
-      if (annotationOf(job, HOLD_ANNOTATION) !== undefined) held.set(formatRef(ref), ref);
-      if (isSuffixed(job)) renamed.add(formatRef(ref));
+    const stored = decode(job);
+    if (stored.hash) {
+      const ref = { ...refOf(job), name: stored.declaredName };
+      if (stored.is === 'execution' && stored.hold) held.set(formatRef(ref), ref);
+      if (stored.isRenamed) renamed.add(formatRef(ref));
       if (release) releases.add(release);
       continue;
     }

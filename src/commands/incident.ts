@@ -1,13 +1,12 @@
 // What the commands for an incident share: naming a migration, reading it, and saying no.
 import { Cluster } from '../cluster/client.ts';
 import { userCredentials } from '../cluster/credentials.ts';
-import { formatRef, labelOf, type NamespacedRef, parseRef } from '../cluster/metadata.ts';
+import { formatRef, type NamespacedRef, parseRef } from '../cluster/metadata.ts';
 import { readLineage } from '../migrations/io/observe.ts';
-import { NAME_LABEL } from '../migrations/model/keys.ts';
 import type { Lineage } from '../migrations/model/lineage.ts';
+import type { Member, StoredJob } from '../migrations/model/members.ts';
 import { isJobName } from '../migrations/model/name.ts';
 import { DEFAULT_SIDECARS } from '../migrations/model/pods.ts';
-import type { Attempt, Run } from '../migrations/model/run.ts';
 import type { ClusterOptions } from './flags.ts';
 import { printLines } from './output.ts';
 
@@ -34,22 +33,23 @@ export function parseMigration(text: string, { namespace }: IncidentOptions): Na
 /** Reads Jobs and pods, never the Migration, so that it works without jobgate and without the CRD. */
 export async function readMigration(cluster: Cluster, ref: NamespacedRef): Promise<Lineage> {
   const lineage = await readLineage(cluster, ref, { sidecars: DEFAULT_SIDECARS, withDeclared: true, withEnded: true });
-  const renamed = lineage.runs.find(({ name, isSuffixed }) => isSuffixed && name === ref.name);
+  const renamed = lineage.jobs.find(({ name, isRenamed }) => isRenamed && name === ref.name);
   if (!renamed) return lineage;
-  const declared = formatRef({ ...ref, name: labelOf(renamed.job, NAME_LABEL) ?? '' });
+  const declared = formatRef({ ...ref, name: renamed.declaredName });
   throw new Error(`Job ${ref.name} is one run of the migration ${declared}; give that name instead`);
 }
 
 /** The Job that holds the migration's current content. */
-export function latestIn({ runs }: Lineage, ref: NamespacedRef): Run {
-  const [latest] = runs;
+export function latestIn({ jobs }: Lineage, ref: NamespacedRef): StoredJob {
+  const [latest] = jobs;
   if (!latest) throw new Error(`there is no Job of a migration ${formatRef(ref)}`);
   return latest;
 }
 
 /** As in `Job db-migrate (Running)`. */
-export function describeRun({ job, name, pods, phase }: Attempt): string {
-  return `${job ? `Job ${name}` : `pod ${pods[0]?.metadata.name}`} (${phase})`;
+export function describeMember(member: Member): string {
+  if (member.is === 'stand-in') return `Job ${member.name} (which has no pods)`;
+  return `${member.is === 'orphan' ? `pod ${member.pods[0]?.metadata.name}` : `Job ${member.name}`} (${member.phase})`;
 }
 
 export function decline(...lines: string[]): void {

@@ -7,9 +7,10 @@ import { ignoreStatus } from '../cluster/errors.ts';
 import { PODS, type Pod } from '../cluster/kinds.ts';
 import { createdAt, formatRef, type NamespacedRef, nameOf, refOf } from '../cluster/metadata.ts';
 import { readPodsOf } from '../migrations/io/observe.ts';
+import { executionsIn } from '../migrations/model/lineage.ts';
+import { isFinished, type Run } from '../migrations/model/members.ts';
 import { failureIn, isLive } from '../migrations/model/pods.ts';
-import { type Attempt, isFinished } from '../migrations/model/run.ts';
-import { MIGRATION_RESOURCES, statusOf } from '../migrations/report/history.ts';
+import { MIGRATION_RESOURCES, statusOf } from '../migrations/report/migration.ts';
 import { connect, type IncidentOptions, parseMigration, readMigration } from './incident.ts';
 
 const START_POLL_MS = 500;
@@ -47,22 +48,24 @@ async function findRun(
   cluster: Cluster,
   ref: NamespacedRef,
   wantsFailure: boolean,
-): Promise<{ run: Attempt; pods: [Pod, ...Pod[]] }> {
-  const [{ runs, orphans }, migration] = await Promise.all([
+): Promise<{ run: Run; pods: [Pod, ...Pod[]] }> {
+  const [lineage, migration] = await Promise.all([
     readMigration(cluster, ref),
     cluster.get(MIGRATION_RESOURCES, ref).catch(ignoreStatus(403)),
   ]);
   const history = statusOf(migration).history ?? [];
-  if (runs.length + orphans.length + history.length === 0) throw new Error(`there is no migration ${formatRef(ref)}`);
-  const jobs = runs.filter(({ role, phase }) => role === 'run' && phase !== 'Queued');
+  const { orphans } = lineage;
+  if (lineage.jobs.length + orphans.length + history.length === 0)
+    throw new Error(`there is no migration ${formatRef(ref)}`);
+  const jobs = executionsIn(lineage).filter(({ phase }) => phase !== 'Queued');
   // An orphan is older than any Job of its second, since that Job took its place.
   const parted = orphans.filter(({ uid }) => !jobs.some((job) => job.uid === uid));
-  const attempts = [...jobs, ...parted].sort((a, b) => (b.startedAt ?? '').localeCompare(a.startedAt ?? ''));
+  const runs = [...jobs, ...parted].sort((a, b) => (b.startedAt ?? '').localeCompare(a.startedAt ?? ''));
   // The record knows of runs that are gone. An older run's log must not pass for theirs.
   const recorded = history.find(({ result, startedAt }) => (wantsFailure ? result === 'Failed' : startedAt));
-  const isRecordedGone = recorded && !attempts.some(({ uid }) => uid === recorded.uid);
+  const isRecordedGone = recorded && !runs.some(({ uid }) => uid === recorded.uid);
 
-  for (const run of attempts) {
+  for (const run of runs) {
     if (isRecordedGone && (run.startedAt ?? '') < (recorded.createdAt ?? '')) break;
     if (wantsFailure && run.phase === 'Succeeded') continue;
     const [newest, ...older] = (await readPodsOf(cluster, ref.namespace, run.uid)).sort(

@@ -11,8 +11,8 @@ import { EventRecorder } from '../cluster/events.ts';
 import { campaign } from '../cluster/lease.ts';
 import { Inventory } from '../fleet/inventory.ts';
 import { wordPattern } from '../migrations/decide/recognition.ts';
-import type { MigrationSettings } from '../migrations/decide/write.ts';
-import { RESULTS } from '../migrations/report/history.ts';
+import type { MigrationSettings } from '../migrations/io/facts.ts';
+import { RESULTS } from '../migrations/report/migration.ts';
 import { handoverRule } from '../mutate/bundledeployments/rule.ts';
 import { MIGRATIONS } from '../mutate/jobs/declaration.ts';
 import { migrationsRule } from '../mutate/jobs/rule.ts';
@@ -141,6 +141,7 @@ async function work(
     tidies: options.migrations === 'enforce',
     retention: { runs: options.keepRuns, receipts: options.keepReceipts },
     historyDays: options.historyDays,
+    clock: SYSTEM_CLOCK,
   };
   const observed = new Coverage(options.webhookConfiguration, RELEASE_OBSERVER);
   const lead = async (term: AbortSignal): Promise<void> => {

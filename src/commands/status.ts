@@ -10,7 +10,7 @@ import {
   type Migration,
   type MigrationStatus,
   statusOf,
-} from '../migrations/report/history.ts';
+} from '../migrations/report/migration.ts';
 import type { OutputFormat } from './flags.ts';
 import { connect, type IncidentOptions, parseMigration } from './incident.ts';
 import { printJson, printLines, table } from './output.ts';
@@ -77,9 +77,9 @@ function describeOne({ namespace, name, phase, since, conditions = [], history =
   ];
   const [heading = '', ...rows] = table(
     ['JOB', 'RESULT', 'IMAGE', 'REVISION', 'STARTED', 'DURATION', 'REASON', 'REQUESTER'],
-    history.map((entry, index) => [
+    history.map((entry) => [
       entry.job,
-      entry.result ?? (index === 0 ? phase : undefined) ?? 'Unfinished',
+      entry.result ?? entry.phase ?? 'Unfinished',
       entry.images?.join(','),
       entry.revision,
       ageOf(entry.startedAt),

@@ -8,7 +8,7 @@ import { pause } from '../basics/pause.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { type RetirementSettings, RetirementWorker } from '../handover/worker/worker.ts';
 import { wordPattern } from '../migrations/decide/recognition.ts';
-import type { Abilities } from '../migrations/io/abilities.ts';
+import type { Abilities } from '../migrations/io/facts.ts';
 import type { Reporter } from './reporter.ts';
 import type { RunSettings } from './runs/reconcile.ts';
 import { RunWorker } from './runs/worker.ts';
@@ -49,7 +49,7 @@ async function lookAfterRuns(
   const { runs, permissions } = settings;
   const scopes = runs.namespaces.length > 0 ? runs.namespaces : [undefined];
   const isAble = async (): Promise<boolean> =>
-    (await Promise.all(scopes.map((namespace) => permissions.canRelease(namespace)))).includes(true);
+    (await Promise.all(scopes.map((namespace) => permissions.canHold(namespace)))).includes(true);
   while (!signal.aborted && !runs.tidies && !(await isAble())) await pause(1000, signal);
   if (!signal.aborted) await new RunWorker(cluster, runs, reporter, signal).run();
 }

@@ -1,6 +1,6 @@
 import type { Logger } from 'pino';
 import type { EventRecorder } from '../cluster/events.ts';
-import type { MIGRATION_PHASES, RESULTS } from '../migrations/report/history.ts';
+import type { MIGRATION_PHASES, RESULTS } from '../migrations/report/migration.ts';
 
 /** A closed set, because it is a metric label. */
 export const ACTIONS = [

@@ -1,7 +1,7 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from 'prom-client';
 import type { Mode } from '../admission/rule.ts';
 import { OUTCOMES } from '../admission/verdict.ts';
-import { MIGRATION_PHASES } from '../migrations/report/history.ts';
+import { MIGRATION_PHASES } from '../migrations/report/migration.ts';
 import type { Standing } from '../reconcile/reporter.ts';
 
 /** Every label takes its values from a closed set, never from a request. */

@@ -6,7 +6,7 @@ import { causeOf } from '../basics/errors.ts';
 import type { Action } from '../cluster/access.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { deniedAmong } from '../cluster/own-access.ts';
-import type { Abilities } from '../migrations/io/abilities.ts';
+import type { Abilities } from '../migrations/io/facts.ts';
 
 const RECHECK_MS = 20_000;
 /** A chart's Roles and its pods come at about the same time, so bad news is looked at again sooner, at first. */
@@ -45,7 +45,7 @@ export class Permissions implements Abilities {
     return this.#answer && this.#deniedOf(this.#needs).map(describe);
   }
 
-  async canRelease(namespace?: string): Promise<boolean> {
+  async canHold(namespace?: string): Promise<boolean> {
     if (!this.#answer) await Promise.race([this.#firstCheck, setTimeout(FIRST_ANSWER_MS)]);
     if (!this.#answer || performance.now() - this.#answer.at > TRUSTED_FOR_MS) return false;
     const isElsewhere = (action: Action): boolean =>

@@ -29,8 +29,6 @@ export async function register(cluster: Cluster, registration: Registration, ide
   const { name, namespace, rules } = registration;
   // The Lease and the handover notes live there.
   await cluster.create(NAMESPACES, { metadata: { name: namespace } }).catch(ignoreStatus(403, 409));
-  // Everything else works without it, and an installation's own is left as it is.
-  await cluster.create(DEFINITIONS, adoptableDefinition(namespace)).catch(ignoreStatus(403, 409));
   const migrations = rules.find(({ rule }) => rule.declaration.name === 'migrations')?.mode ?? 'off';
   const metadata = { name, labels: INSTALLATION_LABELS, annotations: { [MIGRATIONS_MODE_ANNOTATION]: migrations } };
   for (const phase of PHASES) {
@@ -42,6 +40,15 @@ export async function register(cluster: Cluster, registration: Registration, ide
     }
     await (existing ? cluster.patch(kind, existing, configuration) : cluster.create(kind, configuration));
   }
+  // Everything else works without it.
+  await define(cluster, namespace).catch(ignoreStatus(403, 409));
+}
+
+/** A definition that an earlier version left would refuse the phases that it does not know. */
+async function define(cluster: Cluster, namespace: string): Promise<void> {
+  const existing = await cluster.get(DEFINITIONS, { name: migrationDefinition.metadata.name });
+  if (existing) await cluster.patch(DEFINITIONS, existing, { spec: migrationDefinition.spec });
+  else await cluster.create(DEFINITIONS, adoptableDefinition(namespace));
 }
 
 /** Leaves alone a configuration that another jobgate has taken over since. */

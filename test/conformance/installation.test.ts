@@ -6,7 +6,6 @@ import { describe, expect, onTestFinished, test } from 'vitest';
 import { CHART } from '../../scripts/generated.ts';
 import { certificatesIn } from '../../src/certs/identity.ts';
 import { issue } from '../../src/certs/issue.ts';
-import { HASH_LABEL } from '../../src/migrations/model/keys.ts';
 import { ROOT } from '../../src/sandbox/paths.ts';
 import { eventually } from '../support/eventually.ts';
 import { fails, ok } from '../support/exec.ts';
@@ -70,7 +69,7 @@ async function untilRotatedFrom(installation, before) {
 
 async function isGuarded() {
   const { metadata } = await bed.api('POST', '/apis/batch/v1/namespaces/probe/jobs?dryRun=All', job());
-  return metadata.labels?.[HASH_LABEL] !== undefined;
+  return metadata.labels?.['jobgate.io/hash'] !== undefined;
 }
 
 /**
@@ -86,7 +85,7 @@ async function expectUndisturbed(disturbance) {
   const store = async () => {
     const { metadata } = await bed.api('POST', space.path('batch/v1', 'jobs'), job({ spec: { suspend: true } }));
     await bed.api('DELETE', space.path('batch/v1', `jobs/${metadata.name}`), { propagationPolicy: 'Background' });
-    return metadata.labels?.[HASH_LABEL] !== undefined;
+    return metadata.labels?.['jobgate.io/hash'] !== undefined;
   };
   const repeat = async (write, everyMs) => {
     for await (const _ of setInterval(everyMs, undefined, { signal: AbortSignal.timeout(230_000) })) {

@@ -1,14 +1,16 @@
 // Facts for the pure decisions about migration Jobs.
 import { ABSENT, known } from '../../src/cluster/lookup.ts';
+import { renamedAmong, unrenamed } from '../../src/migrations/decide/form.ts';
 import { DEFAULT_POLICY } from '../../src/migrations/decide/policy.ts';
 import { DEFAULT_WORDS, wordPattern } from '../../src/migrations/decide/recognition.ts';
 import { DEFAULT_WATCHING_MANAGERS } from '../../src/migrations/decide/strategy.ts';
-import { completed, held, labelled, noted, suffixed, waiting } from '../../src/migrations/model/codec.ts';
+import { encode, encodePod } from '../../src/migrations/model/codec.ts';
 import { contentHash } from '../../src/migrations/model/content/hash.ts';
 import { lineageOf } from '../../src/migrations/model/lineage.ts';
-import { orphanMarks } from '../../src/migrations/model/orphans.ts';
+import { readWithoutPods } from '../../src/migrations/model/members.ts';
+import { runName } from '../../src/migrations/model/name.ts';
+import { termsFor } from '../../src/migrations/model/orphans.ts';
 import { DEFAULT_SIDECARS } from '../../src/migrations/model/pods.ts';
-import { runWithoutPods } from '../../src/migrations/model/run.ts';
 import { job } from './objects.ts';
 
 export const RELEASE = { namespace: 'shop', name: 'shop' };
@@ -33,7 +35,7 @@ export function record(revision: number, status = 'superseded', uid = `record-${
 }
 
 /** Takes records, newest first, or a failed lookup. */
-export function historyOf(records) {
+export function recordsOf(records) {
   return Array.isArray(records) ? (records.length > 0 ? known(records) : ABSENT) : records;
 }
 
@@ -73,16 +75,18 @@ export function run(
 ) {
   const declared = job(options);
   const hash = contentHash(declared);
-  const standIn = state === 'Waiting' ? waiting(declared) : completed(declared);
-  const shaped = noted(role !== 'run' ? standIn : state === 'Queued' ? held(declared, hold) : declared, {
+  const counts = role === 'receipt' ? 'with its run' : (notes.counts ?? 'for nothing');
+  const form = {
+    ...unrenamed({ job: declared, hash }),
+    ...(role === 'run'
+      ? { is: 'execution', hold: state === 'Queued' ? hold : undefined }
+      : { is: 'stand-in', counts, state: state === 'Waiting' ? 'waiting' : 'succeeded' }),
     stamp: revision ? { release: RELEASE, revision, recordUid: `record-${revision}` } : undefined,
     runUid: standsFor ? `run-${standsFor}` : undefined,
     ...notes,
-  });
-  const taken = sequence > 1 ? [suffixed(shaped, hash, role, 1, []).metadata.name] : [];
-  const named = keepsName
-    ? labelled(shaped, hash, role === 'run' ? undefined : role)
-    : suffixed(shaped, hash, role, sequence, taken);
+  };
+  const taken = sequence > 1 ? [runName(declared.metadata.name, hash, declared.spec)] : [];
+  const named = keepsName ? encode(declared, form) : renamedAmong(taken, declared, form, sequence);
   const uid = `run-${sequence}`;
   const metadata = { ...named.metadata, namespace: 'shop', uid, resourceVersion: '1', creationTimestamp: CREATED };
   const status = { conditions: [{ type: state, status: 'True', lastTransitionTime: CREATED }] };
@@ -91,19 +95,16 @@ export function run(
 }
 
 /** The pod of a run that jobgate parted from its Job. */
-export function orphan(
-  sequence: number,
-  { state = 'Running', status = {}, keepsFailure = false, displaced = undefined, ...options } = {},
-) {
-  const { annotations } = orphanMarks(runWithoutPods(run(sequence, { ...options, keepsName: true }).job), keepsFailure);
-  const marks = { annotations: { ...annotations, 'jobgate.io/displaced': displaced }, ownerReferences: [], status };
-  return { pods: [JSON.parse(JSON.stringify(pod(`run-${sequence}`, state, marks)))] };
+export function orphan(sequence: number, { state = 'Running', status = {}, keepsFailure = false, ...options } = {}) {
+  const execution = readWithoutPods(run(sequence, { ...options, keepsName: true }).job);
+  const parted = pod(`run-${sequence}`, state, { ownerReferences: [], status });
+  return { pods: [JSON.parse(JSON.stringify(encodePod(parted, execution, termsFor(execution, keepsFailure))))] };
 }
 
 /** Takes what `run` and `orphan` make, and the release's records. */
 export function lineage(members, records = undefined) {
   const jobs = members.flatMap((member) => member.job ?? []);
   const pods = members.flatMap((member) => member.pods);
-  const histories = new Map(records ? [['shop/shop', historyOf(records)]] : [['shop/shop', FORBIDDEN]]);
-  return { ...lineageOf('db-migrate', jobs, pods, { sidecars: DEFAULT_SIDECARS, now: NOW }), histories };
+  const byRelease = new Map(records ? [['shop/shop', recordsOf(records)]] : [['shop/shop', FORBIDDEN]]);
+  return { ...lineageOf('db-migrate', jobs, pods, { sidecars: DEFAULT_SIDECARS, now: NOW }), records: byRelease };
 }

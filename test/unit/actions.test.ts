@@ -2,13 +2,14 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { nextActions } from '../../src/migrations/decide/actions.ts';
 import { DEFAULT_POLICY } from '../../src/migrations/decide/policy.ts';
+import { encodePod } from '../../src/migrations/model/codec.ts';
 import { unfinishedIn } from '../../src/migrations/model/lineage.ts';
-import { orphanMarks } from '../../src/migrations/model/orphans.ts';
-import { runWithoutPods } from '../../src/migrations/model/run.ts';
+import { readWithoutPods } from '../../src/migrations/model/members.ts';
+import { termsFor } from '../../src/migrations/model/orphans.ts';
 import { SEEDED } from '../support/arbitraries.ts';
-import { BY_APPLY, historyOf, lineage, NOW, orphan, pod, record, run } from '../support/runs.ts';
+import { BY_APPLY, lineage, NOW, orphan, pod, record, recordsOf, run } from '../support/runs.ts';
 
-const SUPERSEDED = { annotations: { 'jobgate.io/superseded': 'true' } };
+const SUPERSEDED = { notes: { isSuperseded: true } };
 const LONG_AGO = NOW - 3_600_000;
 const stamped = run(1, { revision: 1 });
 const active = run(1, { revision: 1, state: 'Running' });
@@ -22,16 +23,17 @@ const ended = (exitCode) => ({
   containerStatuses: [{ name: 'migrate', state: { terminated: { exitCode } } }],
 });
 
-function check({ jobs, records, departed = [], policy, expected, ...circumstances }) {
+function check({ jobs, records, departed = [], policy, expected, facts, ...circumstances }) {
   const actions = nextActions(lineage(jobs, records), {
     now: NOW,
     retention: { runs: 3, receipts: 1 },
     policy: { ...DEFAULT_POLICY, ...policy },
-    departed: departed.map(({ job, survivors = ['run-1'] }) => ({ ...runWithoutPods(job), survivors })),
+    departed: departed.map(({ job, survivors = ['run-1'] }) => ({ ...readWithoutPods(job), survivors })),
+    records: facts,
     ...circumstances,
   });
   const told = actions.flatMap((action) =>
-    action.do === 'revisit' ? [] : `${action.do} ${(action.target ?? action.run).uid}`,
+    action.do === 'revisit' ? [] : [action.do, ...Object.keys(action.marks ?? {}), action.on.uid].join(' '),
   );
   expect(told).toEqual(expected);
   return actions;
@@ -57,10 +59,10 @@ describe('the queue', () => {
     {
       name: 'but not for a pod on a lost node',
       jobs: [queued(), { pods: [pod('gone', 'Terminating', { deletionTimestamp: new Date(LONG_AGO).toISOString() })] }],
-      expected: ['release run-2'],
+      expected: ['start run-2'],
     },
-    { name: 'it starts after a success', jobs: [queued(), run(1)], expected: ['release run-2'] },
-    { name: 'and after a failure', jobs: [queued(), run(1, { state: 'Failed' })], expected: ['release run-2'] },
+    { name: 'it starts after a success', jobs: [queued(), run(1)], expected: ['start run-2'] },
+    { name: 'and after a failure', jobs: [queued(), run(1, { state: 'Failed' })], expected: ['start run-2'] },
     { name: 'only the newest waits', jobs: [queued(3), queued(), active], expected: ['remove run-2', 'wait run-3'] },
     {
       name: 'a stuck run gives way',
@@ -115,7 +117,7 @@ describe('the queue', () => {
     {
       name: 'a receipt for the queued run does not',
       jobs: [waiting(3, { standsFor: 2, image: 'shop:2' }), queued(), run(1)],
-      expected: ['release run-2'],
+      expected: ['start run-2'],
     },
     {
       name: 'nothing starts during a rollback',
@@ -140,9 +142,9 @@ describe('the queue', () => {
       name: 'its revision being deployed will do',
       jobs: [successor()],
       records: [record(2, 'deployed')],
-      expected: ['release run-2'],
+      expected: ['start run-2'],
     },
-    { name: 'so will a later one', jobs: [successor()], records: [record(3, 'deployed')], expected: ['release run-2'] },
+    { name: 'so will a later one', jobs: [successor()], records: [record(3, 'deployed')], expected: ['start run-2'] },
     {
       name: 'unless that could be the earlier content',
       jobs: [successor({ notes: { origin: { onlyAdds: true } } })],
@@ -153,7 +155,7 @@ describe('the queue', () => {
       name: 'a hold is released when nothing is tidied',
       jobs: [queued(), run(1)],
       retention: undefined,
-      expected: ['release run-2'],
+      expected: ['start run-2'],
     },
   ])('$name', ({ name: _, ...row }) => void check(row));
 
@@ -162,8 +164,8 @@ describe('the queue', () => {
     ['shop:2', undefined],
   ])('a Job with %s that was held for lack of facts stands for %s', ([image, uid]) => {
     const undecided = queued(999, { hold: 'facts', image, annotations: BY_APPLY });
-    const [action] = check({ jobs: [undecided, run(1)], history: historyOf([]), expected: ['decide run-999'] });
-    expect([action.sequence, action.standsFor?.uid]).toEqual([2, uid]);
+    const [action] = check({ jobs: [undecided, run(1)], facts: recordsOf([]), expected: ['decide run-999'] });
+    expect([action.place.sequence, action.receipt && readWithoutPods(action.receipt).runUid]).toEqual([2, uid]);
   });
 
   test('never releases a run beside another, nor stops one at work without leave', () => {
@@ -178,12 +180,12 @@ describe('the queue', () => {
       );
       const given = lineage(jobs);
       const actions = nextActions(given, { now: NOW, retention: { runs: 1, receipts: 1 } });
-      const released = actions.filter((action) => action.do === 'release');
+      const released = actions.filter((action) => action.do === 'start');
       if (released.length > 0) {
-        expect(released.map((action) => action.run)).toEqual([given.runs[0]]);
+        expect(released.map((action) => action.on)).toEqual([given.jobs[0]]);
         expect(unfinishedIn(given).filter(({ phase }) => phase !== 'Queued')).toEqual([]);
       }
-      expect(actions.filter(({ target }) => target?.phase === 'Running')).toEqual([]);
+      expect(actions.filter((action) => action.do === 'remove' && action.on.phase === 'Running')).toEqual([]);
     });
     fc.assert(property, SEEDED);
   });
@@ -235,7 +237,8 @@ test('an orphan past its deadline is not looked at again and again while it term
 });
 
 test('an orphan succeeds although an earlier pod of its Job had failed', () => {
-  const { annotations } = orphanMarks(lineage([active]).runs[0], false);
+  const [execution] = lineage([active]).jobs;
+  const { annotations } = encodePod(active.pods[0], execution, termsFor(execution, false)).metadata;
   const pods = [
     pod('run-1', 'Running', { name: 'earlier', annotations, ownerReferences: [], status: ended(1) }),
     pod('run-1', 'Running', { annotations, ownerReferences: [], status: ended(0) }),
@@ -321,10 +324,7 @@ describe('clean-up', () => {
     },
     {
       name: 'a rerun does not forget that a later revision declared the Job',
-      jobs: [
-        run(2, { revision: 1 }),
-        run(1, { revision: 1, annotations: { ...SUPERSEDED.annotations, 'jobgate.io/last-revision': '2' } }),
-      ],
+      jobs: [run(2, { revision: 1 }), run(1, { revision: 1, notes: { isSuperseded: true, lastRevision: 2 } })],
       records: [record(2, 'deployed')],
       expected: [],
     },
@@ -341,19 +341,19 @@ describe('clean-up', () => {
       jobs: [stamped],
       departed: [receipt(2, { revision: 2 })],
       records: [record(2, 'deployed')],
-      expected: ['note revision run-1'],
+      expected: ['mark lastRevision run-1'],
     },
     {
       name: 'a Job under the declared name supersedes it',
       jobs: [run(2, { keepsName: true }), stamped],
       records: [record(2, 'deployed')],
-      expected: ['supersede run-1'],
+      expected: ['mark isSuperseded run-1'],
     },
     {
       name: 'even one that is gone already',
       jobs: [run(1)],
       departed: [run(2, { keepsName: true })],
-      expected: ['supersede run-1'],
+      expected: ['mark isSuperseded run-1'],
     },
     {
       name: 'but not one that went before it came',
@@ -361,7 +361,11 @@ describe('clean-up', () => {
       departed: [{ ...run(2, { image: 'shop:2' }), survivors: [] }],
       expected: [],
     },
-    { name: 'so does newer content', jobs: [run(2, { image: 'shop:2' }), run(1)], expected: ['supersede run-1'] },
+    {
+      name: 'so does newer content',
+      jobs: [run(2, { image: 'shop:2' }), run(1)],
+      expected: ['mark isSuperseded run-1'],
+    },
     {
       name: 'one receipt is kept, and the run behind it',
       jobs: [receipt(3), receipt(2), run(1)],

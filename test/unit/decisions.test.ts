@@ -1,11 +1,12 @@
 import { describe, expect, test } from 'vitest';
-import { ABSENT, known } from '../../src/cluster/lookup.ts';
-import { answerCreate, contentOfCreate, decideCreate } from '../../src/migrations/decide/create.ts';
+import { known } from '../../src/cluster/lookup.ts';
+import { plan } from '../../src/migrations/decide/plan.ts';
 import { policyOf } from '../../src/migrations/decide/policy.ts';
 import { requesterOf } from '../../src/migrations/decide/requester.ts';
 import { reasonToKeepName } from '../../src/migrations/decide/strategy.ts';
-import { decideOrdinaryUpdate, decideUpdate } from '../../src/migrations/decide/update.ts';
+import { BLANK_FACTS } from '../../src/migrations/decide/write.ts';
 import { contentHash } from '../../src/migrations/model/content/hash.ts';
+import { verdictOn } from '../../src/migrations/report/verdict.ts';
 import { applyPatch } from '../support/https.ts';
 import { job } from '../support/objects.ts';
 import {
@@ -13,11 +14,11 @@ import {
   BY_HELM,
   FAILED,
   FORBIDDEN,
-  historyOf,
   lineage,
   NOW,
   orphan,
   record,
+  recordsOf,
   run,
   SETTINGS,
 } from '../support/runs.ts';
@@ -28,26 +29,28 @@ const hashOf = (image) => contentHash(job({ image }));
 
 function situation(
   manifest,
-  { jobs = [], records = [], policy = {}, requester = {}, isDryRun = false, settings = {}, ...facts },
+  { jobs = [], records = [], policy = {}, requester = {}, isDryRun = false, recognition = 'migration', old, ...facts },
 ) {
-  const ref = { namespace: 'shop', name: 'db-migrate' };
+  const ref = { namespace: 'shop', name: manifest.metadata.name };
   return [
     {
       job: manifest,
+      old,
       ref,
       requester,
-      recognition: 'migration',
+      recognition: { is: recognition, handled: true },
       isDryRun,
-      settings: { ...SETTINGS, ...settings },
       now: NOW,
-      reviewUid: 'review-1',
+      id: 'review-1',
     },
     {
+      ...BLANK_FACTS,
       namespace: known({ metadata: {} }),
       policy: { ...policyOf(manifest), ...policy },
       lineage: known(lineage(jobs, records)),
-      history: historyOf(records),
-      canRelease: true,
+      records: recordsOf(records),
+      watchingManagers: SETTINGS.watchingManagers,
+      canHold: true,
       ...facts,
     },
   ];
@@ -77,7 +80,7 @@ describe('a new Job', () => {
     { name: 'from kubectl create', jobs: [run(1)], by: {}, is: 'run' },
     {
       name: 'after a superseded run',
-      jobs: [run(1, { annotations: { 'jobgate.io/superseded': 'true' } })],
+      jobs: [run(1, { notes: { isSuperseded: true } })],
       by: BY_APPLY,
       is: 'run',
     },
@@ -92,7 +95,7 @@ describe('a new Job', () => {
     { name: 'after a placeholder', jobs: [run(2, { role: 'placeholder' }), run(1)], by: BY_APPLY, is: 'run' },
     {
       name: 'after a placeholder that is done',
-      jobs: [run(1, { role: 'placeholder', notes: { isDone: true } })],
+      jobs: [run(1, { role: 'placeholder', notes: { counts: 'as done' } })],
       by: BY_APPLY,
       is: 'receipt',
     },
@@ -115,7 +118,7 @@ describe('a new Job', () => {
       name: 'during its own run, without evidence',
       jobs: [run(1, { state: 'Running' })],
       records: upgrading,
-      is: 'waiting placeholder',
+      is: 'waiting done placeholder',
     },
     { name: 'beside a running container', ...running, is: 'refused' },
     { name: 'beside one, in a dry run', ...running, isDryRun: true, is: 'run' },
@@ -138,7 +141,7 @@ describe('a new Job', () => {
       name: 'beside one, under Queue, without leave to release it',
       ...running,
       policy: queue,
-      canRelease: false,
+      canHold: false,
       is: 'refused',
     },
     {
@@ -178,7 +181,7 @@ describe('a new Job', () => {
       name: 'that is running, with another queued',
       jobs: [behind('shop:2'), run(1, { state: 'Running' })],
       records: upgrading,
-      is: 'waiting receipt',
+      is: 'waiting done placeholder',
     },
     { name: 'in a rollback, beside a running container', jobs: [other], records: rollingBack, is: 'placeholder' },
     {
@@ -246,12 +249,12 @@ describe('a new Job', () => {
     { name: 'with inputs that were never recorded', jobs: [run(1)], by: BY_APPLY, inputs: { sql: 'b' }, is: 'receipt' },
   ])('$name becomes: $is', ({ name: _, by = BY_HELM, options, is, stops = 0, keepsName = false, ...given }) => {
     const manifest = job({ annotations: by, ...options });
-    const [submission, facts] = situation(manifest, given);
-    const content = contentOfCreate(submission, facts);
-    const decision = decideCreate(submission, facts, content, keepsName);
-    const verdict = answerCreate(submission, facts, content, keepsName ? { is: 'policy' } : undefined, decision);
+    const policy = { ...given.policy, strategy: keepsName ? 'replace' : 'suffix' };
+    const [write, facts] = situation(manifest, { ...given, policy, hasCluster: false });
+    const planned = plan(write, facts);
+    const verdict = verdictOn(planned, write, facts);
     expect(verdict.outcome === 'refused' ? 'refused' : shapeOf(applyPatch(manifest, verdict.patch))).toBe(is);
-    expect(decision.stops ?? []).toHaveLength(stops);
+    expect(planned.decision?.stops ?? []).toHaveLength(stops);
   });
 });
 
@@ -285,22 +288,16 @@ describe('a Job keeps its name', () => {
     })),
     { name: 'named oauth2-migrate by Helm', jobName: 'oauth2-migrate', by: BY_HELM, is: undefined },
     { name: 'named migrate-7 by kubectl', jobName: 'migrate-7', is: undefined },
-    { name: 'without a Helm record', by: BY_HELM, history: ABSENT, is: 'no record' },
+    { name: 'without a Helm record', by: BY_HELM, records: [], is: 'no record' },
     { name: 'when a first lookup of waiters fails', waiter: FAILED, is: 'lookup failed' },
     { name: 'when a later one does', waiter: FAILED, wasRenamed: true, is: undefined },
+    { name: 'for a waiter', waiter: known('Deployment/api'), is: 'waiter' },
+    { name: 'for one that comes after a rename', waiter: known('Deployment/api'), wasRenamed: true, is: undefined },
     { name: 'recognised by a wider word', recognition: 'wider match', is: 'wider match' },
-  ])('$name: $is', ({ name: _, client, jobName, by, is, ...given }) => {
-    const facts = {
-      job: job({ name: jobName, annotations: by }),
-      requester: requesterOf({}, client ? created(client) : job()),
-      recognition: 'migration',
-      watchingManagers: SETTINGS.watchingManagers,
-      policy: {},
-      history: known(upgrading),
-      waiter: ABSENT,
-      quota: ABSENT,
-    };
-    expect(reasonToKeepName({ ...facts, ...given })?.is).toBe(is);
+  ])('$name: $is', ({ name: _, client, jobName, by, is, wasRenamed, ...given }) => {
+    const requester = requesterOf({}, client ? created(client) : job());
+    const facts = { requester, records: upgrading, jobs: wasRenamed ? [run(1)] : [], ...given };
+    expect(reasonToKeepName(...situation(job({ name: jobName, annotations: by }), facts))?.is).toBe(is);
   });
 });
 
@@ -323,7 +320,7 @@ describe('an update', () => {
     { name: 'that changes nothing', is: 'kept as run' },
     { name: 'of a mutable field', edit: setSpec({ backoffLimit: 3 }), is: 'kept as run' },
     { name: 'of the image', edit: setImage, is: 'replaced by run held for commit' },
-    { name: 'of the image, without leave to release', edit: setImage, canRelease: false, is: 'replaced by run' },
+    { name: 'of the image, without leave to release', edit: setImage, canHold: false, is: 'replaced by run' },
     {
       name: 'of a field that is newer than jobgate',
       edit: setSpec({ scheduling: {} }),
@@ -423,7 +420,7 @@ describe('an update', () => {
     },
     {
       name: 'of a placeholder that is done',
-      old: live({ role: 'placeholder', notes: { isDone: true } }),
+      old: live({ role: 'placeholder', notes: { counts: 'as done' } }),
       is: 'kept as done placeholder',
     },
     { name: 'of what is ignored', edit: setLabel, policy: { ignore: ['labels'] }, is: 'replaced by done placeholder' },
@@ -461,7 +458,7 @@ describe('an update', () => {
   });
 
   test.for([{ suspend: true }, { parallelism: 0 }, { completions: 0 }])('a successor does not inherit %j', (spec) => {
-    const { successor } = outcomeOf(live({ state: 'Suspended', spec }), [], setImage, { canRelease: false });
+    const { successor } = outcomeOf(live({ state: 'Suspended', spec }), [], setImage, { canHold: false });
     expect(successor.spec).not.toMatchObject(spec);
   });
 
@@ -475,14 +472,14 @@ describe('an update', () => {
     const edited = structuredClone(old.job);
     edit(edited);
     const manifest = JSON.parse(JSON.stringify(edited));
-    const [submission, facts] = situation(manifest, { jobs: [old, ...others], ...given });
-    const ordinary = decideOrdinaryUpdate(submission, old.job);
-    const { verdict, replacement } = ordinary ? { verdict: ordinary } : decideUpdate(submission, old.job, facts, false);
+    const [write, facts] = situation(manifest, { jobs: [old, ...others], old: old.job, ...given });
+    const planned = plan(write, facts);
+    const verdict = verdictOn(planned, write, facts);
     if (verdict.outcome === 'refused' || verdict.outcome === 'unchecked') return { is: verdict.outcome };
     const answer = applyPatch(manifest, verdict.patch);
     expect(answer.spec.template, 'the API server accepts no other template').toEqual(old.job.spec.template);
-    if (!replacement) return { is: `kept as ${shapeOf(answer)}` };
-    const { orphans, successor } = replacement;
+    if (planned.do !== 'replace') return { is: `kept as ${shapeOf(answer)}` };
+    const { orphans, replacement: successor } = planned;
     return { is: `${orphans ? 'orphaned for' : 'replaced by'} ${shapeOf(successor)}`, successor };
   }
 });

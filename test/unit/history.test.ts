@@ -1,10 +1,11 @@
 import { describe, expect, test } from 'vitest';
 import { adviceOnHold, adviceOnStatus } from '../../src/audit/runs.ts';
-import { planResumption } from '../../src/commands/resume.ts';
-import { planSkip } from '../../src/commands/skip.ts';
 import { nextActions } from '../../src/migrations/decide/actions.ts';
-import { runWithoutPods } from '../../src/migrations/model/run.ts';
-import { addToFingerprint, formatDuration, nextStatus, statusOf } from '../../src/migrations/report/history.ts';
+import { planResumption } from '../../src/migrations/decide/resume.ts';
+import { planSkip } from '../../src/migrations/decide/skip.ts';
+import { readWithoutPods } from '../../src/migrations/model/members.ts';
+import { formatDuration, statusOf } from '../../src/migrations/report/migration.ts';
+import { addToFingerprint, nextStatus } from '../../src/migrations/report/status.ts';
 import { standingOf } from '../../src/reconcile/runs/memory.ts';
 import { CREATED, lineage, NOW, orphan, record, run } from '../support/runs.ts';
 
@@ -13,7 +14,7 @@ const MINUTE = 60_000;
 
 /** One pass of the worker. `departed` are Jobs that only the watch saw. */
 function pass(previous, members, { departed = [], now = NOW, ...more } = {}) {
-  const seen = { lineage: lineage(members), departed: departed.map(({ job }) => runWithoutPods(job)), now };
+  const seen = { lineage: lineage(members), departed: departed.map(({ job }) => readWithoutPods(job)), now };
   const actions = nextActions(seen.lineage, { now, departed: seen.departed });
   return nextStatus(previous, { ref: REF, actions, failures: new Map(), isUninstalled: false, ...seen, ...more });
 }
@@ -25,7 +26,7 @@ function after(...steps) {
 
 const because = (reason, more = {}) => ({ notes: { origin: { reason, ...more } } });
 const running = run(1, { state: 'Running' });
-const skipped = (n) => run(n, { role: 'placeholder', notes: { isDone: true, origin: { skipped: true } } });
+const skipped = (n) => run(n, { role: 'placeholder', notes: { counts: 'as skipped' } });
 const ready = ({ conditions: [{ status, reason }] }) => `${status} ${reason}`;
 
 describe('the phase and the Ready condition', () => {
@@ -45,8 +46,8 @@ describe('the phase and the Ready condition', () => {
       'Running',
       'False Running',
     ],
-    ['a rollback around a run', [running, run(2, { role: 'placeholder' })], 'Running', 'False NotRun'],
-    ['that rollback, once the run has ended', [run(1), run(2, { role: 'placeholder' })], 'Succeeded', 'False NotRun'],
+    ['a rollback during a run', [running, run(2, { role: 'placeholder', image: 'shop:0' })], 'Running', 'False NotRun'],
+    ['that rollback, once the run has ended', [run(1), run(2, { role: 'placeholder' })], 'NotRun', 'False NotRun'],
     ['a skipped failure', [run(1, { state: 'Failed' }), skipped(2)], 'Skipped', 'True Skipped'],
     ['a receipt for a skip', [skipped(1), run(2, { role: 'receipt', standsFor: 1 })], 'Skipped', 'True Skipped'],
     ['an orphan alone', [orphan(1)], 'Running', 'False Running'],

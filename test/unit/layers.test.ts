@@ -29,15 +29,43 @@ test('every folder has a layer', () => {
   expect(new Set(files.map(folderOf))).toEqual(new Set(LAYERS.flat()));
 });
 
+const textOf = (file) => readFileSync(join(ROOT, 'src', file), 'utf8');
+const importsOf = (file) =>
+  [...textOf(file).matchAll(/'(\.\.?\/[^']+\.ts)'/g)].map(([, path]) => join(dirname(file), path));
+const imports = files.flatMap((file) => importsOf(file).map((target) => ({ file, target })));
+
 test('imports point down', () => {
-  const imports = files.flatMap((file) =>
-    [...readFileSync(join(ROOT, 'src', file), 'utf8').matchAll(/'(\.\.?\/[^']+\.ts)'/g)].map(([, path]) => ({
-      file,
-      target: join(dirname(file), path),
-    })),
-  );
   expect(imports.length).toBeGreaterThan(files.length);
   expect(
     imports.filter(({ file, target }) => folderOf(file) !== folderOf(target) && depthOf(target) <= depthOf(file)),
   ).toEqual([]);
+});
+
+test('within migrations, they point from io through report and decide to the model', () => {
+  const rankOf = (file) =>
+    ['io', 'report', 'decide', 'model'].findIndex((each) => file.startsWith(`migrations/${each}/`));
+  const within = imports.filter(
+    ({ file, target }) => folderOf(file) === 'migrations' && folderOf(target) === 'migrations',
+  );
+  expect(within.filter(({ file, target }) => rankOf(file) < 0 || rankOf(target) < rankOf(file))).toEqual([]);
+});
+
+test('no file imports itself, at any remove and even for a type', () => {
+  const cleared = new Set();
+  const visit = (file, path) => {
+    if (path.includes(file)) expect.fail([...path.slice(path.indexOf(file)), file].join(' -> '));
+    if (!cleared.has(file)) for (const target of importsOf(file)) visit(target, [...path, file]);
+    cleared.add(file);
+  };
+  for (const file of files) visit(file, []);
+  expect(cleared.size).toBe(files.length);
+});
+
+test('only the codec spells what is stored on Jobs and pods', () => {
+  const CODEC = 'migrations/model/codec.ts';
+  const stored = [...textOf(CODEC).matchAll(/'(jobgate\.io\/[\w-]+)'/g)].map(([, key]) => key);
+  expect(stored.length).toBeGreaterThan(20);
+  const spells = (file) =>
+    stored.filter((key) => new RegExp(`${key}(?![\\w-])`).test(textOf(file))).map((key) => `${file}: ${key}`);
+  expect(files.filter((file) => file !== CODEC).flatMap(spells)).toEqual([]);
 });

@@ -6,43 +6,45 @@ import { nextMove, openHandover } from '../../src/handover/bundle-deployment.ts'
 import { mayGoBack } from '../../src/handover/needs.ts';
 import { findForeignWrite, noteIn, noteName } from '../../src/handover/notes.ts';
 import { nextActions } from '../../src/migrations/decide/actions.ts';
+import { decode, encode, manifestOf } from '../../src/migrations/model/codec.ts';
 import { contentHash } from '../../src/migrations/model/content/hash.ts';
 import { lineageOf } from '../../src/migrations/model/lineage.ts';
-import { runWithoutPods } from '../../src/migrations/model/run.ts';
-import { statusOf } from '../../src/migrations/report/history.ts';
+import { readWithoutPods } from '../../src/migrations/model/members.ts';
+import { currentOutcome } from '../../src/migrations/model/outcome.ts';
+import { statusOf } from '../../src/migrations/report/migration.ts';
 import { job } from '../support/objects.ts';
 import { released } from '../support/released.ts';
 
 describe('from 4b3d916', () => {
   describe('Jobs', () => {
     const jobs = released('4b3d916/jobs');
-    const read = (story) => jobs[story].map(runWithoutPods).sort((a, b) => a.sequence - b.sequence);
+    const read = (story) => jobs[story].map(readWithoutPods).sort((a, b) => a.sequence - b.sequence);
 
     test('runs and their receipt', () => {
       const [first, second, receipt] = read('receipt');
       const stamp = { release: { namespace: 'receipt', name: 'shop' }, revision: 1, recordUid: expect.any(String) };
       expect(first).toMatchObject({
-        role: 'run',
+        is: 'execution',
         hash: contentHash(job()),
-        isSuffixed: true,
+        isRenamed: true,
         isSuperseded: true,
         stamp,
       });
-      expect(second).toMatchObject({ role: 'run', sequence: 2, isSuperseded: false });
-      expect(receipt).toMatchObject({ role: 'receipt', hash: second.hash, runUid: second.uid, sequence: 3 });
+      expect(second).toMatchObject({ is: 'execution', sequence: 2, isSuperseded: false });
+      expect(receipt).toMatchObject({ counts: 'with its run', hash: second.hash, runUid: second.uid, sequence: 3 });
     });
 
     test('a receipt that waits', () => {
       const [running, receipt] = read('waiting');
-      expect(receipt).toMatchObject({ role: 'receipt', runUid: running.uid, stamp: undefined });
+      expect(receipt).toMatchObject({ counts: 'with its run', runUid: running.uid, stamp: undefined });
     });
 
     test("a rollback's placeholder", () => {
-      expect(read('rollback').map(({ role }) => role)).toEqual(['run', 'run', 'placeholder']);
+      expect(read('rollback').map(({ is, counts = is }) => counts)).toEqual(['execution', 'execution', 'for nothing']);
     });
 
     test.for(['replaced', 'applied'])('a %s Job has the hash of its live content', (story) => {
-      expect(read(story)).toMatchObject([{ role: 'run', isSuffixed: false, hash: contentHash(jobs[story][0]) }]);
+      expect(read(story)).toMatchObject([{ is: 'execution', isRenamed: false, hash: contentHash(jobs[story][0]) }]);
     });
   });
 
@@ -79,29 +81,69 @@ describe('from 2c15591', () => {
   };
 
   test('a held run, and the receipt that waits for it', () => {
-    const [receipt, queued, running] = read('held').runs;
+    const [receipt, queued, running] = read('held').jobs;
     expect(running).toMatchObject({ phase: 'Running', origin: { reason: 'first run', requester: 'admin' } });
     expect(queued).toMatchObject({ phase: 'Queued', hold: 'queue', clears: 'idle', displaced: ['870d98c8c2'] });
-    expect(receipt).toMatchObject({ role: 'receipt', runUid: queued.uid, stamp: { revision: 4 } });
+    expect(receipt).toMatchObject({ counts: 'with its run', runUid: queued.uid, stamp: { revision: 4 } });
   });
 
   test.for(['receipt', 'restored'])('a run with its inputs, and its %s', (story) => {
-    const [receipt, run] = read(story).runs;
+    const [receipt, run] = read(story).jobs;
     expect(run).toMatchObject({ phase: 'Succeeded', inputs: { sql: 'a793c2eee4aab0e6' } });
-    expect(receipt).toMatchObject({ role: 'receipt', hash: run.hash, isRestored: story === 'restored' });
+    expect(receipt).toMatchObject({ counts: 'with its run', hash: run.hash, isRestored: story === 'restored' });
   });
 
   test.for([
-    ['rollback', { role: 'placeholder', isDone: false, runUid: undefined }],
-    ['follower', { role: 'placeholder', isDone: false, runUid: expect.any(String) }],
-    ['ignored', { role: 'placeholder', isDone: true, isSuffixed: false }],
-    ['skipped', { role: 'placeholder', isDone: true, origin: { skipped: true, requester: 'admin' } }],
-    ['uncommitted', { role: 'run', phase: 'Queued', hold: 'commit' }],
-    ['undecided', { role: 'run', phase: 'Queued', hold: 'facts' }],
-    ['expired', { role: 'run', isSuperseded: true }],
+    ['rollback', { counts: 'for nothing', runUid: undefined }],
+    ['follower', { counts: 'with its run', state: 'waiting', runUid: expect.any(String) }],
+    ['ignored', { counts: 'as done', isRenamed: false }],
+    ['skipped', { counts: 'as skipped', origin: { requester: 'admin' } }],
+    ['uncommitted', { is: 'execution', phase: 'Queued', hold: 'commit' }],
+    ['undecided', { is: 'execution', phase: 'Queued', hold: 'facts' }],
+    ['expired', { is: 'execution', isSuperseded: true }],
   ])('the latest Job of the story "%s"', ([story, expected]) => {
-    expect(read(story).runs[0]).toMatchObject(expected);
+    expect(read(story).jobs[0]).toMatchObject(expected);
   });
+
+  test.for(
+    Object.entries({
+      held: 'queued',
+      receipt: 'succeeded',
+      rollback: 'not run',
+      follower: 'running',
+      ignored: 'succeeded',
+      skipped: 'skipped',
+      orphan: 'queued',
+      uncommitted: 'queued',
+      expired: 'not run',
+      failed: 'failed',
+      restored: 'succeeded',
+    }),
+  )('the content of the story "%s" is %s', ([story, outcome]) => {
+    expect(currentOutcome(read(story)).is).toBe(outcome);
+  });
+
+  // A follower is the one form that is no longer written.
+  test.for(Object.keys(stories).filter((story) => story !== 'follower'))(
+    'the story "%s" is written back the same',
+    (story) => {
+      const spelling = ({ metadata: { name, labels, annotations }, spec: { selector: _, template: __, ...spec } }) => {
+        const read = ([key, value]) => [key, /^{.*}$/.test(value) ? JSON.parse(value) : value];
+        const own = Object.entries(labels).filter(([key]) => key.startsWith('jobgate.io/'));
+        return {
+          name,
+          own: Object.fromEntries(own),
+          annotations: Object.fromEntries(Object.entries(annotations).map(read)),
+          spec,
+        };
+      };
+      for (const stored of stories[story].jobs) {
+        expect(spelling(JSON.parse(JSON.stringify(encode(manifestOf(stored), decode(stored)))))).toEqual(
+          spelling(stored),
+        );
+      }
+    },
+  );
 
   test('an orphan at work, and one that is kept for its logs', () => {
     const terms = { restartLimit: 0, deadline: expect.any(Number), keepsFailure: false };

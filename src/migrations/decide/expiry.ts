@@ -2,10 +2,11 @@
 import type { Job } from '../../cluster/kinds.ts';
 import { defaultPullPolicy } from '../model/content/defaults.ts';
 import { configMapsOf } from '../model/content/inputs.ts';
-import type { Lineage } from '../model/lineage.ts';
+import { endOfJob } from '../model/job.ts';
+import { isOwnProof, type Lineage, withoutQueue } from '../model/lineage.ts';
+import type { StoredJob } from '../model/members.ts';
+import { currentOutcome } from '../model/outcome.ts';
 import { containersOf } from '../model/pods.ts';
-import { endOfJob, type Run } from '../model/run.ts';
-import { evidenceIn, withoutQueue } from './evidence.ts';
 import type { Policy } from './policy.ts';
 
 export type ExpiryReason = 'policy' | 'not the latest success' | 'untracked' | 'moving tag' | 'uncounted ConfigMap';
@@ -18,17 +19,19 @@ export function expiryOf(job: Job): number | undefined {
 }
 
 /** Why the TTL may delete this Job, or nothing if it is to be kept. */
-export function reasonToLetExpire(run: Run, { runs }: Lineage, policy: Policy): ExpiryReason | undefined {
+export function reasonToLetExpire(stored: StoredJob, lineage: Lineage, policy: Policy): ExpiryReason | undefined {
   if (policy.ttl !== 'KeepLatest') return 'policy';
-  const evidence = evidenceIn(withoutQueue(runs));
-  if (run.phase !== 'Succeeded' || (run !== evidence?.latest && run !== evidence?.run)) return 'not the latest success';
+  const unqueued = withoutQueue(lineage);
+  const { is, by } = currentOutcome(unqueued);
+  const isProven = (is === 'succeeded' || is === 'skipped') && isOwnProof(by);
+  if (!isProven || (stored !== by && stored !== unqueued.jobs[0])) return 'not the latest success';
   // `kubectl delete -f` misses such a Job, so the next install, on a new database, would get a receipt.
-  if (run.isSuffixed && !run.stamp) return 'untracked';
-  return reasonToRelyOnTtl(run.job, policy);
+  if (stored.isRenamed && !stored.stamp) return 'untracked';
+  return reasonToRelyOnTtl(stored.job, policy);
 }
 
 /** Some people rely on the TTL to run the Job again for a change that jobgate cannot see. */
-export function reasonToRelyOnTtl(job: Job, policy: Policy): ExpiryReason | undefined {
+function reasonToRelyOnTtl(job: Job, policy: Policy): ExpiryReason | undefined {
   if (movingImages(job).length > 0) return 'moving tag';
   return policy.inputs === 'None' && configMapsOf(job).length > 0 ? 'uncounted ConfigMap' : undefined;
 }

@@ -1,76 +1,73 @@
-// The Job that a decision calls for, and what people are told about it.
-import { refuse, type Verdict, withWarnings } from '../../admission/verdict.ts';
+// The Job that a decision calls for.
 import type { Job } from '../../cluster/kinds.ts';
 import { ifKnown } from '../../cluster/lookup.ts';
+import { nameOf } from '../../cluster/metadata.ts';
 import { isPending } from '../../helm/records.ts';
-import { completed, held, type Notes, noted, standInFor, unmarked } from '../model/codec.ts';
+import { encode } from '../model/codec.ts';
 import type { Content } from '../model/content/changes.ts';
+import { isPaused } from '../model/job.ts';
 import { EMPTY_LINEAGE } from '../model/lineage.ts';
-import { isPaused, type Origin, type Role } from '../model/run.ts';
-import { describeRefusal } from '../report/words.ts';
-import { displacedIn, type Refusal, type StandIn, type Start } from './decision.ts';
-import type { Facts, Submission } from './write.ts';
+import { runName } from '../model/name.ts';
+import type { Reached } from '../model/outcome.ts';
+import type { Marks, Role, Stored } from '../model/stored.ts';
+import { displacedIn, type ToRun, type ToStandIn } from './decision.ts';
+import type { Facts, Write } from './write.ts';
 
 /** A history entry has no use for more, and annotations have a size limit. */
 const MAX_NOTED_PATHS = 20;
 
-/** Everything but its name and labels, which depend on the strategy. */
-export function shapeFor(
-  decision: Start | StandIn,
-  content: Content,
-  { ref, requester }: Submission,
-  { history, lineage }: Facts,
-  more: Origin = {},
-): Job {
-  const [newest] = ifKnown(history) ?? [];
-  const stamp = newest && isPending(newest.status) ? { ...newest, recordUid: newest.uid } : undefined;
-  const origin = { requester: requester.username, namespace: ref.namespace, ...more };
-  const job = unmarked(content.job);
-  const displaced = displacedIn(ifKnown(lineage) ?? EMPTY_LINEAGE);
-  if (decision.is === 'stand in') {
-    const { run } = decision;
-    const follows = decision.why === 'unchanged' || decision.why === 'same as running';
-    const skipped = decision.why === 'rollback skipped';
-    const notes: Notes = {
-      stamp,
-      origin: skipped ? { ...origin, reason: 'rollback', skipped } : origin,
-      runUid: follows ? run?.uid : undefined,
-      inputs: follows ? run?.inputs : undefined,
-      isDone: follows || skipped,
-      displaced,
-      // A rollback leaves a run at work alone, but not one that is stuck.
-      clears: skipped && !run ? 'idle' : undefined,
-    };
-    return noted(follows && run ? standInFor(job, run) : completed(job), notes);
+/** How a Job is to be stored under its declared name. */
+export function formFor(decision: ToRun | ToStandIn, content: Content, write: Write, facts: Facts): Stored {
+  const [newest] = ifKnown(facts.records) ?? [];
+  const marks: Marks = {
+    ...unrenamed(content),
+    stamp: newest && isPending(newest.status) ? { ...newest, recordUid: newest.uid } : undefined,
+    origin: { requester: write.requester.username, namespace: write.ref.namespace },
+    displaced: displacedIn(ifKnown(facts.lineage) ?? EMPTY_LINEAGE),
+  };
+  if (decision.is === 'run') {
+    const { cause, hold, clears } = decision;
+    const changes = cause.difference?.paths.slice(0, MAX_NOTED_PATHS);
+    const origin = { ...marks.origin, reason: cause.reason, changes, paused: isPaused(content.job) || undefined };
+    return { ...marks, is: 'execution', hold, clears, origin, inputs: content.inputs };
   }
-  const { cause, hold, clears } = decision;
-  const changes = cause.difference?.paths.slice(0, MAX_NOTED_PATHS);
-  return noted(hold ? held(job, hold) : job, {
-    stamp,
-    origin: { ...origin, reason: cause.reason, changes, paused: isPaused(job) || undefined },
-    inputs: content.inputs,
-    clears,
-    displaced,
-  });
+  const complete = { ...marks, is: 'stand-in', state: 'succeeded' } as const;
+  switch (decision.why) {
+    case 'deferred': {
+      const origin = { ...marks.origin, reason: decision.cause.reason };
+      return { ...complete, counts: 'for nothing', origin, inputs: content.inputs };
+    }
+    case 'rollback skipped': {
+      // A rollback leaves a run at work alone, but not one that is stuck.
+      const clears = decision.run ? undefined : 'idle';
+      return { ...complete, counts: 'as skipped', origin: { ...marks.origin, reason: 'rollback' }, clears };
+    }
+    default:
+      return { ...marks, ...following(decision.outcome, 'as done') };
+  }
 }
 
-/** Under its declared name a stand-in is always a placeholder, the one role whose zero no version hands on. */
-export function roleOf(decision: Start | StandIn, isRenamed: boolean): Role | undefined {
-  if (decision.is === 'start') return isRenamed ? 'run' : undefined;
-  return isRenamed && decision.why === 'unchanged' ? 'receipt' : 'placeholder';
+export function unrenamed({ job, hash }: Content): Marks {
+  const name = nameOf(job);
+  return { name, declaredName: name, isRenamed: false, hash, sequence: 0, origin: {}, displaced: [] };
 }
 
-export function outcomeOf(decision: Start | StandIn, ordinary: Verdict['outcome']): Verdict['outcome'] {
-  if (decision.is === 'stand in') return decision.why.startsWith('rollback') ? 'held' : 'receipt';
-  return decision.behind?.phase === 'Running' && decision.clears !== 'all' ? 'queued' : ordinary;
+/** A stand-in that ends as this outcome does. */
+export function following({ is, by }: Reached, counts: 'with its run' | 'as done'): Role & Pick<Marks, 'inputs'> {
+  const state = is === 'succeeded' || is === 'skipped' ? 'succeeded' : 'waiting';
+  // A stand-in that is about to lose its name hands on the run that it stood for.
+  const runUid = (counts === 'as done' && by.is === 'stand-in' && by.runUid) || by.uid;
+  return { is: 'stand-in', counts, state, runUid, inputs: by.inputs };
 }
 
-/** `admitted` is the answer if nothing stood in the way. */
-export function refusal({ ref, requester, isDryRun, now }: Submission, decision: Refusal, admitted: Verdict): Verdict {
-  const reason = describeRefusal(ref.name, decision, now);
-  // The run may well have ended by the time of the real write. But Flux applies nothing unless every dry run
-  // passes, so a refusal here spares it a release that is half applied.
-  const mayPass = isDryRun && decision.why === 'running' && requester.client !== 'kustomize-controller';
-  if (mayPass) return withWarnings(admitted, [reason]);
-  return { ...refuse(reason), summary: describeRefusal(ref.name, decision) };
+/** The same, as one of the renamed Jobs. `nameFor` is given the spec, which decides how long a name may be. */
+export function renamed(job: Job, form: Stored, sequence: number, nameFor: (spec: Job['spec']) => string): Job {
+  const stored = { ...form, isRenamed: true, sequence };
+  const encoded = encode(job, stored);
+  return { ...encoded, metadata: { ...encoded.metadata, name: nameFor(encoded.spec) } };
+}
+
+/** Under `<name>-<hash>`, or the next name that is free. */
+export function renamedAmong(taken: string[], job: Job, form: Stored, sequence: number): Job {
+  return renamed(job, form, sequence, (spec) => runName(form.declaredName, form.hash, spec, taken, sequence));
 }

@@ -1,134 +1,136 @@
-// How a decision about new content is carried out on a Job that has its declared name.
-import type { Verdict } from '../../admission/verdict.ts';
-import { withMetadata } from '../../cluster/edit.ts';
+// What other content needs where a Job has the declared name.
+import { isJsonObject, type JsonObject } from '../../basics/wire.ts';
+import { pick, withMetadata } from '../../cluster/edit.ts';
 import type { Job } from '../../cluster/kinds.ts';
-import { ifKnown } from '../../cluster/lookup.ts';
-import { annotationOf } from '../../cluster/metadata.ts';
-import { contentOf, labelled } from '../model/codec.ts';
-import { addedPaths, type Content, type Difference, onlyAdds } from '../model/content/changes.ts';
-import * as keys from '../model/keys.ts';
+import { adopted, asUpdateOf, encode, requestIn, withChangesShown } from '../model/codec.ts';
+import { addedPaths, type Content, type Difference, listPaths, onlyAdds } from '../model/content/changes.ts';
+import { RERUN_ANNOTATION } from '../model/keys.ts';
 import type { Lineage } from '../model/lineage.ts';
+import { isIn, type StoredJob } from '../model/members.ts';
 import { canBeOrphaned } from '../model/orphans.ts';
-import type { Attempt, Run } from '../model/run.ts';
-import * as words from '../report/words.ts';
-import { type Decision, displacedIn, isRollback, type StandIn, type Start } from './decision.ts';
-import { outcomeOf, refusal, roleOf, shapeFor } from './form.ts';
-import { forcingRetry, leaveInPlace } from './keep-live.ts';
-import { appliesWholeJob } from './requester.ts';
-import type { Facts, Submission } from './write.ts';
+import type { Outcome } from '../model/outcome.ts';
+import {
+  causeOfChange,
+  type Decision,
+  decide,
+  displacedIn,
+  meetEarlierRuns,
+  type ToRun,
+  type ToStandIn,
+} from './decision.ts';
+import { formFor } from './form.ts';
+import { type Plan, type Replacement, refusing } from './plans.ts';
+import { appliesWholeJob, entryOf, manifestStates } from './requester.ts';
+import type { Facts, Write } from './write.ts';
 
 export interface Change {
-  live: Run;
+  live: StoredJob;
   lineage: Lineage;
   content: Content;
+  outcome: Outcome;
   difference: Difference;
+  isRerun: boolean;
 }
 
-/** The writes without which a verdict must not be given. */
-export interface Replacement {
-  old: Run;
-  /** Its pods stay: they are at work, or their logs are wanted. */
-  orphans: boolean;
-  /** Other unfinished runs that the worker will delete for the successor. */
-  stops: Attempt[];
-  successor: Job;
-  isCreatedByRetry: boolean;
-  /** For the running orphan to remember, since the queued Job that knows them is about to go. */
-  displaced: string[];
-  /** What to answer if the preflight refuses. */
-  ifRefused(refused: Verdict): Verdict;
-}
-
-export interface Plan {
-  verdict: Verdict;
-  replacement?: Replacement;
-}
-
-export function planReplacement(decision: Decision, submission: Submission, facts: Facts, change: Change): Plan {
-  const { name } = submission.ref;
-  const { live, lineage, content, difference } = change;
-  const why = decision.is === 'start' ? words.whyItRuns(decision.cause) : words.listPaths(difference.paths);
-  const reason =
-    decision.is === 'stand in'
-      ? words.describeStandIn(name, 'a Job of that name', decision)
-      : `Job ${name} is replaced to run its new content (${why})`;
-  const patch = forcingRetry(submission, live.job, content, difference);
-  const verdict: Verdict = { outcome: 'replaced', reason, patch, warnings: [reason] };
-  if (decision.is === 'refuse') return { verdict: refusal(submission, decision, verdict) };
-  if (decision.is === 'stand in' && !canStandIn(decision, submission, facts, change)) {
-    return { verdict: { ...leaveInPlace(submission, live, reason), outcome: outcomeOf(decision, 'held') } };
+export function planReplacement(write: Write, facts: Facts, change: Change): Plan {
+  const { live, difference } = change;
+  const decision = decideChange(write, facts, change);
+  if (decision.is === 'refuse') {
+    const toRun: ToRun = { is: 'run', cause: causeOfChange(difference), stops: [] };
+    return refusing(write, decision, () => replacing(toRun, write, facts, change));
   }
-  // Without jobgate, a write that changes only ConfigMaps succeeds.
-  const ifRefused = (refused: Verdict): Verdict =>
-    difference.is === 'inputs' ? leaveInPlace(submission, live, refused.reason) : refused;
+  if (decision.is === 'stand in' && !canStandIn(decision, write, facts, change))
+    return { do: 'leave', job: leftInPlace(write, live), decision };
   const [finalizer] = live.job.metadata.finalizers ?? [];
-  if (finalizer)
-    return { verdict: ifRefused(refusal(submission, { is: 'refuse', why: 'finalizer', finalizer }, verdict)) };
+  const replacement = replacing(decision, write, facts, change);
+  if (!finalizer) return replacement;
+  return { do: 'refuse', refusal: { is: 'refuse', why: 'finalizer', finalizer }, fallback: replacement.fallback };
+}
 
-  const start = decision.is === 'start' ? decision : undefined;
-  // Even under `Replace` the pod is spared for now, since the write may yet be refused. The worker ends it afterwards.
-  const runsOn = live.phase === 'Running' && canBeOrphaned(live);
-  const keepsLogs = live.phase === 'Failed' && live.role === 'run' && facts.policy['failed-pods'] === 'Keep';
-  return {
-    verdict: {
-      ...verdict,
-      outcome: outcomeOf(decision, 'replaced'),
-      warnings: [reason, ...(start ? [...words.remarksOn(name, start), ...leftOversOf(live, submission, facts)] : [])],
-    },
-    replacement: {
-      old: live,
-      orphans: runsOn || (keepsLogs && facts.canRelease),
-      stops: start?.stops.filter((each) => each !== live) ?? [],
-      successor: successorFor(decision, submission, facts, change),
-      isCreatedByRetry: isCreatedByRetry(decision, submission),
-      displaced: live.phase === 'Queued' ? displacedIn(lineage) : [],
-      ifRefused,
-    },
-  };
+/** An ignored change gets a stand-in with the new content, so that no tool sees drift. If it cannot, it runs after all. */
+function decideChange({ job, requester, now }: Write, facts: Facts, change: Change): Decision {
+  const encounter = { ...facts, ...change, isDeclarative: true, now };
+  const decision = decide(encounter);
+  if (decision.is !== 'stand in' || decision.why !== 'unchanged') return decision;
+  const overridden = decision.outcome.is === 'running' ? ['completions', 'parallelism'] : ['completions'];
+  const wouldDrift = requester.isArgoCd && overridden.some((field) => manifestStates(job, field) === 'yes');
+  if (!wouldDrift && canFreeName(change.live, facts)) return decision;
+  return meetEarlierRuns(encounter, causeOfChange(change.difference));
+}
+
+function canFreeName(live: StoredJob, { canHold }: Facts): boolean {
+  return live.is !== 'execution' || live.phase !== 'Running' || (canHold && canBeOrphaned(live));
+}
+
+/** A write that needs no run is never refused. If no stand-in can take the live Job's name, that Job stays. */
+function canStandIn(decision: ToStandIn, write: Write, facts: Facts, { live, difference }: Change): boolean {
+  const isThereAlready = difference.is === 'none' && live.is === 'stand-in' && decision.why === 'deferred';
+  if (isThereAlready || difference.is === 'inputs' || live.job.metadata.finalizers?.length) return false;
+  return canFreeName(live, facts) && (facts.canCreate || isCreatedByRetry(decision, write));
 }
 
 /**
  * The API server retries a server-side apply, and creates the Job itself if the manifest is a whole one. That create
  * is reviewed afresh. It cannot know that a change was ignored, since the Job to compare it with is gone by then.
  */
-function isCreatedByRetry(decision: Start | StandIn, { job, requester }: Submission): boolean {
+function isCreatedByRetry(decision: ToRun | ToStandIn, { job, requester }: Write): boolean {
   return appliesWholeJob(requester, job) && !(decision.is === 'stand in' && decision.why === 'unchanged');
 }
 
-/** A write that needs no run is never refused. If no stand-in can take the live Job's name, that Job stays. */
-function canStandIn(decision: StandIn, submission: Submission, facts: Facts, { live, difference }: Change): boolean {
-  const isThereAlready = difference.is === 'none' && live.role === 'placeholder' && decision.why === 'rollback around';
-  if (isThereAlready || difference.is === 'inputs' || live.job.metadata.finalizers?.length) return false;
-  if (live.phase === 'Running' && !(facts.canRelease && canBeOrphaned(live))) return false;
-  return submission.settings.createsJobs || isCreatedByRetry(decision, submission);
-}
-
-/** Client-side Helm patches from its last deployed manifest, so it never removes what a failed revision added. */
-function leftOversOf({ stamp, origin }: Run, { ref, requester }: Submission, { history }: Facts): string[] {
-  const hasFailed = ifKnown(history)?.some(
-    ({ revision, status }) => revision === stamp?.revision && status === 'failed',
-  );
-  if (requester.isServerSideApply || !hasFailed || !origin.added || isRollback(history)) return [];
-  return [
-    `Job ${ref.name} keeps what the failed revision ${stamp?.revision} added (${origin.added}), even if the chart has dropped it. Roll back or delete the Job before an upgrade to be rid of that`,
-  ];
-}
-
-function successorFor(decision: Start | StandIn, submission: Submission, facts: Facts, { live, content }: Change): Job {
-  const { job } = submission;
-  const added = addedPaths(contentOf(live).job, content.job);
-  const origin = {
-    request: annotationOf(job, keys.RUN_AGAIN_ANNOTATION),
-    onlyAdds: onlyAdds(contentOf(live).job, content.job) || undefined,
-    added: added.length > 0 ? words.listPaths(added) : undefined,
+function replacing(decision: ToRun | ToStandIn, write: Write, facts: Facts, change: Change): Replacement {
+  const { live, lineage, content, difference } = change;
+  // Even under `Replace` the pod is spared for now, since the write may yet be refused. The worker ends it afterwards.
+  const runsOn = live.is === 'execution' && live.phase === 'Running' && canBeOrphaned(live);
+  const keepsLogs = isIn('Failed', live) && facts.policy['failed-pods'] === 'Keep' && facts.canHold;
+  return {
+    do: 'replace',
+    job: forcingRetry(write, live.job, content, difference),
+    decision,
+    difference,
+    live,
+    replacement: replacementFor(decision, write, facts, change),
+    orphans: runsOn || keepsLogs,
+    stops: decision.is === 'run' ? decision.stops.filter((run) => run !== live) : [],
+    isCreatedByRetry: isCreatedByRetry(decision, write),
+    displaced: isIn('Queued', live) ? displacedIn(lineage) : [],
+    // Without jobgate, a write that changes only ConfigMaps succeeds.
+    fallback: difference.is === 'inputs' ? leftInPlace(write, live) : undefined,
   };
+}
+
+function replacementFor(decision: ToRun | ToStandIn, write: Write, facts: Facts, { live, content }: Change): Job {
   // The user's write has yet to pass validation, so what jobgate creates for it must not start by itself.
-  const isHeld = decision.is === 'start' && facts.canRelease;
-  const shaped = shapeFor(isHeld ? { ...decision, hold: 'commit' } : decision, content, submission, facts, origin);
-  const applied = annotationOf(job, keys.LAST_APPLIED_ANNOTATION);
-  const annotations = {
-    [keys.REPLACES_ANNOTATION]: live.job.metadata.resourceVersion ?? '',
-    [keys.LAST_APPLIED_ANNOTATION]: applied && isHeld ? applied + keys.UNCOMMITTED_PADDING : applied,
+  const isHeld = decision.is === 'run' && facts.canHold;
+  const form = formFor(isHeld ? { ...decision, hold: 'commit' } : decision, content, write, facts);
+  const origin = {
+    ...form.origin,
+    request: requestIn(write.job),
+    onlyAdds: onlyAdds(live.declared, content.job) || undefined,
+    added: listPaths(addedPaths(live.declared, content.job)) || undefined,
   };
-  return withMetadata(labelled(shaped, content.hash, roleOf(decision, false)), {}, annotations);
+  return encode(content.job, { ...form, origin, replaces: live.job.metadata.resourceVersion ?? undefined });
+}
+
+/** The write succeeds but the live Job keeps its content, so that a later write still sees what is due. */
+function leftInPlace({ job }: Write, live: StoredJob): Job {
+  return withMetadata(asUpdateOf(job, live.job), {}, pick(live.job.metadata.annotations, [RERUN_ANNOTATION]));
+}
+
+/**
+ * The answer to a replacement, which is never stored. It passes validation, and its changed annotation forces a write
+ * that finds the old Job gone, so that the API server retries. On a dry run, it tells the installer that a write is due.
+ */
+export function forcingRetry({ job, requester }: Write, old: Job, { hash }: Content, { paths }: Difference): Job {
+  const shown = withChangesShown(adopted(asUpdateOf(job, old), hash), listPaths(paths) || 'it is due to run');
+  const entry = requester.isServerSideApply && entryOf(job, requester.fieldManager ?? '', 'Apply');
+  if (!entry) return shown.job;
+  // Argo CD's server-side diff drops every field that its own manager does not own.
+  const fieldsV1 = owning(entry.fieldsV1, ['f:metadata', 'f:annotations', `f:${shown.annotation}`]);
+  const managedFields = job.metadata.managedFields?.map((each) => (each === entry ? { ...entry, fieldsV1 } : each));
+  return { ...shown.job, metadata: { ...shown.job.metadata, managedFields } };
+}
+
+function owning(fields: unknown, [key, ...rest]: string[]): JsonObject {
+  const owned = isJsonObject(fields) ? fields : {};
+  return key === undefined ? owned : { ...owned, [key]: owning(owned[key], rest) };
 }

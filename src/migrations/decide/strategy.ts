@@ -1,13 +1,14 @@
 // A new Job is renamed (`suffix`) only where its installer can follow the new name. Otherwise it keeps it (`replace`).
 import type { Job } from '../../cluster/kinds.ts';
-import type { Lookup } from '../../cluster/lookup.ts';
+import { ifKnown } from '../../cluster/lookup.ts';
 import { annotationOf, labelOf } from '../../cluster/metadata.ts';
 import { owningRelease } from '../../helm/records.ts';
-import type { History } from '../model/lineage.ts';
+import { requestIn } from '../model/codec.ts';
+import { NAME_LABEL } from '../model/keys.ts';
 import { seemsToVary } from '../model/name.ts';
-import type { Policy } from './policy.ts';
-import { nameLessRelease, type Recognition } from './recognition.ts';
+import { nameLessRelease } from './recognition.ts';
 import { ARGO_CD_MANAGER, isApplied, type Requester } from './requester.ts';
+import { type Facts, failureIn, type Write } from './write.ts';
 
 /** Installers that look for a Job by its declared name after they create it. */
 export const DEFAULT_WATCHING_MANAGERS = [ARGO_CD_MANAGER, 'kustomize-controller'];
@@ -22,58 +23,59 @@ export type NameReason =
   | { is: 'watched' | 'unknown client' | 'waiter' | 'quota'; by: string }
   | { is: 'lookup failed'; cause: string };
 
-export interface NameFacts {
-  job: Job;
-  requester: Requester;
-  recognition: Recognition['is'];
-  watchingManagers: string[];
-  policy: Policy;
-  /** Left out where there is no cluster to ask. */
-  history?: History;
-  detectsDrift: boolean;
-  /** Earlier writes of this name were renamed, or it is not known whether they were. */
-  wasRenamed: boolean;
-  /** Something that waits for the Job by name, such as `Deployment/api`. */
-  waiter: Lookup<string>;
-  /** The name of a ResourceQuota on the number of Jobs. */
-  quota: Lookup<string>;
+/** Why a new Job must keep its declared name, or nothing if it can be renamed. The first row that matches decides. */
+export function reasonToKeepName(write: Write, facts: Facts): NameReason | undefined {
+  const { job, ref } = write;
+  const jobs = ifKnown(facts.lineage)?.jobs;
+  if (jobs?.some(({ name }) => name === ref.name)) return { is: 'exists' };
+  if (requestIn(job) !== undefined && jobs?.[0]?.isRenamed) return undefined;
+  if (labelOf(job, NAME_LABEL) === ref.name) return { is: 'copy' };
+  const reason = installerNeedsName(write, facts.watchingManagers) ?? reasonInCluster(write, facts);
+  // A renamed Job that jobgate can neither place nor hold could be taken for the latest run.
+  const failure = failureIn(facts);
+  const isLost = failure && (failure.isLasting || !facts.canHold);
+  return reason ?? (isLost ? { is: 'lookup failed', cause: failure.cause } : undefined);
 }
 
-/** Why a new Job must keep its declared name, or nothing if it can be renamed. The first row that matches decides. */
-export function reasonToKeepName(facts: NameFacts): NameReason | undefined {
-  const { job, requester, policy, history, wasRenamed, waiter, quota } = facts;
-  const needed = installerNeedsName(facts);
-  if (needed) return needed;
+function reasonInCluster({ job, requester }: Write, facts: Facts): NameReason | undefined {
+  const { policy, records, lineage, quota } = facts;
   if (facts.detectsDrift) return { is: 'watched', by: "Flux's drift detection" };
   // Without Helm's records jobgate can neither tell an upgrade from a reinstall nor clean up after an uninstall.
-  if (owningRelease(job) && history?.is === 'absent') return { is: 'no record' };
-  if (history?.is === 'failed' && history?.isLasting) return { is: 'lookup failed', cause: history.cause };
+  if (owningRelease(job) && records.is === 'absent' && facts.hasCluster) return { is: 'no record' };
+  if (records.is === 'failed' && records.isLasting) return { is: 'lookup failed', cause: records.cause };
   if (policy.strategy === 'replace') return { is: 'policy' };
   if (policy.strategy === 'suffix') return undefined;
 
-  if (waiter.is === 'known') return { is: 'waiter', by: waiter.value };
+  const waiter = heedsWaiter(facts) ? facts.waiter : undefined;
+  if (waiter?.is === 'known') return { is: 'waiter', by: waiter.value };
   if (quota.is === 'known') return { is: 'quota', by: quota.value };
-  // What follows are doubts, and a doubt does not move a migration that has been renamed before.
+  // What follows are doubts, and a doubt does not move a migration that has been renamed before, or may have been.
+  const wasRenamed =
+    lineage.is === 'known'
+      ? lineage.value.jobs.length > 0
+      : lineage.is === 'failed' && !lineage.isLasting && facts.canHold;
   if (wasRenamed) return undefined;
   if (owningRelease(job) && seemsToVary(nameLessRelease(job))) return { is: 'varies' };
   const { client, fieldManager } = requester;
   const actsLikeKubectl = !fieldManager && isApplied(job);
   if (client && !FOLLOWING_CLIENTS.test(client) && !actsLikeKubectl) return { is: 'unknown client', by: client };
-  const failure = [history, waiter, quota].find((lookup) => lookup?.is === 'failed');
+  const failure = [records, waiter, quota].find((lookup) => lookup?.is === 'failed');
   return failure && { is: 'lookup failed', cause: failure.cause };
 }
 
+/** Once a migration has been renamed, the worker answers a waiter with a stand-in of the declared name, if it may. */
+export function heedsWaiter({ lineage, canCreate }: Facts): boolean {
+  return ifKnown(lineage)?.jobs.length === 0 || !canCreate;
+}
+
 /** The reasons that need no lookup, and that no policy overrides. */
-export function installerNeedsName(
-  facts: Pick<NameFacts, 'job' | 'requester' | 'recognition' | 'watchingManagers'>,
-): NameReason | undefined {
-  const { job, requester, recognition, watchingManagers } = facts;
+export function installerNeedsName({ job, requester, recognition }: Write, managers: string[]): NameReason | undefined {
   // Under server-side apply the storage key is fixed before admission, so a renamed Job could be
   // listed but never fetched.
   if (requester.isServerSideApply) return { is: 'server-side apply' };
-  const by = watchingInstaller(job, requester, watchingManagers);
+  const by = watchingInstaller(job, requester, managers);
   if (by) return { is: 'watched', by };
-  return recognition === 'migration' ? undefined : { is: 'wider match' };
+  return recognition.is === 'migration' ? undefined : { is: 'wider match' };
 }
 
 function watchingInstaller(job: Job, { isArgoCd, client = '' }: Requester, managers: string[]): string | undefined {

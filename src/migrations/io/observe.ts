@@ -10,7 +10,7 @@ import { isPending, owningRelease, readRecords } from '../../helm/records.ts';
 import { limitsJobs, roleWaitsFor, workloadWaitsFor } from '../decide/dependents.ts';
 import { configMapsOf, type Digests, digestsOf } from '../model/content/inputs.ts';
 import { CONTROLLER_UID_LABEL, JOB_NAME_LABEL, NAME_LABEL } from '../model/keys.ts';
-import { type History, type Lineage, lineageOf } from '../model/lineage.ts';
+import { type Lineage, lineageOf, type Records } from '../model/lineage.ts';
 import { looksLikeRunOf } from '../model/name.ts';
 
 const HELM_RELEASES = kind('helm.toolkit.fluxcd.io/v2', 'helmreleases', {
@@ -96,7 +96,7 @@ export function lookUpNamespace(cluster: Cluster, name: string): Promise<Lookup<
   return look(readNamespace(cluster, name));
 }
 
-export function lookUpHistory(cluster: Cluster, release: NamespacedRef): Promise<History> {
+export function lookUpRecords(cluster: Cluster, release: NamespacedRef): Promise<Records> {
   return look(
     shared(cluster, `records ${formatRef(release)}`, async () => {
       const [newest, ...older] = await readRecords(cluster, release);
@@ -106,11 +106,11 @@ export function lookUpHistory(cluster: Cluster, release: NamespacedRef): Promise
 }
 
 export interface Release {
-  history: History;
+  records: Records;
   detectsDrift: boolean;
 }
 
-export const NO_RELEASE: Release = { history: ABSENT, detectsDrift: false };
+export const NO_RELEASE: Release = { records: ABSENT, detectsDrift: false };
 
 /** The Helm release that a Job belongs to. */
 export async function lookUpRelease(cluster: Cluster, job: Job): Promise<Release> {
@@ -118,26 +118,26 @@ export async function lookUpRelease(cluster: Cluster, job: Job): Promise<Release
   if (!release) return NO_RELEASE;
   const name = labelOf(job, 'helm.toolkit.fluxcd.io/name');
   const namespace = labelOf(job, 'helm.toolkit.fluxcd.io/namespace');
-  if (!name || !namespace) return { history: await lookUpOwnHistory(cluster, release, job), detectsDrift: false };
+  if (!name || !namespace) return { records: await lookUpOwnRecords(cluster, release, job), detectsDrift: false };
 
   const helmRelease = await look(cluster.get(HELM_RELEASES, { namespace, name }));
   // Flux may run in another cluster, and then nothing here says where the records are.
-  if (helmRelease.is !== 'known') return { history: helmRelease, detectsDrift: false };
+  if (helmRelease.is !== 'known') return { records: helmRelease, detectsDrift: false };
   const { storageNamespace, driftDetection } = helmRelease.value.spec;
   return {
     // Flux keeps a release's records beside the HelmRelease, not beside what it installs.
-    history: await lookUpHistory(cluster, { namespace: storageNamespace || namespace, name: release.name }),
+    records: await lookUpRecords(cluster, { namespace: storageNamespace || namespace, name: release.name }),
     detectsDrift: (driftDetection?.mode ?? 'disabled') !== 'disabled',
   };
 }
 
 /** A release that was restored into another namespace goes on naming the old one, but keeps its records in the new. */
-async function lookUpOwnHistory(cluster: Cluster, release: NamespacedRef, job: Job): Promise<History> {
-  const isDeploying = (history: History): boolean => isPending(ifKnown(history)?.[0].status);
-  const named = await lookUpHistory(cluster, release);
+async function lookUpOwnRecords(cluster: Cluster, release: NamespacedRef, job: Job): Promise<Records> {
+  const isDeploying = (records: Records): boolean => isPending(ifKnown(records)?.[0].status);
+  const named = await lookUpRecords(cluster, release);
   const { namespace } = job.metadata;
   if (!namespace || namespace === release.namespace || isDeploying(named)) return named;
-  const beside = await lookUpHistory(cluster, { ...release, namespace });
+  const beside = await lookUpRecords(cluster, { ...release, namespace });
   return isDeploying(beside) || named.is === 'absent' ? beside : named;
 }
 

@@ -6,14 +6,14 @@ import { hasStatus } from '../../cluster/errors.ts';
 import { JOBS, type Job } from '../../cluster/kinds.ts';
 import type { NamespacedRef } from '../../cluster/metadata.ts';
 import { creatable, withLiveMarks } from '../model/codec.ts';
-import type { Attempt } from '../model/run.ts';
+import type { Member } from '../model/members.ts';
 
 /** jobgate deletes nothing that the requester could not. Returns the refusal if that would not hold. */
 export async function checkPermissions(
   cluster: Cluster,
   user: User,
   { namespace, name }: NamespacedRef,
-  ended: Attempt[],
+  ended: Member[],
 ): Promise<Verdict | undefined> {
   const jobs = { group: 'batch', resource: 'jobs', namespace };
   const actions = [{ ...jobs, verb: 'create' }, ...ended.map((run) => ({ ...jobs, verb: 'delete', name: run.name }))];
@@ -25,15 +25,15 @@ export async function checkPermissions(
   );
 }
 
-/** Returns the refusal if the successor would not pass validation, other webhooks and quota. */
-export async function checkSuccessor(
+/** Returns the refusal if the replacement would not pass validation, other webhooks and quota. */
+export async function checkReplacement(
   cluster: Cluster,
   { namespace, name }: NamespacedRef,
-  old: Attempt,
-  successor: Job,
+  old: Member,
+  replacement: Job,
 ): Promise<Verdict | undefined> {
   try {
-    await cluster.create(JOBS, creatable(successor, namespace), { dryRun: true });
+    await cluster.create(JOBS, creatable(replacement, namespace), { dryRun: true });
     return undefined;
   } catch (error) {
     // AlreadyExists comes last, after validation, admission and quota have all passed.
@@ -47,7 +47,7 @@ export async function checkSuccessor(
   }
 }
 
-function leftInPlace(name: string, runs: Attempt[]): string {
+function leftInPlace(name: string, runs: Member[]): string {
   return `Job ${name} has new content, but ${runs.map((run) => run.name).join(', ')} was left in place`;
 }
 

@@ -1,91 +1,73 @@
-// A replacement in place is the one thing that a review writes, because it must free the name before it answers.
-import type { Context } from '../../admission/rule.ts';
-import { refuse, type Verdict } from '../../admission/verdict.ts';
+// The writes that are particular to `replace`, under which the Job keeps its name and is made anew.
+import { setTimeout } from 'node:timers/promises';
 import { causeOf } from '../../basics/errors.ts';
-import type { User } from '../../cluster/access.ts';
 import type { Cluster } from '../../cluster/client.ts';
-import { ApiError, isConflict } from '../../cluster/errors.ts';
-import { ifKnown } from '../../cluster/lookup.ts';
-import type { Plan, Replacement } from '../decide/replacement.ts';
-import type { Facts, Submission } from '../decide/write.ts';
-import { annotationsFor } from '../model/codec.ts';
-import { runningIn } from '../model/lineage.ts';
-import { checkPermissions, checkSuccessor } from './preflight.ts';
-import { annotate, createFor, orphan, remove } from './writes.ts';
+import { hasStatus } from '../../cluster/errors.ts';
+import { JOBS, type Job, metadataOf } from '../../cluster/kinds.ts';
+import { refOf } from '../../cluster/metadata.ts';
+import type { Replacement } from '../decide/plans.ts';
+import { withoutInheritedPause } from '../decide/requester.ts';
+import { adopted, encodePod, manifestOf, marked, withRequest } from '../model/codec.ts';
+import { type Lineage, runningIn } from '../model/lineage.ts';
+import type { Execution, StoredJob } from '../model/members.ts';
+import { termsFor } from '../model/orphans.ts';
+import { readPodsOf } from './observe.ts';
+import { type Adapter, annotate, metadataPatch, RERUN_MANAGER, remove, restoreOwners } from './writes.ts';
 
-/** On top of the calls that a replacement makes, for a call that is slower than the last. */
-const SPARE_MS = 500;
-/** Once the old Job is gone, its successor is worth creating even after the API server has given up on the review. */
-const FINISH_MS = 30_000;
+/** The garbage collector frees an orphaned Job's name within 50 to 220 ms on a busy machine. */
+const NAME_POLL_MS = 25;
 
-/** Nothing is deleted unless the review is the API server's own and the preflight passes. */
-export async function carryOut(
-  { verdict, replacement }: Plan,
-  submission: Submission,
-  facts: Facts,
-  context: Context,
-  user: User,
-): Promise<Verdict> {
-  const { ref, settings } = submission;
-  const { cluster } = context;
-  if (!replacement || !cluster || context.mode !== 'enforce') return verdict;
-  const failOpen = (cause: unknown, advice = ''): Verdict => {
-    const told = causeOf(cause) + advice;
-    // Another webhook's words may quote the Job, so they are for the client and not for the log.
-    const logged = cause instanceof ApiError ? `the API server answered HTTP ${cause.status}` : told;
-    const failed = `Job ${ref.name} was not replaced`;
-    return { outcome: 'unchecked', reason: `${failed}: ${logged}`, warnings: [`${failed}: ${told}`] };
-  };
-  if (!context.isTrusted) return failOpen("this review came with neither jobgate's token nor a client certificate");
-
-  const { old, stops, successor, isCreatedByRetry } = replacement;
-  try {
-    const started = performance.now();
-    const [isCovered, ...refusals] = await Promise.all([
-      settings.coverage?.selects(cluster, facts.namespace) ?? true,
-      checkPermissions(cluster, user, ref, [old, ...stops]),
-      checkSuccessor(cluster, ref, old, successor),
-    ]);
-    if (!isCovered) return failOpen(`the webhook does not select namespace ${ref.namespace}`);
-    const refused = refusals.find(Boolean);
-    if (refused) return replacement.ifRefused(refused);
-    if (!context.mayWrite) return verdict;
-    // A dry run passes through every other webhook, so no later call is likely to take longer than this one did.
-    const neededMs = callsOf(replacement) * (performance.now() - started) + SPARE_MS;
-    if (cluster.remainingMs < neededMs)
-      return failOpen('the API server is too slow to finish in time', '. Apply it again');
-  } catch (error) {
-    return failOpen(error, '. Apply it again');
-  }
-
-  try {
-    await freeName(cluster, replacement, facts);
-    if (isCreatedByRetry) return verdict;
-    if (!settings.createsJobs) {
-      const reason = `Job ${ref.name} was deleted to make way for its new content, and jobgate may not create Jobs. Apply it again`;
-      // The API server retries and then reports only that the Job was not found, but it passes warnings on.
-      return { ...refuse(reason), warnings: [reason] };
+export const REPLACE: Adapter = {
+  async askAgain(cluster, latest, request, dryRun) {
+    // Without a version or a UID, since the API server retries this patch against the replacement.
+    const target = { metadata: refOf(latest.job) };
+    const changes = { metadata: metadataPatch(target, withRequest(target, request)) };
+    try {
+      return await cluster.patch(JOBS, target, changes, { dryRun, fieldManager: RERUN_MANAGER });
+    } catch (error) {
+      // The API server may retry a refused patch, and then it finds no Job.
+      if (dryRun || !hasStatus(error, 400, 403, 404) || (await cluster.get(JOBS, target.metadata))) throw error;
+      return createAgain(cluster, latest, request);
     }
-    await createFor(cluster.within(FINISH_MS), successor, ref.namespace, submission.job, submission.requester.client);
-    return verdict;
-  } catch (error) {
-    // Another writer replaced the Job first. Our answer makes the API server retry against that one.
-    if (isConflict(error)) return verdict;
-    // Admitted, the write could land on a Job that is about to vanish, and be reported as a success.
-    const { reason, warnings } = failOpen(error, '. The earlier Job may be gone already. Apply it again');
-    return { ...refuse(reason), detail: error instanceof ApiError ? warnings?.[0] : undefined };
-  }
+  },
+};
+
+/** A jobgate that may not create Jobs deletes the old one and refuses the write, which leaves the create to its sender. */
+async function createAgain(cluster: Cluster, { job, hash, name }: StoredJob, request: string): Promise<Job> {
+  // A Job that comes with its own name in that label keeps the name.
+  const manifest = withRequest(adopted(manifestOf(withoutInheritedPause(job, job)), hash), request);
+  const created = await cluster.create(JOBS, manifest, { fieldManager: RERUN_MANAGER }).catch((cause: unknown) => {
+    throw new Error(`Job ${name} was deleted, and creating it again failed: ${causeOf(cause)}`);
+  });
+  await restoreOwners(cluster, created, job);
+  return created;
 }
 
-/** The calls that must end before the review does. Giving the fields back to their managers need not. */
-function callsOf({ orphans, isCreatedByRetry, displaced }: Replacement): number {
+/** The calls that a replacement must end before its review does. Giving the fields back to their managers need not. */
+export function callsOf({ orphans, isCreatedByRetry, displaced }: Replacement): number {
   return (orphans ? 4 : 1) + (isCreatedByRetry ? 0 : 1) + (displaced.length > 0 ? 1 : 0);
 }
 
-async function freeName(cluster: Cluster, { old, orphans, displaced }: Replacement, facts: Facts): Promise<void> {
-  const lineage = ifKnown(facts.lineage);
-  const running = lineage && runningIn(lineage);
-  const [pod] = running && !running.job && displaced.length > 0 ? running.pods : [];
-  if (pod) await annotate(cluster, pod, annotationsFor({ displaced }));
-  await (orphans ? orphan(cluster, old, facts.policy['failed-pods'] === 'Keep') : remove(cluster, old));
+export async function freeName(
+  cluster: Cluster,
+  plan: Replacement,
+  lineage: Lineage,
+  keepsFailure: boolean,
+): Promise<void> {
+  const { live, orphans, displaced } = plan;
+  const running = runningIn(lineage);
+  const [pod] = running?.is === 'orphan' && displaced.length > 0 ? running.pods : [];
+  if (pod) await annotate(cluster, pod, marked(pod, { displaced }));
+  await (orphans && live.is === 'execution' ? orphan(cluster, live, keepsFailure) : remove(cluster, live));
+}
+
+/** Deletes a Job and leaves its pods, marked first so that the worker finds them. Resolves once the name is free. */
+export async function orphan(cluster: Cluster, run: Execution, keepsFailure: boolean): Promise<void> {
+  const ref = refOf(run.job);
+  const terms = termsFor(run, keepsFailure);
+  const pods = await readPodsOf(cluster, ref.namespace, run.uid);
+  await Promise.all(pods.map((pod) => annotate(cluster, pod, encodePod(pod, run, terms))));
+  await cluster.delete(JOBS, run.job, { orphan: pods.length > 0 });
+  // The cluster's deadline ends this loop.
+  while ((await cluster.get(metadataOf(JOBS), ref))?.metadata.uid === run.uid) await setTimeout(NAME_POLL_MS);
 }

@@ -1,53 +1,47 @@
-// The writes that admission, the worker and the commands have in common.
-import { setTimeout } from 'node:timers/promises';
+// The writes that both strategies have in common.
+import { isDeepStrictEqual } from 'node:util';
+import type { JsonObject } from '../../basics/wire.ts';
 import type { Cluster } from '../../cluster/client.ts';
-import type { Changes } from '../../cluster/edit.ts';
 import { ignoreStatus } from '../../cluster/errors.ts';
 import { JOBS, type Job, metadataOf, PODS, type Pod } from '../../cluster/kinds.ts';
 import { type KubeObject, refOf } from '../../cluster/metadata.ts';
 import { installerEntries } from '../decide/requester.ts';
-import { creatable, unheld } from '../model/codec.ts';
-import { DECLARED_ANNOTATION, HOLD_ANNOTATION } from '../model/keys.ts';
-import { orphanMarks } from '../model/orphans.ts';
-import type { Attempt, Run } from '../model/run.ts';
-import { readPodsOf } from './observe.ts';
+import { creatable } from '../model/codec.ts';
+import type { Member, StoredJob } from '../model/members.ts';
 
-/** The garbage collector frees an orphaned Job's name within 50 to 220 ms on a busy machine. */
-const NAME_POLL_MS = 25;
+/** The webhook lets writes under jobgate's own field manager pass unseen, so a rerun has another. */
+export const RERUN_MANAGER = 'jobgate-rerun';
 
-/** As a merge patch, in which null removes a key. */
-export function metadataPatch(annotations: Changes, labels: Changes = {}): { metadata: KubeObject['metadata'] } {
-  const nulled = (changes: Changes): object =>
-    Object.fromEntries(Object.entries(changes).map(([key, value]) => [key, value ?? null]));
-  return { metadata: { labels: nulled(labels), annotations: nulled(annotations) } as KubeObject['metadata'] };
+/** What each strategy does in its own way for a command. */
+export interface Adapter {
+  /** Asks the webhook for one more run of the latest Job's content, and resolves to the Job that it admitted. */
+  askAgain(cluster: Cluster, latest: StoredJob, request: string, dryRun: boolean): Promise<Job>;
 }
 
-/** Marks this very object, whatever else has changed on it since it was read. */
-export async function annotate(
-  cluster: Cluster,
-  target: Job | Pod,
-  annotations: Changes,
-  labels?: Changes,
-): Promise<void> {
-  const { metadata } = metadataPatch(annotations, labels);
-  const kind = metadataOf('template' in target.spec ? JOBS : PODS);
-  await cluster.mark(kind, target, metadata);
+/** The keys that differ, as a merge patch, in which null removes one. */
+function changesBetween(before: JsonObject | null | undefined, after: JsonObject | null | undefined): JsonObject {
+  const keys = Object.keys({ ...before, ...after }).filter((key) => !isDeepStrictEqual(before?.[key], after?.[key]));
+  return Object.fromEntries(keys.map((key) => [key, after?.[key] ?? null]));
 }
 
-/** Lets a held Job start. Fails with 409 if the Job has changed since it was read. */
-export async function release(cluster: Cluster, { job }: Run, notes: Changes = {}): Promise<void> {
-  const annotations = { ...notes, [HOLD_ANNOTATION]: undefined, [DECLARED_ANNOTATION]: undefined };
-  await patchSpec(cluster, job, { parallelism: unheld(job).spec.parallelism }, annotations);
+export function metadataPatch(
+  { metadata: before }: KubeObject,
+  { metadata: after }: KubeObject,
+): KubeObject['metadata'] {
+  const labels = changesBetween(before.labels, after.labels);
+  return { labels, annotations: changesBetween(before.annotations, after.annotations) } as KubeObject['metadata'];
 }
 
-export async function patchSpec(
-  cluster: Cluster,
-  job: Job,
-  spec: Partial<Job['spec']>,
-  annotations: Changes = {},
-): Promise<void> {
-  const patched = await cluster.patch(JOBS, job, { ...metadataPatch(annotations), spec });
-  await restoreOwners(cluster, patched, job);
+/** Gives this very object the marks of `edited`, whatever else has changed on it since it was read. */
+export function annotate<T extends Job | Pod>(cluster: Cluster, target: T, edited: T): Promise<void> {
+  return cluster.mark(metadataOf('template' in target.spec ? JOBS : PODS), target, metadataPatch(target, edited));
+}
+
+/** Makes a Job what `edited` is. Fails with 409 if it has changed since it was read. */
+export async function rewrite(cluster: Cluster, job: Job, edited: Job): Promise<void> {
+  const spec = changesBetween(job.spec, edited.spec);
+  const patched = await cluster.patch(JOBS, job, { metadata: metadataPatch(job, edited), spec });
+  if (Object.keys(spec).length > 0) await restoreOwners(cluster, patched, job);
 }
 
 /**
@@ -78,18 +72,7 @@ export async function restoreOwners(cluster: Cluster, written: Job, owned: Job):
 }
 
 /** Deletes a Job with its pods, or the pods of an orphan. */
-export async function remove(cluster: Cluster, { job, pods }: Attempt): Promise<void> {
-  if (job) return cluster.delete(JOBS, job);
-  for (const pod of pods) await cluster.delete(PODS, pod);
-}
-
-/** Deletes a Job and leaves its pods, marked first so that the worker finds them. Resolves once the name is free. */
-export async function orphan(cluster: Cluster, run: Run, keepsFailure: boolean): Promise<void> {
-  const ref = refOf(run.job);
-  const { labels, annotations } = orphanMarks(run, keepsFailure);
-  const pods = await readPodsOf(cluster, ref.namespace, run.uid);
-  await Promise.all(pods.map((pod) => annotate(cluster, pod, annotations, labels)));
-  await cluster.delete(JOBS, run.job, { orphan: pods.length > 0 });
-  // The cluster's deadline ends this loop.
-  while ((await cluster.get(metadataOf(JOBS), ref))?.metadata.uid === run.uid) await setTimeout(NAME_POLL_MS);
+export async function remove(cluster: Cluster, member: Member): Promise<void> {
+  if (member.is !== 'orphan') return cluster.delete(JOBS, member.job);
+  for (const pod of member.pods) await cluster.delete(PODS, pod);
 }

@@ -1,65 +1,203 @@
-// The forms in which a Job is admitted or created, and the way back to what its installer declared.
+// The one place that knows how a Job's meaning is spelt in labels, annotations and overridden fields. That spelling
+// is a stored format, which every later version must read: see docs/configuration.md.
 import { isDeepStrictEqual } from 'node:util';
 import * as v from 'valibot';
-import { readJson } from '../../basics/wire.ts';
-import { type Changes, pick, removing, withChanges, withMetadata } from '../../cluster/edit.ts';
-import type { Job } from '../../cluster/kinds.ts';
-import { annotationOf, formatRef, labelOf, nameOf } from '../../cluster/metadata.ts';
-import { manifestStates } from '../decide/requester.ts';
-import type { Content } from './content/changes.ts';
-import { contentHash, IMMUTABLE_FIELDS } from './content/hash.ts';
-import type { Digests } from './content/inputs.ts';
-import * as keys from './keys.ts';
-import { runName } from './name.ts';
-import type { Attempt, Clearance, Hold, Origin, Role, Run, Stamp } from './run.ts';
+import { readJson, stringMap } from '../../basics/wire.ts';
+import { type Changes, pick, removing, withMetadata } from '../../cluster/edit.ts';
+import type { Job, Pod } from '../../cluster/kinds.ts';
+import { annotationOf, formatRef, type KubeObject, labelOf, nameOf, parseRef } from '../../cluster/metadata.ts';
+import { IMMUTABLE_FIELDS } from './content/hash.ts';
+import { bare, endOfJob, type Spec, withSpec, withTemplateLabels } from './job.ts';
+import { GENERATED_LABELS, JOB_NAME_LABELS, NAME_LABEL } from './keys.ts';
+import { isRunName } from './name.ts';
+import { HOLDS, type Hold, type Marks, type Notes, REASONS, type Role, type Stored, type Terms } from './stored.ts';
 
-type Spec = Partial<Job['spec']>;
+const LABELS = { name: NAME_LABEL, hash: 'jobgate.io/hash', role: 'jobgate.io/role' };
+
+/** These describe one Job, so none of them passes to its replacement. */
+const KEYS = {
+  sequence: 'jobgate.io/sequence',
+  release: 'jobgate.io/release',
+  revision: 'jobgate.io/revision',
+  recordUid: 'jobgate.io/record-uid',
+  runUid: 'jobgate.io/run-uid',
+  superseded: 'jobgate.io/superseded',
+  replaces: 'jobgate.io/replaces',
+  changes: 'jobgate.io/changes',
+  hold: 'jobgate.io/hold',
+  clears: 'jobgate.io/clears',
+  declared: 'jobgate.io/declared',
+  done: 'jobgate.io/done',
+  origin: 'jobgate.io/origin',
+  inputs: 'jobgate.io/input-digests',
+  displaced: 'jobgate.io/displaced',
+  lastRevision: 'jobgate.io/last-revision',
+  restored: 'jobgate.io/restored',
+  lastApplied: 'jobgate.io/last-applied',
+};
+/** Addressed to the webhook, which removes them. */
+const REQUESTS = { runAgain: 'jobgate.io/run-again', ownCreate: 'jobgate.io/own-create' };
+const ORPHAN_KEY = 'jobgate.io/orphan';
+
+const LAST_APPLIED = 'kubectl.kubernetes.io/last-applied-configuration';
+/** Follows that annotation until a write commits the Job. With the exact text, kubectl would send no such write. */
+const UNCOMMITTED_PADDING = ' ';
+const KUEUE_LABEL = 'kueue.x-k8s.io/queue-name';
 
 /** Fields that would make a Job without pods invalid, or leave it hanging. */
 const NEEDS_PODS = removing(['successPolicy', 'maxFailedIndexes', 'backoffLimitPerIndex', 'managedBy']);
-const NO_LABELS = removing(keys.OWN_LABELS);
-const NO_ANNOTATIONS = removing([...keys.OWN_ANNOTATIONS, keys.RUN_AGAIN_ANNOTATION, keys.OWN_CREATE_ANNOTATION]);
-const KUEUE_LABEL = 'kueue.x-k8s.io/queue-name';
+const NO_LABELS = removing(Object.values(LABELS));
+const NO_ANNOTATIONS = removing([...Object.values(KEYS), ...Object.values(REQUESTS)]);
 
-/** What jobgate notes on a Job. A key that is left out stays as it is, and `undefined` removes one. */
-export interface Notes {
-  stamp?: Stamp;
-  origin?: Origin;
-  inputs?: Digests;
-  displaced?: string[];
-  clears?: Clearance;
-  runUid?: string;
-  isDone?: boolean;
+// Anyone can edit an annotation, so each is read through a schema.
+const strings = v.array(v.string());
+const originSchema = v.partial(
+  v.object({
+    ...v.entriesFromList(['requester', 'namespace', 'added', 'request'], v.string()),
+    ...v.entriesFromList(['paused', 'onlyAdds', 'skipped'], v.boolean()),
+    reason: v.picklist(REASONS),
+    changes: strings,
+  }),
+);
+const overriddenSchema = v.partial(
+  v.object({
+    ...v.entriesFromList(['parallelism', 'completions', 'activeDeadlineSeconds'], v.nullable(v.number())),
+    completionMode: v.nullable(v.string()),
+    suspend: v.nullable(v.boolean()),
+    ...v.entriesFromList(['podFailurePolicy', ...Object.keys(NEEDS_PODS)], v.unknown()),
+  }),
+);
+const termsSchema = v.object({
+  hash: v.string(),
+  working: strings,
+  startedAt: v.optional(v.string()),
+  deadline: v.optional(v.number()),
+  restartLimit: v.number(),
+  deciding: v.optional(strings),
+  keepsFailure: v.boolean(),
+});
+
+export function decode(job: Job): Stored {
+  const read = (key: keyof typeof KEYS): string | undefined => annotationOf(job, KEYS[key]);
+  const [name, hash, clears] = [nameOf(job), labelOf(job, LABELS.hash) ?? '', read('clears')];
+  const labelled = labelOf(job, LABELS.name);
+  const isRenamed = labelled !== undefined && isRunName(name, labelled, hash);
+  return {
+    name,
+    declaredName: isRenamed ? labelled : name,
+    isRenamed,
+    hash,
+    sequence: countOf(read('sequence')),
+    clears: clears === 'idle' || clears === 'all' ? clears : undefined,
+    isSuperseded: read('superseded') !== undefined,
+    isRestored: read('restored') !== undefined,
+    lastRevision: countOf(read('lastRevision')),
+    replaces: read('replaces'),
+    ...notesOn(job),
+    ...roleOf(job),
+  };
 }
 
-export function annotationsFor(notes: Notes): Changes {
-  const { stamp, origin, inputs, displaced, clears, runUid, isDone } = notes;
-  const changes: Changes = {};
-  if ('stamp' in notes) {
-    changes[keys.RELEASE_ANNOTATION] = stamp && formatRef(stamp.release);
-    changes[keys.REVISION_ANNOTATION] = stamp && String(stamp.revision);
-    changes[keys.RECORD_ANNOTATION] = stamp?.recordUid;
+function roleOf(job: Job): Role {
+  const role = labelOf(job, LABELS.role);
+  if (role !== 'receipt' && role !== 'placeholder') return { is: 'execution', hold: holdOf(job) };
+  const runUid = annotationOf(job, KEYS.runUid);
+  const isDone = role === 'placeholder' && annotationOf(job, KEYS.done) === 'true';
+  const isSkipped = readJson(originSchema, annotationOf(job, KEYS.origin))?.skipped;
+  const counts = isDone ? (isSkipped ? 'as skipped' : 'as done') : runUid ? 'with its run' : 'for nothing';
+  // A stand-in that waits has no deadline until it is given one to fail it.
+  const { completions, activeDeadlineSeconds } = job.spec;
+  const end = endOfJob(job)?.result ?? (completions === 0 ? 'Succeeded' : activeDeadlineSeconds && 'Failed');
+  return { is: 'stand-in', counts, state: end ? (end === 'Failed' ? 'failed' : 'succeeded') : 'waiting', runUid };
+}
+
+function holdOf(job: Job): Hold | undefined {
+  // A write that went by while jobgate was down may have undone the hold and left the annotation.
+  const hold = job.spec.parallelism === 0 ? HOLDS.find((each) => each === annotationOf(job, KEYS.hold)) : undefined;
+  const isCommitted = annotationOf(job, LAST_APPLIED)?.endsWith(UNCOMMITTED_PADDING) === false;
+  return hold === 'commit' && isCommitted ? 'queue' : hold;
+}
+
+function notesOn(object: KubeObject): Notes {
+  const read = (key: keyof typeof KEYS): string | undefined => annotationOf(object, KEYS[key]);
+  const [release, revision, recordUid] = [parseRef(read('release')), countOf(read('revision')), read('recordUid')];
+  return {
+    stamp: release && revision > 0 && recordUid ? { release, revision, recordUid } : undefined,
+    origin: readJson(originSchema, read('origin')) ?? {},
+    inputs: readJson(stringMap, read('inputs')),
+    displaced: read('displaced')?.split(',') ?? [],
+  };
+}
+
+function countOf(text: string | undefined): number {
+  return text !== undefined && /^\d{1,9}$/.test(text) ? Number(text) : 0;
+}
+
+/** The Job to store, given the Job as it was declared. */
+export function encode(declared: Job, stored: Stored): Job {
+  const { name, declaredName, isRenamed, hash } = stored;
+  const labels = { [LABELS.name]: declaredName, [LABELS.hash]: hash };
+  const applied = annotationOf(declared, LAST_APPLIED);
+  const job = marked(withRole(withMetadata(unmarked(declared), labels), stored), stored);
+  if (!isRenamed) {
+    const isUncommitted = applied && stored.is === 'execution' && stored.hold === 'commit';
+    return withMetadata(job, {}, { [LAST_APPLIED]: isUncommitted ? applied + UNCOMMITTED_PADDING : applied });
   }
-  if ('origin' in notes) changes[keys.ORIGIN_ANNOTATION] = origin && JSON.stringify(origin);
-  if ('inputs' in notes)
-    changes[keys.DIGESTS_ANNOTATION] = Object.keys(inputs ?? {}).length > 0 ? JSON.stringify(inputs) : undefined;
-  if ('displaced' in notes) changes[keys.DISPLACED_ANNOTATION] = displaced?.join(',') || undefined;
-  if ('clears' in notes) changes[keys.CLEARS_ANNOTATION] = clears;
-  if ('runUid' in notes) changes[keys.RUN_ANNOTATION] = runUid;
-  if ('isDone' in notes) changes[keys.DONE_ANNOTATION] = isDone ? 'true' : undefined;
-  return changes;
+  const renamed = withMetadata(
+    // The API server generates these again, and refuses any that hold the declared name.
+    withTemplateLabels(job, removing(JOB_NAME_LABELS)),
+    // Kueue would keep a stand-in waiting for quota that it never uses.
+    stored.is === 'execution' ? { [LABELS.role]: 'run' } : { [KUEUE_LABEL]: undefined },
+    // Under its own key, `kubectl apply --prune` would delete the run that its receipt stands for.
+    { [LAST_APPLIED]: undefined, [KEYS.lastApplied]: applied },
+  );
+  return { ...renamed, metadata: { ...renamed.metadata, name } };
 }
 
-export function noted(job: Job, notes: Notes): Job {
-  return withMetadata(job, {}, annotationsFor(notes));
+function withRole(job: Job, role: Role): Job {
+  if (role.is === 'execution') return role.hold ? held(job, role.hold) : job;
+  const shaped = role.state === 'succeeded' ? completed(job) : waiting(job);
+  return withMetadata(
+    role.state === 'failed' ? ended(shaped, 'failed') : shaped,
+    { [LABELS.role]: role.counts === 'with its run' ? 'receipt' : 'placeholder' },
+    { [KEYS.runUid]: role.runUid, [KEYS.done]: role.counts === 'for nothing' ? undefined : 'true' },
+  );
 }
 
-export function labelled(job: Job, hash: string, role?: Role): Job {
-  return withMetadata(job, { [keys.NAME_LABEL]: nameOf(job), [keys.HASH_LABEL]: hash, [keys.ROLE_LABEL]: role });
+/** Rewrites the marks that are named, and removes one that is `undefined`. */
+export function marked<T extends KubeObject>(object: T, marks: Partial<Marks> & Partial<Role>): T {
+  const { stamp, origin, inputs, displaced } = marks;
+  const changes: Changes = {};
+  const set = (mark: keyof Marks, key: keyof typeof KEYS, value: string | number | boolean | undefined): void => {
+    if (mark in marks) changes[KEYS[key]] = value ? String(value) : undefined;
+  };
+  const skipped = 'counts' in marks && marks.counts === 'as skipped' ? { skipped: true } : {};
+  set('stamp', 'release', stamp && formatRef(stamp.release));
+  set('stamp', 'revision', stamp?.revision);
+  set('stamp', 'recordUid', stamp?.recordUid);
+  set('origin', 'origin', jsonOf({ ...origin, ...skipped }));
+  set('inputs', 'inputs', jsonOf(inputs));
+  set('displaced', 'displaced', displaced?.join(','));
+  set('sequence', 'sequence', marks.sequence);
+  set('clears', 'clears', marks.clears);
+  set('isSuperseded', 'superseded', marks.isSuperseded);
+  set('isRestored', 'restored', marks.isRestored);
+  set('lastRevision', 'lastRevision', marks.lastRevision);
+  set('replaces', 'replaces', marks.replaces);
+  return withMetadata(object, marks.hash ? { [LABELS.hash]: marks.hash } : {}, changes);
 }
 
-/** Without anything that jobgate noted on an earlier Job. */
-export function unmarked(job: Job): Job {
+function jsonOf(map: object = {}): string | undefined {
+  const text = JSON.stringify(map);
+  return text === '{}' ? undefined : text;
+}
+
+/** A Job from before jobgate, as one of its lineage. */
+export function adopted(job: Job, hash: string): Job {
+  return withMetadata(job, { [LABELS.name]: nameOf(job), [LABELS.hash]: hash });
+}
+
+function unmarked(job: Job): Job {
   return withMetadata(job, NO_LABELS, NO_ANNOTATIONS);
 }
 
@@ -68,16 +206,18 @@ export function unmarked(job: Job): Job {
  * Ready, and Argo CD reports a resumed one as Healthy.
  */
 export function held(job: Job, hold: Hold): Job {
-  return withMetadata(overriding(job, { parallelism: 0 }), {}, { [keys.HOLD_ANNOTATION]: hold });
+  const stopped =
+    annotationOf(job, KEYS.hold) && job.spec.parallelism === 0 ? job : overriding(job, { parallelism: 0 });
+  return withMetadata(stopped, {}, { [KEYS.hold]: hold });
 }
 
 export function unheld(job: Job): Job {
   const restored = withSpec(job, { parallelism: overriddenIn(job).parallelism ?? 1 });
-  return withMetadata(restored, {}, removing([keys.HOLD_ANNOTATION, keys.DECLARED_ANNOTATION]));
+  return withMetadata(restored, {}, removing([KEYS.hold, KEYS.declared]));
 }
 
 /** Complete as soon as the Job controller sees it. Whatever can stay as declared does, so that no tool sees drift. */
-export function completed(job: Job): Job {
+function completed(job: Job): Job {
   const { suspend, completionMode, backoffLimitPerIndex } = job.spec;
   return overriding(job, {
     completions: 0,
@@ -88,7 +228,7 @@ export function completed(job: Job): Job {
 }
 
 /** No pod, and not finished. Indexed, because only then may `completions` be lowered later. */
-export function waiting(job: Job): Job {
+function waiting(job: Job): Job {
   return overriding(job, {
     ...NEEDS_PODS,
     podFailurePolicy: undefined,
@@ -100,38 +240,32 @@ export function waiting(job: Job): Job {
   });
 }
 
-/** A Job without pods that ends as this run does. */
-export function standInFor(job: Job, run: Attempt): Job {
-  return run.phase === 'Succeeded' ? completed(job) : waiting(job);
+/** The update that ends a waiting stand-in. */
+export function ended(job: Job, state: 'succeeded' | 'failed'): Job {
+  return withSpec(job, state === 'succeeded' ? { completions: 0 } : { activeDeadlineSeconds: 1 });
 }
 
 /** Sets fields of the spec, and keeps their declared values in an annotation. */
 function overriding(job: Job, fields: Spec): Job {
   const declared = Object.fromEntries(Object.keys(fields).map((field) => [field, job.spec[field] ?? null]));
-  return withMetadata(withSpec(job, fields), {}, { [keys.DECLARED_ANNOTATION]: JSON.stringify(declared) });
+  return withMetadata(withSpec(job, fields), {}, { [KEYS.declared]: JSON.stringify(declared) });
 }
 
-/** Anyone can edit the annotation, so only the fields that jobgate overrides are read from it. */
-const overriddenSchema = v.partial(
-  v.object({
-    parallelism: v.nullable(v.number()),
-    completions: v.nullable(v.number()),
-    completionMode: v.nullable(v.string()),
-    suspend: v.nullable(v.boolean()),
-    activeDeadlineSeconds: v.nullable(v.number()),
-    podFailurePolicy: v.unknown(),
-    ...v.entriesFromList(Object.keys(NEEDS_PODS), v.unknown()),
-  }),
-);
-
 function overriddenIn(job: Job): Spec {
-  return readJson<Spec>(overriddenSchema, annotationOf(job, keys.DECLARED_ANNOTATION)) ?? {};
+  return readJson<Spec>(overriddenSchema, annotationOf(job, KEYS.declared)) ?? {};
+}
+
+/** Whether its spec differs from the declared one, so that each write has to be given those differences again. */
+export function isOverridden(job: Job): boolean {
+  return annotationOf(job, KEYS.declared) !== undefined;
 }
 
 /** Undoes jobgate's overrides in a write, which inherits from the live Job whatever it does not state. */
-export function asDeclared(job: Job, live: Job): Job {
+export function asDeclared(job: Job, live: Job = job): Job {
+  const overridden = Object.entries(overriddenIn(live));
+  if (overridden.length === 0) return job;
   const isSameTemplate = isDeepStrictEqual(job.spec.template, live.spec.template);
-  const inherited = Object.entries(overriddenIn(live)).filter(([field]) => {
+  const inherited = overridden.filter(([field]) => {
     const value = live.spec[field];
     if (!isDeepStrictEqual(job.spec[field], value)) return false;
     // Where the override is an absence or a default, a new manifest may simply have dropped the field.
@@ -140,96 +274,85 @@ export function asDeclared(job: Job, live: Job): Job {
   return withSpec(job, Object.fromEntries(inherited.map(([field, value]) => [field, value ?? undefined])));
 }
 
-/** A live Job as its installer declared it, as far as that can be told. */
-export function contentOf({ job, hash, inputs, isSuffixed }: Run): Content {
-  const name = isSuffixed ? labelOf(job, keys.NAME_LABEL) : nameOf(job);
-  const declared = { ...asDeclared(job, job), metadata: { ...job.metadata, name } };
-  return { job: declared, hash: hash || contentHash(declared), inputs };
+/** A stored Job as a manifest that could be sent again under its declared name. */
+export function manifestOf(job: Job): Job {
+  const { metadata, spec } = withMetadata(unmarked(bare(asDeclared(job))), {}, { [LAST_APPLIED]: lastApplied(job) });
+  return { metadata: { ...metadata, name: decode(job).declaredName }, spec };
 }
 
-/** A pause that a person, a controller or another webhook put on the old Job must not keep its successor from running. */
-export function withoutInheritedPause(job: Job, old: Job): Job {
-  const isInherited = (field: string): boolean =>
-    job.spec[field] === old.spec[field] && manifestStates(job, field) === 'no';
-  // A zero that a webhook wrote at creation belongs to the installer in `managedFields`, so `maybe` is not enough.
-  const isZeroInherited =
-    job.spec.completions === 0 && old.spec.completions === 0 && manifestStates(job, 'completions') !== 'yes';
-  return withSpec(job, {
-    ...(job.spec.suspend && isInherited('suspend') && { suspend: false }),
-    ...(job.spec.parallelism === 0 && isInherited('parallelism') && { parallelism: 1 }),
-    ...(isZeroInherited && { completions: 1 }),
-  });
+/** What a client-side `kubectl apply` last sent, as JSON. */
+export function lastApplied(job: Job): string | undefined {
+  return (annotationOf(job, LAST_APPLIED) ?? annotationOf(job, KEYS.lastApplied))?.replace(/ $/, '');
 }
 
-export function suffixed(job: Job, hash: string, role: Role, sequence: number, taken: string[]): Job {
-  const result = withMetadata(
-    // The API server generates these again, and refuses any that hold the declared name.
-    labelled(withTemplateLabels(job, removing(keys.JOB_NAME_LABELS)), hash, role),
-    // Kueue would keep a stand-in waiting for quota that it never uses.
-    role === 'run' ? {} : { [KUEUE_LABEL]: undefined },
-    {
-      [keys.SEQUENCE_ANNOTATION]: String(sequence),
-      // Under its own key, `kubectl apply --prune` would delete the run that its receipt stands for.
-      [keys.LAST_APPLIED_ANNOTATION]: undefined,
-      [keys.SAVED_APPLY_ANNOTATION]: annotationOf(job, keys.LAST_APPLIED_ANNOTATION),
-    },
-  );
-  result.metadata.name = runName(nameOf(job), hash, job.spec, taken, sequence);
-  return result;
-}
-
-/** A live Job as a manifest that could be sent again under its declared name. */
-export function manifestOf(run: Run): Job {
-  const applied = annotationOf(run.job, keys.SAVED_APPLY_ANNOTATION);
-  return withMetadata(
-    unmarked(bare(contentOf(run).job)),
-    {},
-    applied ? { [keys.LAST_APPLIED_ANNOTATION]: applied } : {},
-  );
+/** A manifest as a client-side `kubectl apply` sends it. */
+export function asApplied(job: Job): Job {
+  return withMetadata(job, {}, { [LAST_APPLIED]: JSON.stringify(job) });
 }
 
 /** A write as the API server would accept it over the live Job: with that Job's content, marks and overrides. */
 export function asUpdateOf(job: Job, old: Job): Job {
   const overridden = Object.keys(overriddenIn(old));
   const kept = withSpec(withLiveMarks(job, old), pick(old.spec, [...IMMUTABLE_FIELDS, ...overridden, 'selector']));
-  if (annotationOf(old, keys.HOLD_ANNOTATION) === undefined) return kept;
+  if (annotationOf(old, KEYS.hold) === undefined) return kept;
   // An installer whose manifest states `parallelism` sends it with every write, perhaps with a new value.
   const declared = JSON.stringify({ parallelism: asDeclared(job, old).spec.parallelism });
-  return withMetadata(kept, {}, { [keys.DECLARED_ANNOTATION]: declared });
+  return withMetadata(kept, {}, { [KEYS.declared]: declared });
 }
 
 /** A PUT is the manifest as written, so it lacks what the API server and jobgate added to the live Job. */
 export function withLiveMarks(job: Job, old: Job): Job {
-  const marked = withMetadata(job, pick(old.metadata.labels, keys.OWN_LABELS), {
-    ...pick(old.metadata.annotations, keys.OWN_ANNOTATIONS),
-    [keys.RUN_AGAIN_ANNOTATION]: undefined,
+  const kept = withMetadata(job, pick(old.metadata.labels, Object.values(LABELS)), {
+    ...pick(old.metadata.annotations, Object.values(KEYS)),
+    [REQUESTS.runAgain]: undefined,
   });
-  if (job.spec.selector || !old.spec.selector) return marked;
-  const generated = pick(old.spec.template.metadata?.labels, keys.GENERATED_LABELS);
-  return withSpec(withTemplateLabels(marked, generated), { selector: old.spec.selector });
+  if (job.spec.selector || !old.spec.selector) return kept;
+  const generated = pick(old.spec.template.metadata?.labels, GENERATED_LABELS);
+  return withSpec(withTemplateLabels(kept, generated), { selector: old.spec.selector });
 }
 
-/** A Job that jobgate can create itself. The annotation tells jobgate's own webhook to leave it as it is. */
+/** Says in an answer which paths a replacement changes, since the answer itself must keep the old template. */
+export function withChangesShown(job: Job, changes: string): { job: Job; annotation: string } {
+  return { job: withMetadata(job, {}, { [KEYS.changes]: changes }), annotation: KEYS.changes };
+}
+
+/** A Job that jobgate can create itself. The mark tells jobgate's own webhook to leave it as it is. */
 export function creatable(job: Job, namespace: string): Job {
-  const { metadata, spec } = withMetadata(bare(job), {}, { [keys.OWN_CREATE_ANNOTATION]: 'true' });
+  const { metadata, spec } = withMetadata(bare(job), {}, { [REQUESTS.ownCreate]: 'true' });
   return { metadata: { ...metadata, namespace }, spec };
 }
 
-/** Without what the API server generates. */
-function bare(job: Job): Job {
-  const generated = removing(keys.GENERATED_LABELS);
-  const { name, namespace, labels, annotations, ownerReferences, finalizers } = withMetadata(job, generated).metadata;
-  const { spec } = withSpec(withTemplateLabels(job, generated), { selector: undefined });
-  return { metadata: { namespace, name, labels, annotations, ownerReferences, finalizers }, spec };
+/** The Job without that mark, or nothing if it has none. */
+export function asOwnCreate(job: Job): Job | undefined {
+  if (annotationOf(job, REQUESTS.ownCreate) === undefined) return undefined;
+  return withMetadata(job, {}, { [REQUESTS.ownCreate]: undefined });
 }
 
-function withSpec(job: Job, fields: Spec): Job {
-  return { ...job, spec: { ...job.spec, ...fields } };
+/** The identity of the `jobgate rerun` request that a write carries. */
+export function requestIn(job: KubeObject): string | undefined {
+  return annotationOf(job, REQUESTS.runAgain);
 }
 
-function withTemplateLabels(job: Job, changes: Changes): Job {
-  const { template } = job.spec;
-  const labels = withChanges(template.metadata?.labels, changes);
-  if (labels === template.metadata?.labels) return job;
-  return withSpec(job, { template: { ...template, metadata: { ...template.metadata, labels } } });
+export function withRequest<T extends KubeObject>(job: T, request: string): T {
+  return withMetadata(job, {}, { [REQUESTS.runAgain]: request });
+}
+
+/** The declared name of a Job that is held, or once was, from its metadata alone. */
+export function heldNameOf(job: KubeObject): string | undefined {
+  return annotationOf(job, KEYS.hold) === undefined ? undefined : labelOf(job, LABELS.name);
+}
+
+/** A Job that was exported from a cluster carries these. */
+export function isOwnKey(key: string): boolean {
+  return Object.hasOwn(NO_LABELS, key) || Object.values(KEYS).includes(key);
+}
+
+export function decodePod(pod: Pod): Notes & { terms?: Terms } {
+  return { ...notesOn(pod), terms: readJson(termsSchema, annotationOf(pod, ORPHAN_KEY)) };
+}
+
+/** A pod as it must be before it loses its Job. */
+export function encodePod(pod: Pod, { declaredName, stamp, origin, inputs, displaced }: Marks, terms: Terms): Pod {
+  const noted = marked(pod, { stamp, origin, inputs, displaced });
+  return withMetadata(noted, { [LABELS.name]: declaredName }, { [ORPHAN_KEY]: JSON.stringify(terms) });
 }

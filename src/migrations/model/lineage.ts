@@ -1,35 +1,45 @@
-// A lineage is everything that belongs to one declared name.
+// A lineage is everything that belongs to one migration.
 import type { Job, Pod } from '../../cluster/kinds.ts';
 import { ABSENT, ifKnown, type Lookup } from '../../cluster/lookup.ts';
-import { createdAt, formatRef, labelOf, nameOf } from '../../cluster/metadata.ts';
+import { createdAt, formatRef, labelOf } from '../../cluster/metadata.ts';
 import type { ReleaseRecord } from '../../helm/records.ts';
+import { endOfJob } from './job.ts';
 import { CONTROLLER_UID_LABEL } from './keys.ts';
-import { type Orphan, orphanOf } from './orphans.ts';
-import { type Attempt, endOfJob, isFinished, isKept, isSuffixed, type Run, runOf, type Viewpoint } from './run.ts';
+import {
+  type Execution,
+  isFinished,
+  isIn,
+  isKept,
+  type Member,
+  type Orphan,
+  type Run,
+  readJob,
+  readOrphan,
+  type StandIn,
+  type StoredJob,
+  type Viewpoint,
+} from './members.ts';
 
-/** A release's records, newest first. It is absent if there are none, which says nothing of what happened. */
-export type History = Lookup<[ReleaseRecord, ...ReleaseRecord[]]>;
+/** A Helm release's records, newest first. They are absent if there are none, which says nothing of what happened. */
+export type Records = Lookup<[ReleaseRecord, ...ReleaseRecord[]]>;
 
 export interface Lineage {
   /** Newest first. */
-  runs: Run[];
+  jobs: StoredJob[];
   orphans: Orphan[];
-  /** By release, for those that stamped its runs. */
-  histories: Map<string, History>;
+  /** By release, for those that stamped its members. */
+  records: Map<string, Records>;
 }
 
-/** A Job that a watch saw and that is gone already. */
-export interface Departed extends Run {
-  /** The UIDs of the Jobs that were there when it went. */
-  survivors: string[];
-}
+/** A Job that a watch saw and that is gone already. `survivors` are the UIDs of the Jobs that were there when it went. */
+export type Departed = StoredJob & { survivors: string[] };
 
 /** The departed Jobs that say something about this one. Sequence numbers start again once a lineage is empty. */
-export function departedBeside({ uid }: Run, departed: Departed[]): Departed[] {
+export function departedBeside({ uid }: StoredJob, departed: Departed[]): Departed[] {
   return departed.filter(({ survivors }) => survivors.includes(uid));
 }
 
-export const EMPTY_LINEAGE: Lineage = { runs: [], orphans: [], histories: new Map() };
+export const EMPTY_LINEAGE: Lineage = { jobs: [], orphans: [], records: new Map() };
 
 /** A Job that only borrowed the label is left out. */
 export function lineageOf(declared: string, jobs: Job[], pods: Pod[], viewpoint: Viewpoint): Lineage {
@@ -38,65 +48,87 @@ export function lineageOf(declared: string, jobs: Job[], pods: Pod[], viewpoint:
     const uid = labelOf(pod, CONTROLLER_UID_LABEL) ?? '';
     if (!podsByJob.get(uid)?.push(pod)) podsByJob.set(uid, [pod]);
   }
-  const runs = jobs
-    .filter((job) => isSuffixed(job) || nameOf(job) === declared)
-    .map((job) => {
-      const uid = job.metadata.uid ?? '';
-      // A Job that has ended or is being deleted no longer looks after its pods.
-      const own = endOfJob(job) || job.metadata.deletionTimestamp ? undefined : podsByJob.get(uid);
-      if (own) podsByJob.delete(uid);
-      return runOf(job, own ?? [], viewpoint);
-    });
-  const orphans = [...podsByJob.values()].map((group) => orphanOf(group, viewpoint));
-  return { runs: runs.sort(newestFirst), orphans, histories: new Map() };
+  const members = jobs.flatMap((job) => {
+    const uid = job.metadata.uid ?? '';
+    // A Job that has ended or is being deleted no longer looks after its pods.
+    const own = endOfJob(job) || job.metadata.deletionTimestamp ? undefined : podsByJob.get(uid);
+    const member = readJob(job, own ?? [], viewpoint);
+    if (!member.isRenamed && member.name !== declared) return [];
+    if (own) podsByJob.delete(uid);
+    return member;
+  });
+  const orphans = [...podsByJob.values()].map((group) => readOrphan(group, viewpoint));
+  return { jobs: members.sort(newestFirst), orphans, records: new Map() };
 }
 
-export function newestFirst(a: Run, b: Run): number {
+export function newestFirst(a: StoredJob, b: StoredJob): number {
   const byAge = createdAt(b.job) - createdAt(a.job) || 0;
-  if (a.isSuffixed && b.isSuffixed) return b.sequence - a.sequence || byAge || b.name.localeCompare(a.name);
+  if (a.isRenamed && b.isRenamed) return b.sequence - a.sequence || byAge || b.name.localeCompare(a.name);
   // No installer creates a Job while the declared name is taken, so within one second that name came last.
-  return byAge || Number(a.isSuffixed) - Number(b.isSuffixed);
+  return byAge || Number(a.isRenamed) - Number(b.isRenamed);
 }
 
-/** The run that a stand-in stands for. */
-export function runBehind(standIn: Run, { runs, orphans }: Pick<Lineage, 'runs' | 'orphans'>): Attempt | undefined {
+export function nextSequence({ jobs }: Lineage): number {
+  return Math.max(0, ...jobs.map(({ sequence }) => sequence)) + 1;
+}
+
+export function executionsIn({ jobs }: Lineage): Execution[] {
+  return jobs.filter((job) => job.is === 'execution');
+}
+
+/** Whether this member needs no other to show how its content went. */
+export function isOwnProof(member: Member): boolean {
+  return member.is !== 'stand-in' || member.counts === 'as done' || member.counts === 'as skipped';
+}
+
+/** What a stand-in stands for: a run, or a stand-in that has taken a run's place. */
+export function standsFor(standIn: StandIn, { jobs, orphans }: Lineage): Member | undefined {
   if (!standIn.runUid) return undefined;
-  const run = [...orphans, ...runs].find(({ uid }) => uid === standIn.runUid);
+  const run = [...orphans, ...jobs].find(({ uid }) => uid === standIn.runUid);
   // A restore from backup gives every Job a new UID.
   if (run || !standIn.isRestored) return run;
-  return runs.find(({ role, isDone, sequence }) => (role === 'run' || isDone) && sequence < standIn.sequence);
+  return jobs.find((job) => isOwnProof(job) && job.sequence < standIn.sequence);
 }
 
-/** The run that the latest write asked for. There is none after a stand-in that stands for no run. */
-export function wantedRun(lineage: Lineage): Attempt | undefined {
-  const [latest] = lineage.runs;
-  return latest?.role === 'run' ? latest : latest && runBehind(latest, lineage);
+/** What the latest write asked for. There is nothing after a stand-in that stands for no run. */
+export function wantedIn(lineage: Lineage): Member | undefined {
+  const [latest] = lineage.jobs;
+  return latest?.is === 'stand-in' ? standsFor(latest, lineage) : latest;
+}
+
+/** Whether a stand-in has yet to end as this run did. */
+export function isAwaited({ uid }: Member, { jobs }: Lineage): boolean {
+  return jobs.some((job) => job.is === 'stand-in' && job.runUid === uid && !isFinished(job));
 }
 
 /** Everything that has a pod, or may get one. */
-export function unfinishedIn({ runs, orphans }: Lineage): (Run | Orphan)[] {
-  return [...runs.filter(({ role, isDeleting }) => role === 'run' && !isDeleting), ...orphans].filter(
-    (attempt) => !isFinished(attempt),
-  );
+export function unfinishedIn(lineage: Lineage): Run[] {
+  const runs = [...executionsIn(lineage).filter(({ isDeleting }) => !isDeleting), ...lineage.orphans];
+  return runs.filter((run) => !isFinished(run));
 }
 
 /** The newest run that is at work for a release that still exists. */
-export function runningIn(lineage: Lineage): Run | Orphan | undefined {
-  return unfinishedIn(lineage).find((attempt) => attempt.phase === 'Running' && !isFromEarlierLife(attempt, lineage));
+export function runningIn(lineage: Lineage): Run | undefined {
+  return unfinishedIn(lineage).find((run) => run.phase === 'Running' && !isFromEarlierLife(run, lineage));
 }
 
-export function historyOf({ stamp }: Attempt, { histories }: Lineage): History {
-  return (stamp && histories.get(formatRef(stamp.release))) ?? ABSENT;
+/** The lineage as it would be if its queued runs were cancelled. */
+export function withoutQueue(lineage: Lineage): Lineage {
+  const queued = new Set<string | undefined>(lineage.jobs.filter((job) => isIn('Queued', job)).map(({ uid }) => uid));
+  return { ...lineage, jobs: lineage.jobs.filter((job) => !queued.has(job.is === 'stand-in' ? job.runUid : job.uid)) };
 }
 
-/** Whether the records prove that the release which stamped a run was uninstalled. Their absence proves nothing. */
-export function isFromEarlierLife(attempt: Run | Orphan, lineage: Lineage): boolean {
-  const { stamp } = attempt;
-  const history = ifKnown(historyOf(attempt, lineage));
-  if (!stamp || !history || isKept(attempt)) return false;
-  const [newest] = history;
+export function recordsOf({ stamp }: Member, { records }: Lineage): Records {
+  return (stamp && records.get(formatRef(stamp.release))) ?? ABSENT;
+}
+
+/** Whether the records prove that the release which stamped a member was uninstalled. Their absence proves nothing. */
+export function isFromEarlierLife(member: Member, lineage: Lineage): boolean {
+  const { stamp } = member;
+  const [newest] = ifKnown(recordsOf(member, lineage)) ?? [];
+  if (!stamp || !newest || isKept(member)) return false;
   if (newest.status === 'uninstalled') return true;
   // A restore from backup changes UIDs too, so only a fresh install counts as a new life.
-  if (newest.status !== 'pending-install' || (attempt.job && attempt.isRestored)) return false;
+  if (newest.status !== 'pending-install' || (member.is !== 'orphan' && member.isRestored)) return false;
   return newest.revision <= stamp.revision && newest.uid !== stamp.recordUid;
 }

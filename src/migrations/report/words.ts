@@ -1,23 +1,19 @@
 // Turns decisions into sentences, for warnings, Events, logs and `check`.
 import { shellWord, truncate } from '../../basics/text.ts';
 import { formatRef, type NamespacedRef } from '../../cluster/metadata.ts';
-import type { Wait } from '../decide/actions.ts';
-import type { Removal } from '../decide/cleanup.ts';
-import type { Obstacle, Refusal, StandIn, Start } from '../decide/decision.ts';
-import type { Cause, Doubt } from '../decide/evidence.ts';
+import type { Removal } from '../decide/circumstances.ts';
+import type { Cause, Doubt, Obstacle, Refusal, ToRun, ToStandIn } from '../decide/decision.ts';
 import type { ExpiryReason } from '../decide/expiry.ts';
+import type { Wait } from '../decide/queue.ts';
 import type { NameReason } from '../decide/strategy.ts';
+import { listPaths } from '../model/content/changes.ts';
 import { CONCURRENCY_ANNOTATION, STRATEGY_ANNOTATION } from '../model/keys.ts';
-import type { Attempt } from '../model/run.ts';
+import type { Run } from '../model/members.ts';
 
 /** As in `jobgate rerun shop/db-migrate --yes`. */
 export function commandFor(verb: 'rerun' | 'skip' | 'resume' | 'status' | 'logs', ref: NamespacedRef): string {
   const writes = verb !== 'status' && verb !== 'logs';
   return `jobgate ${verb} ${shellWord(formatRef(ref))}${writes ? ' --yes' : ''}`;
-}
-
-export function listPaths(paths: string[]): string {
-  return truncate(paths.join(', '), 200);
 }
 
 export function whyItRuns({ reason, difference, doubt }: Cause): string {
@@ -79,41 +75,43 @@ export function whyItKeepsItsName(reason: NameReason): string {
 }
 
 /** What else a person should know about a new run. */
-export function remarksOn(name: string, { behind, stops, hold }: Start): string[] {
+export function remarksOn(name: string, { behind, stops, hold }: ToRun): string[] {
   const remarks = stops.map((run) => `the unfinished run ${run.name} gives way to it, and is deleted`);
   if (hold === 'facts') return [`Job ${name} is held until jobgate can see its earlier runs`];
   if (!behind || stops.includes(behind)) return remarks;
-  return [...remarks, `Job ${name} is queued behind ${describeAttempt(behind)}, and starts when that ends`];
+  return [...remarks, `Job ${name} is queued behind ${describeRun(behind)}, and starts when that ends`];
 }
 
-function describeAttempt({ name, job, pods, container }: Attempt): string {
-  const subject = job ? name : `pod ${pods[0]?.metadata.name}`;
+function describeRun({ is, name, pods, container }: Run): string {
+  const subject = is === 'execution' ? name : `pod ${pods[0]?.metadata.name}`;
   return container ? `${subject}, whose container ${container} is running` : subject;
 }
 
-export function describeStandIn(name: string, standIn: string, decision: StandIn): string {
+export function describeStandIn(name: string, standIn: string, decision: ToStandIn): string {
   switch (decision.why) {
     case 'unchanged':
     case 'same as running': {
-      const { run } = decision;
-      const ignored = decision.why === 'unchanged' ? decision.difference.paths : [];
-      const change = ignored.length > 0 ? `changed only in what is ignored (${listPaths(ignored)})` : 'is unchanged';
-      const status = run.phase === 'Succeeded' ? `already ran as ${run.name}` : `is in progress as ${run.name}`;
+      const { is, by, difference } = decision.outcome;
+      const change =
+        difference?.is === 'ignorable'
+          ? `changed only in what is ignored (${listPaths(difference.paths)})`
+          : 'is unchanged';
+      const status = `${is === 'queued' || is === 'running' ? 'is in progress' : 'already ran'} as ${by.name}`;
       return `Job ${name} ${change} and ${status}; ${standIn} stands for that run and starts no pod`;
     }
     case 'rollback skipped':
       return `the rollback did not run Job ${name}, because jobgate.io/rollback is Skip`;
-    case 'rollback around':
-      return `Job ${name} did not run, because an earlier run was left to finish: ${describeAttempt(decision.run)}. The next upgrade runs what is due`;
+    case 'deferred':
+      return `Job ${name} did not run, because an earlier run was left to finish: ${describeRun(decision.run)}. The next upgrade runs what is due`;
   }
 }
 
 const ADVICE: Record<Obstacle, string> = {
   forbidden: `Annotate the Job or its Namespace with ${CONCURRENCY_ANNOTATION}=Queue to let it wait, or with ${CONCURRENCY_ANNOTATION}=Replace to end that run`,
-  'unknown history': `Helm's records could not be read, and a rollback must not end that run. Use ${CONCURRENCY_ANNOTATION}=Queue to let it wait`,
+  'unknown records': `Helm's records could not be read, and a rollback must not end that run. Use ${CONCURRENCY_ANNOTATION}=Queue to let it wait`,
   deadline: 'It cannot be queued, because its activeDeadlineSeconds would run out while it waits',
   'more pods': 'It cannot be queued, because that run needs more pods and so must keep its Job',
-  'cannot release': 'It cannot be held, because jobgate lacks a permission that it needs to release it',
+  'cannot hold': 'It cannot be held, because jobgate lacks a permission that it needs to release it',
 };
 
 /** Without `now`, the sentence stays the same from one refusal to the next, so that an Event can count them. */
@@ -150,7 +148,7 @@ export function describeRemoval(removal: Removal): string {
 }
 
 export function describeWait(ref: NamespacedRef, wait: Wait): string {
-  if (wait.for === 'run') return `it waits for ${describeAttempt(wait.attempt)}`;
+  if (wait.for === 'run') return `it waits for ${describeRun(wait.run)}`;
   const cause = {
     commit: 'the write that asked for it was refused, or was not seen',
     facts: "Helm's records cannot be read just now",

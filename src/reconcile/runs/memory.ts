@@ -1,11 +1,13 @@
 // The little that the worker remembers of each migration. Jobs themselves are read afresh each time.
+
+import type { Clock } from '../../basics/clock.ts';
 import type { Job } from '../../cluster/kinds.ts';
 import type { Departed } from '../../migrations/model/lineage.ts';
-import { runWithoutPods } from '../../migrations/model/run.ts';
-import { type MigrationStatus, NOT_READY } from '../../migrations/report/history.ts';
+import { readWithoutPods } from '../../migrations/model/members.ts';
+import { type MigrationStatus, NOT_READY } from '../../migrations/report/migration.ts';
 import type { Standing } from '../reporter.ts';
 
-/** Long enough for the successor of a replaced Job to be compared with it, and for a failing pass to be retried. */
+/** Long enough for the replacement of a Job to be compared with it, and for a failing pass to be retried. */
 const DEPARTED_MS = 30_000;
 /** A namespace that is deleted takes all its Jobs at once. */
 const MAX_DEPARTED = 500;
@@ -35,6 +37,11 @@ export class Memory {
   /** By `namespace/name`. */
   readonly memos = new Map<string, Memo>();
   #departed: { key: string; run: Departed; at: number }[] = [];
+  readonly #clock: Clock;
+
+  constructor(clock: Clock) {
+    this.#clock = clock;
+  }
 
   memo(key: string): Memo {
     const memo = this.memos.get(key) ?? {};
@@ -45,15 +52,15 @@ export class Memory {
   /** A Job with a TTL of zero is gone before it can be read, so the watch's last sight of it is kept for a while. */
   depart(key: string, job: Job): void {
     const metadata = { ...job.metadata, managedFields: undefined, deletionTimestamp: undefined };
-    const now = Date.now();
+    const now = this.#clock.now();
     const recent = this.#departed.filter(({ at }) => now - at < DEPARTED_MS).slice(0, MAX_DEPARTED);
-    const run = { ...runWithoutPods({ ...job, metadata }), survivors: this.memo(key).uids ?? [] };
+    const run = { ...readWithoutPods({ ...job, metadata }), survivors: this.memo(key).uids ?? [] };
     this.#departed = [{ key, run, at: now }, ...recent];
   }
 
   /** Newest first. */
   departed(key: string): Departed[] {
-    const now = Date.now();
+    const now = this.#clock.now();
     const recent = this.#departed.filter((each) => each.key === key && now - each.at < DEPARTED_MS);
     return recent.slice(0, MAX_DEPARTED_OF_ONE).map(({ run }) => run);
   }

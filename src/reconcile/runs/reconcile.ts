@@ -1,26 +1,29 @@
 // One pass over one migration: read what was committed, ask the domain what comes next, record it, and do it.
+import type { Clock } from '../../basics/clock.ts';
 import type { Cluster } from '../../cluster/client.ts';
 import { hasStatus } from '../../cluster/errors.ts';
 import { ifKnown } from '../../cluster/lookup.ts';
 import { createdAt, formatRef, type NamespacedRef } from '../../cluster/metadata.ts';
 import { isPending, owningRelease } from '../../helm/records.ts';
-import { type Action, type Circumstances, nextActions, type Retention } from '../../migrations/decide/actions.ts';
+import { nextActions } from '../../migrations/decide/actions.ts';
+import type { Action, Circumstances, Retention } from '../../migrations/decide/circumstances.ts';
 import { isUnaccountedFor } from '../../migrations/decide/cleanup.ts';
 import { type Policy, policyOf } from '../../migrations/decide/policy.ts';
 import {
-  lookUpHistory,
   lookUpNamespace,
+  lookUpRecords,
   lookUpRelease,
   lookUpWaiter,
   readInputs,
   readLineage,
 } from '../../migrations/io/observe.ts';
 import { configMapsOf } from '../../migrations/model/content/inputs.ts';
-import type { Departed, History, Lineage } from '../../migrations/model/lineage.ts';
-import { isFinished, isPaused, type Run } from '../../migrations/model/run.ts';
+import { isPaused } from '../../migrations/model/job.ts';
+import { type Departed, executionsIn, type Lineage, type Records } from '../../migrations/model/lineage.ts';
+import { holdOn, isFinished, type StoredJob } from '../../migrations/model/members.ts';
 import type { Reporter } from '../reporter.ts';
+import { act, REPORT_HOLD_AFTER_MS } from './act.ts';
 import type { Memo, Memory } from './memory.ts';
-import { perform, REPORT_HOLD_AFTER_MS } from './perform.ts';
 import { record } from './record.ts';
 
 /** No watch tells of a container that ends, or of a pod that has lost its Job, so a held run is looked at this often. */
@@ -42,9 +45,10 @@ export interface RunSettings {
   sidecars: string[];
   readsRecords: boolean;
   createsJobs: boolean;
+  clock: Clock;
 }
 
-const UNREADABLE: History = { is: 'failed', cause: "Helm's records are not read", isLasting: true };
+const UNREADABLE: Records = { is: 'failed', cause: "Helm's records are not read", isLasting: true };
 
 /** Resolves to the milliseconds after which the migration wants another pass, if it does. */
 export async function reconcile(
@@ -60,20 +64,21 @@ export async function reconcile(
   const read = (): Promise<Lineage> =>
     readLineage(cluster, ref, { sidecars: settings.sidecars, withDeclared: true, withEnded: true });
   const firstRead = await read();
-  const histories = await readHistories(cluster, firstRead, settings.readsRecords);
-  let lineage = { ...firstRead, histories };
-  const now = Date.now();
-  const isAbsent = [...lineage.runs, ...lineage.orphans].some((attempt) => isUnaccountedFor(attempt, lineage));
+  const records = await readRecordsOf(cluster, firstRead, settings.readsRecords);
+  let lineage = { ...firstRead, records };
+  const now = settings.clock.now();
+  const isAbsent = [...lineage.jobs, ...lineage.orphans].some((attempt) => isUnaccountedFor(attempt, lineage));
   memo.absentSince = isAbsent ? (memo.absentSince ?? now) : undefined;
   const surroundings = await readSurroundings(cluster, ref, lineage, memo, settings, now);
   const retention = settings.tidies ? settings.retention : undefined;
   const departed = (): Departed[] =>
-    memory.departed(key).filter(({ uid }) => !lineage.runs.some((run) => run.uid === uid));
+    memory.departed(key).filter(({ uid }) => !lineage.jobs.some((run) => run.uid === uid));
   const decide = (): Action[] =>
     nextActions(lineage, {
       ...surroundings,
       now,
       retention,
+      canCreate: settings.createsJobs,
       departed: departed(),
       uninstalled,
       absentSince: memo.absentSince,
@@ -84,13 +89,13 @@ export async function reconcile(
     // Jobs and records cannot be read at one instant. An upgrade between the two reads would look like a release
     // without its Job, so both orders must agree. This also spares a run that has started since.
     const first = new Set(actions.filter(isDrastic).map(describe));
-    lineage = { ...(await read()), histories };
+    lineage = { ...(await read()), records };
     actions = decide();
     if (actions.some((action) => isDrastic(action) && !first.has(describe(action))))
       return { again: 0, countsInputs: false };
   }
 
-  const statuses = [...histories.values()].map((history) => ifKnown(history)?.[0].status);
+  const statuses = [...records.values()].map((each) => ifKnown(each)?.[0].status);
   // Helm writes a ConfigMap before its Job, which is not stale in between.
   const inputs = statuses.some(isPending) ? undefined : surroundings.inputs;
   const observation = {
@@ -103,10 +108,10 @@ export async function reconcile(
     now,
   };
   const recording = settings.tidies ? record(cluster, observation, memo, settings.historyDays, reporter) : undefined;
-  await performAll(actions, recording, (action) => perform(cluster, ref, action, settings.createsJobs, reporter));
+  await performAll(actions, recording, (action) => act(cluster, ref, action, reporter, now));
   const expiresAt = await recording;
 
-  const [latest] = lineage.runs;
+  const [latest] = lineage.jobs;
   if (surroundings.knowsWaiter) memo.searched = { uid: latest?.uid, at: now };
   const isStillUninstalling = statuses.includes('uninstalling') || actions.some((action) => action.do === 'remove');
   if (memo.uninstalled === uninstalled && !isStillUninstalling) memo.uninstalled = undefined;
@@ -125,18 +130,18 @@ export async function reconcile(
   };
 }
 
-/** The record comes before a removal, which erases what it tells. Neither it nor a refused chore holds up a release. */
+/** The record comes before a removal, which erases what it tells. Neither it nor a refused chore holds up a start. */
 async function performAll(
   actions: Action[],
   recording: Promise<unknown> | undefined,
-  act: (action: Action) => Promise<void>,
+  carryOut: (action: Action) => Promise<void>,
 ): Promise<void> {
   const recorded = Promise.allSettled([recording]);
   let refusal: unknown;
   for (const action of actions) {
     if (action.do === 'remove') await recorded;
-    await act(action).catch((error: unknown) => {
-      if (!hasStatus(error, 403) || (action.do === 'remove' && !isFinished(action.target))) throw error;
+    await carryOut(action).catch((error: unknown) => {
+      if (!hasStatus(error, 403) || (action.do === 'remove' && !isFinished(action.on))) throw error;
       refusal ??= error;
     });
   }
@@ -149,82 +154,82 @@ function isDrastic(action: Action): boolean {
 }
 
 function describe(action: Action): string {
-  return `${action.do} ${'target' in action ? action.target.uid : 'run' in action && action.run.uid}`;
+  return `${action.do} ${action.on?.uid}`;
 }
 
-async function readHistories(
+async function readRecordsOf(
   cluster: Cluster,
-  { runs, orphans }: Lineage,
+  { jobs, orphans }: Lineage,
   mayRead: boolean,
-): Promise<Map<string, History>> {
+): Promise<Map<string, Records>> {
   const releases = new Map(
-    [...runs, ...orphans].flatMap(({ stamp }) => (stamp ? [[formatRef(stamp.release), stamp.release]] : [])),
+    [...jobs, ...orphans].flatMap(({ stamp }) => (stamp ? [[formatRef(stamp.release), stamp.release]] : [])),
   );
-  const histories = new Map<string, History>();
+  const records = new Map<string, Records>();
   for (const [key, release] of releases) {
-    const history = mayRead ? await lookUpHistory(cluster, release) : UNREADABLE;
-    if (history.is === 'failed' && !history.isLasting) throw new Error(history.cause);
-    histories.set(key, history);
+    const found = mayRead ? await lookUpRecords(cluster, release) : UNREADABLE;
+    if (found.is === 'failed' && !found.isLasting) throw new Error(found.cause);
+    records.set(key, found);
   }
-  return histories;
+  return records;
 }
 
 async function readSurroundings(
   cluster: Cluster,
   ref: NamespacedRef,
-  { runs }: Lineage,
+  { jobs }: Lineage,
   memo: Memo,
   settings: RunSettings,
   now: number,
 ): Promise<
-  Pick<Circumstances, 'policy' | 'inputs' | 'history' | 'waiter'> & { knowsWaiter: boolean; mayGetWaiter: boolean }
+  Pick<Circumstances, 'policy' | 'inputs' | 'records' | 'waiter'> & { knowsWaiter: boolean; mayGetWaiter: boolean }
 > {
-  const [latest] = runs;
+  const [latest] = jobs;
   if (!latest) return { policy: settings.defaults, knowsWaiter: false, mayGetWaiter: false };
   const namespace = await lookUpNamespace(cluster, ref.namespace);
   if (namespace.is === 'failed' && !namespace.isLasting) throw new Error(namespace.cause);
   const policy = policyOf(latest.job, ifKnown(namespace), settings.defaults);
-  const undecided = runs.findLast(({ hold }) => hold === 'facts');
+  const undecided = jobs.findLast((job) => holdOn(job) === 'facts');
   const countsInputs = settings.tidies && policy.inputs === 'ConfigMaps' && configMapsOf(latest.job).length > 0;
-  const seeksWaiters = settings.tidies && !policy.strategy && latest.isSuffixed;
+  const seeksWaiters = settings.tidies && !policy.strategy && latest.isRenamed;
   const looksForWaiter = seeksWaiters && mayHaveUnseenWaiter(latest, memo, now);
   const [inputs, release, waiter] = await Promise.all([
     countsInputs ? readInputs(cluster, ref.namespace, latest.job) : undefined,
-    undecided && (settings.readsRecords ? lookUpRelease(cluster, undecided.job) : { history: UNREADABLE }),
+    undecided && (settings.readsRecords ? lookUpRelease(cluster, undecided.job) : { records: UNREADABLE }),
     looksForWaiter ? lookUpWaiter(cluster, ref) : undefined,
   ]);
-  if (waiter?.is === 'failed' && !waiter.isLasting && !latest.hold) throw new Error(waiter.cause);
+  if (waiter?.is === 'failed' && !waiter.isLasting && !holdOn(latest)) throw new Error(waiter.cause);
   const knowsWaiter = waiter !== undefined && waiter.is !== 'failed' && !undecided;
   const mayGetWaiter = seeksWaiters && mayYetGetWaiter(latest, now);
-  return { policy, inputs, history: release?.history, waiter: ifKnown(waiter), knowsWaiter, mayGetWaiter };
+  return { policy, inputs, records: release?.records, waiter: ifKnown(waiter), knowsWaiter, mayGetWaiter };
 }
 
 /** Admission looks for waiters only before a first run. That is enough for Helm, which creates workloads before Jobs. */
-function mayHaveUnseenWaiter(latest: Run, { searched }: Memo, now: number): boolean {
+function mayHaveUnseenWaiter(latest: StoredJob, { searched }: Memo, now: number): boolean {
   if (searched?.uid !== latest.uid) return !owningRelease(latest.job) || latest.origin.reason !== 'first run';
   // A run changes several times a second as it starts and ends, and each look lists the namespace's workloads.
   return mayYetGetWaiter(latest, now) && now - searched.at >= HELD_POLL_MS;
 }
 
-function mayYetGetWaiter({ job }: Run, now: number): boolean {
+function mayYetGetWaiter({ job }: StoredJob, now: number): boolean {
   return !owningRelease(job) && now - createdAt(job) < WAITER_WINDOW_MS;
 }
 
 function nextLookFor(action: Action, now: number): number | undefined {
   if (action.do === 'revisit') return action.at;
   if (action.do !== 'wait') return undefined;
-  if (action.wait.for === 'run' && action.wait.attempt.phase === 'Running') return now + QUEUED_POLL_MS;
+  if (action.wait.for === 'run' && action.wait.run.phase === 'Running') return now + QUEUED_POLL_MS;
   if (action.wait.for === 'run' || action.wait.for === 'facts') return now + HELD_POLL_MS;
-  const reportAt = createdAt(action.run.job) + REPORT_HOLD_AFTER_MS;
+  const reportAt = createdAt(action.on.job) + REPORT_HOLD_AFTER_MS;
   return now < reportAt ? reportAt : now + SLOW_POLL_MS;
 }
 
 /** Polls slow down as the Job ages, because a Job that has not started in an hour will not start this second. */
-function nextPoll({ runs, orphans }: Lineage, mayGetWaiter: boolean, now: number): number | undefined {
-  const [latest] = runs;
+function nextPoll(lineage: Lineage, mayGetWaiter: boolean, now: number): number | undefined {
+  const [latest] = lineage.jobs;
   const isUnwatched =
-    runs.some((run) => run.role === 'run' && !isFinished(run) && run.phase !== 'Running' && !isPaused(run.job)) ||
-    orphans.some((orphan) => !isFinished(orphan));
+    executionsIn(lineage).some((run) => !isFinished(run) && run.phase !== 'Running' && !isPaused(run.job)) ||
+    lineage.orphans.some((orphan) => !isFinished(orphan));
   if (!isUnwatched && !mayGetWaiter) return undefined;
   return now + Math.min(Math.max(latest ? now - createdAt(latest.job) : SLOW_POLL_MS, HELD_POLL_MS), SLOW_POLL_MS);
 }

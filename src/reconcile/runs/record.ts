@@ -4,17 +4,12 @@ import type { Cluster } from '../../cluster/client.ts';
 import { ignoreStatus } from '../../cluster/errors.ts';
 import { readPodsOf } from '../../migrations/io/observe.ts';
 import { failureIn, type PodFailure } from '../../migrations/model/pods.ts';
-import {
-  durationOf,
-  MIGRATION_RESOURCES,
-  type MigrationStatus,
-  nextStatus,
-  type Observation,
-  statusOf,
-} from '../../migrations/report/history.ts';
+import type { Observation } from '../../migrations/report/history.ts';
+import { durationOf, MIGRATION_RESOURCES, type MigrationStatus, statusOf } from '../../migrations/report/migration.ts';
+import { nextStatus } from '../../migrations/report/status.ts';
 import type { Reporter } from '../reporter.ts';
+import { tell } from './act.ts';
 import { type Memo, standingOf } from './memory.ts';
-import { tell } from './perform.ts';
 
 const DAY_MS = 24 * 3_600_000;
 /**
@@ -33,7 +28,7 @@ export async function record(
 ): Promise<number | undefined> {
   const { ref, lineage, departed, now } = seen;
   const stored = await cluster.get(MIGRATION_RESOURCES, ref).catch(ignoreStatus(403));
-  if (!stored && lineage.runs.length + lineage.orphans.length + departed.length === 0) return undefined;
+  if (!stored && lineage.jobs.length + lineage.orphans.length + departed.length === 0) return undefined;
   const previous = statusOf(stored);
   const status = nextStatus(previous, { ...seen, failures: await readFailures(cluster, seen, previous) });
 
@@ -56,10 +51,10 @@ export async function record(
     isStored = (await writing.catch(ignoreStatus(403, 404))) !== undefined;
     if (isStored) announce(previous, status, seen, reporter);
   }
-  const isSameSpell = !isStored && standing && standing.phase === memo.standing?.phase;
+  const isPhaseUnchanged = !isStored && standing && standing.phase === memo.standing?.phase;
   Object.assign(memo, {
     settled: status.settled,
-    standing: isSameSpell ? { ...standing, since: memo.standing?.since } : standing,
+    standing: isPhaseUnchanged ? { ...standing, since: memo.standing?.since } : standing,
   });
   const mayBeDropped = !isStored || standing?.phase === 'Failed';
   return expiresAt !== undefined && mayBeDropped ? Math.min(expiresAt, now + FORGETTING_MS) : expiresAt;
@@ -72,8 +67,8 @@ async function readFailures(
   { history }: MigrationStatus,
 ): Promise<Map<string, PodFailure>> {
   const failures = new Map<string, PodFailure>();
-  for (const { uid, role, phase, working } of [...lineage.runs, ...departed]) {
-    if (role !== 'run' || phase !== 'Failed' || history?.some((entry) => entry.uid === uid && entry.result)) continue;
+  for (const { uid, phase, working } of [...lineage.jobs, ...departed].filter((job) => job.is === 'execution')) {
+    if (phase !== 'Failed' || history?.some((entry) => entry.uid === uid && entry.result)) continue;
     const failure = failureIn(await readPodsOf(cluster, ref.namespace, uid), working);
     if (failure) failures.set(uid, failure);
   }

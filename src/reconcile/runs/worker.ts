@@ -7,10 +7,12 @@ import { CONFIG_MAPS, JOBS, type Job, metadataOf, NAMESPACES, PODS } from '../..
 import { formatRef, type KubeObject, labelOf, nameOf, parseRef, refOf } from '../../cluster/metadata.ts';
 import { selectorFor } from '../../cluster/selectors.ts';
 import { RECORD_LABELS, RECORD_METADATA, recordOf } from '../../helm/records.ts';
+import { decode } from '../../migrations/model/codec.ts';
 import { configMapsOf } from '../../migrations/model/content/inputs.ts';
+import { endOfJob } from '../../migrations/model/job.ts';
 import { NAME_LABEL } from '../../migrations/model/keys.ts';
-import { endOfJob, isSuffixed, stampOf } from '../../migrations/model/run.ts';
-import { addToFingerprint, MIGRATION_RESOURCES, statusOf } from '../../migrations/report/history.ts';
+import { MIGRATION_RESOURCES, statusOf } from '../../migrations/report/migration.ts';
+import { addToFingerprint } from '../../migrations/report/status.ts';
 import type { Reporter } from '../reporter.ts';
 import { type Memo, Memory, standingOf } from './memory.ts';
 import { type RunSettings, reconcile } from './reconcile.ts';
@@ -31,7 +33,7 @@ export class RunWorker {
   readonly #reporter: Reporter;
   readonly #signal: AbortSignal;
   readonly #queue: WorkQueue;
-  readonly #memory = new Memory();
+  readonly #memory: Memory;
   readonly #unhurried = new Set<string>();
   readonly #watches: Promise<void>[] = [];
   /** The migrations with a departed Job that no reconcile has seen yet. */
@@ -43,10 +45,11 @@ export class RunWorker {
     this.#settings = settings;
     this.#reporter = reporter;
     this.#signal = signal;
+    this.#memory = new Memory(settings.clock);
     const handle = (key: string): Promise<number | undefined> => this.#reconcile(cluster.with({ signal }), key);
     const onFailure = (): void => reporter.count('failure');
     const worker = { name: 'runs', handle, concurrency: 4, maxBackoffMs: 10_000, isRoutine: isConflict, onFailure };
-    this.#queue = new WorkQueue(worker, reporter.log);
+    this.#queue = new WorkQueue(worker, reporter.log, settings.clock);
   }
 
   async run(): Promise<void> {
@@ -81,7 +84,11 @@ export class RunWorker {
   }
 
   async #sweep(): Promise<void> {
-    for (; !this.#signal.aborted; await pause(this.#unhurried.size > 0 ? SWEEP_PAUSE_MS : 500, this.#signal)) {
+    for (
+      ;
+      !this.#signal.aborted;
+      await pause(this.#unhurried.size > 0 ? SWEEP_PAUSE_MS : 500, this.#signal, this.#settings.clock)
+    ) {
       const [key] = this.#unhurried;
       if (key !== undefined && this.#unhurried.delete(key)) this.#queue.add(key);
     }
@@ -140,17 +147,17 @@ export class RunWorker {
 
   #onJob(job: Job, seenAs: 'listed' | 'changed' | 'deleted'): string | undefined {
     const name = labelOf(job, NAME_LABEL) ?? '';
-    if (!isSuffixed(job) && nameOf(job) !== name) return undefined;
+    const { isRenamed, stamp } = decode(job);
+    if (!isRenamed && nameOf(job) !== name) return undefined;
     const key = formatRef({ namespace: refOf(job).namespace, name });
     const memo = this.#memory.memo(key);
     memo.sightings = (memo.sightings ?? 0) + 1;
     const others = (memo.uids ?? []).filter((uid) => uid !== job.metadata.uid);
     memo.uids = seenAs === 'deleted' ? others : [job.metadata.uid ?? '', ...others];
-    const stamp = stampOf(job);
     if (stamp && (formatRef(stamp.release) !== memo.release || stamp.revision > (memo.revision ?? 0))) {
       memo.release = formatRef(stamp.release);
       // Helm itself removes a Job that has its declared name, so no revision calls for a look at that one.
-      memo.revision = isSuffixed(job) ? stamp.revision : Number.POSITIVE_INFINITY;
+      memo.revision = isRenamed ? stamp.revision : Number.POSITIVE_INFINITY;
     }
     const configMaps = configMapsOf(job);
     if (configMaps.length > 0)

@@ -48,7 +48,7 @@ async function review(request: AdmissionRequest, { cluster }: Context, settings:
 
   const lineage = await look(readLineage(cluster, ref, settings));
   if (lineage.is !== 'known') return unchecked(`Job ${nameOf(job)} expires, since its runs could not be read`);
-  const run = lineage.value.runs.find(({ uid }) => uid === job.metadata.uid);
+  const run = lineage.value.jobs.find(({ uid }) => uid === job.metadata.uid);
   const reason = run ? reasonToLetExpire(run, lineage.value, policy) : 'not the latest success';
   if (!reason)
     return refuse(

@@ -1,5 +1,6 @@
 // What counts as a change. The hash names a content; whether to run it is this second question.
 import { isDeepStrictEqual } from 'node:util';
+import { truncate } from '../../../basics/text.ts';
 import { isJsonObject, type JsonObject, objectsIn } from '../../../basics/wire.ts';
 import { patchBetween, pick } from '../../../cluster/edit.ts';
 import type { Job } from '../../../cluster/kinds.ts';
@@ -39,7 +40,12 @@ export function differenceOf(before: Content, after: Content, ignore: string[] =
   return { is: spec.length > 0 ? 'ignorable' : 'none', paths };
 }
 
+export function listPaths(paths: string[]): string {
+  return truncate(paths.join(', '), 200);
+}
+
 function specChanges(before: Content, after: Content): string[] {
+  if (before.job === after.job) return [];
   // If the hash is the declared one and the live Job has another, the difference is another webhook's work.
   const hashIfUnrerun = (): string => contentHash(withRerunOf(after.job, before.job));
   const isAsDeclared = after.hash === before.hash || hashIfUnrerun() === before.hash;

@@ -7,7 +7,7 @@ import type { Warning } from './codes.ts';
 import { type Assumptions, type Forecast, forecast } from './forecast.ts';
 import { Input, type Located } from './input.ts';
 import { misspeltOnJob, misspeltOnNamespace } from './spelling.ts';
-import { forecastUpgrade, type Revision, type Upgrade } from './upgrade.ts';
+import { forecastUpgrade, type Revision, type Upgrade, type Upgraded } from './upgrade.ts';
 import { warningsOn } from './warnings.ts';
 
 interface Handled {
@@ -52,7 +52,7 @@ export function reportOn(loaded: Loaded, deployed: Loaded | undefined, assumptio
   const earlierErrors = [...(deployed?.problems ?? []), ...(before?.input.problems ?? [])];
   // A Job in a broken document would pass for a new one.
   const isComparable = before && earlierErrors.length === 0;
-  const upgrades = isComparable ? forecastUpgrade(before, after, assumptions.isServerSideApply) : [];
+  const upgrades = isComparable ? forecastUpgrade(before, after) : [];
   const withMigrations = new Set(after.jobs.filter(({ handling }) => handling).map(releaseOf));
   return {
     jobs: after.jobs.map((job, index) => jobReport(job, upgrades[index])),
@@ -82,10 +82,10 @@ function refOf(object: KubeObject): { namespace?: string; name: string } {
   return { namespace: namespace || undefined, name: nameOf(object) || (generateName ?? '') };
 }
 
-function jobReport(
-  { file, line, object, reason, policy, handling }: Forecast,
-  upgrade: Upgrade | undefined,
-): JobReport {
+function jobReport(forecast: Forecast, upgraded: Upgraded | undefined): JobReport {
+  const { file, line, object, reason, policy } = forecast;
+  const handling = upgraded?.handling ?? forecast.handling;
+  const upgrade = upgraded && { outcome: upgraded.outcome, reason: upgraded.reason, changes: upgraded.changes };
   const subject = { file, line, ...refOf(object), reason };
   if (!handling) return { ...subject, handled: false, upgrade };
   const { keepsName, ...facts } = handling;

@@ -5,6 +5,7 @@ import { withoutKeys } from '../../../cluster/edit.ts';
 import type { Job } from '../../../cluster/kinds.ts';
 import type { KubeObject } from '../../../cluster/metadata.ts';
 import { POLICY_NAMES, parsePolicy, validValues } from '../../decide/policy.ts';
+import { isOwnKey } from '../../model/codec.ts';
 import * as keys from '../../model/keys.ts';
 import type { Warning } from './codes.ts';
 
@@ -32,9 +33,6 @@ const SETTINGS = new Map<string, Setting>([
     },
   ]),
 ]);
-
-/** A Job that was exported from a cluster carries these. */
-const OWN_KEYS = new Set([...keys.OWN_LABELS, ...keys.OWN_ANNOTATIONS]);
 
 function label(owner: Owner, ...values: string[]): Setting {
   const accepts = (value: string): boolean => values.includes(value);
@@ -66,7 +64,7 @@ function misspeltIn(
 }
 
 function misspelling(key: string, value: string, form: Form, place: Owner | 'pod template'): Warning | undefined {
-  if (!/^job-?gate(\.\w+)?[/.]/i.test(key) || OWN_KEYS.has(key)) return undefined;
+  if (!/^job-?gate(\.\w+)?[/.]/i.test(key) || isOwnKey(key)) return undefined;
   const setting = SETTINGS.get(key);
   const subject = `The ${form} ${truncate(key, 80)}`;
   if (!setting) {

@@ -1,13 +1,17 @@
 // What an upgrade from one set of manifests to another does to each Job, if its last run succeeded.
 import { isDeepStrictEqual } from 'node:util';
-import { annotationOf, formatRef, refOf } from '../../../cluster/metadata.ts';
-import { causeFor } from '../../decide/evidence.ts';
-import { changedPaths, differenceOf } from '../../model/content/changes.ts';
+import { known } from '../../../cluster/lookup.ts';
+import { annotationOf, formatRef, nameOf, refOf } from '../../../cluster/metadata.ts';
+import { plan } from '../../decide/plan.ts';
+import type { Plan } from '../../decide/plans.ts';
+import { mayBeAccepted } from '../../decide/update.ts';
+import { differenceOf, listPaths } from '../../model/content/changes.ts';
 import { contentHash } from '../../model/content/hash.ts';
 import { changedInputs, type Digests, digestsOf } from '../../model/content/inputs.ts';
 import { isMutableChange } from '../../model/content/mutability.ts';
-import { listPaths, whyItRuns } from '../words.ts';
-import { type Forecast, type Handling, reasonToExpire } from './forecast.ts';
+import { contentOf } from '../../model/members.ts';
+import { describeRefusal, whyItRuns } from '../words.ts';
+import { afterSuccess, type Forecast, type Handling, reasonToExpire, recordsFor } from './forecast.ts';
 import type { Input } from './input.ts';
 
 export interface Upgrade {
@@ -23,7 +27,10 @@ export interface Revision {
   jobs: Forecast[];
 }
 
-export function forecastUpgrade(before: Revision, after: Revision, isServerSideApply: boolean): Upgrade[] {
+/** With the handling that the upgrade gives the Job, where an earlier one exists. */
+export type Upgraded = Upgrade & { handling?: Handling };
+
+export function forecastUpgrade(before: Revision, after: Revision): Upgraded[] {
   const keyOf = ({ object }: Forecast): string => formatRef(refOf(object));
   const earlier = new Map(before.jobs.filter((old) => !hookOf(old)).map((old) => [keyOf(old), old]));
   return after.jobs.map((next) => {
@@ -33,12 +40,8 @@ export function forecastUpgrade(before: Revision, after: Revision, isServerSideA
       return upgrade(/(pre|post)-upgrade/.test(hook) ? 'will run' : 'will not run', `it is a Helm hook: ${hook}`);
     if (!next.object.metadata.name) return upgrade('will run', next.reason);
     if (!old) return upgrade('will run', 'no Job had this name before');
-    // The installer looks for the declared name, and nothing links a Job of that name to a renamed run.
-    if (isRenamed(old) && !isRenamed(next)) return upgrade('will run', 'it is no longer renamed');
 
-    const result = next.handling
-      ? ofHandled(old, next, next.handling, inputsOf(old, before.input, next, after.input), isServerSideApply)
-      : ofUnhandled(old, next);
+    const result = upgradeOf(old, next, inputsOf(old, before.input, next, after.input));
     if (result.outcome === 'will run' || !reasonToExpire(old)) return result;
     const outcome = result.outcome === 'will fail' ? result.outcome : 'may run';
     return { ...result, outcome, reason: `${result.reason}; it runs if its TTL has deleted the earlier Job` };
@@ -53,17 +56,6 @@ function hookOf({ object }: Forecast): string | undefined {
   return annotationOf(object, 'helm.sh/hook');
 }
 
-function isRenamed({ handling }: Forecast): boolean {
-  return handling !== undefined && !handling.keepsName;
-}
-
-function ofUnhandled({ object: old }: Forecast, { object: job }: Forecast): Upgrade {
-  const paths = changedPaths(old, job);
-  if (paths.length === 0) return upgrade('will not run', 'it is unchanged');
-  if (isMutableChange(old, job)) return upgrade('will not run', 'the API server accepts this change', paths);
-  return upgrade('will fail', `it is not handled, and these are immutable: ${listPaths(paths)}`, paths);
-}
-
 function inputsOf(old: Forecast, before: Input, next: Forecast, after: Input): [Digests, Digests] {
   const [was, is] = [before.configMapsFor(old.object), after.configMapsFor(next.object)];
   // A ConfigMap that is in neither input is managed elsewhere. One that is in only one of them comes or goes.
@@ -71,40 +63,62 @@ function inputsOf(old: Forecast, before: Input, next: Forecast, after: Input): [
   return [digestsOf(old.object, new Map([...absent, ...was])), digestsOf(next.object, new Map([...absent, ...is]))];
 }
 
-function ofHandled(
-  old: Forecast,
-  { object: job, policy }: Forecast,
-  { hash }: Handling,
-  [was, is]: [Digests, Digests],
-  isServerSideApply: boolean,
-): Upgrade {
-  const counts = policy.inputs === 'ConfigMaps';
-  const difference = differenceOf(
-    { job: old.object, hash: contentHash(old.object), inputs: old.policy.inputs === 'ConfigMaps' ? was : undefined },
-    { job, hash, inputs: counts ? is : undefined },
-    policy.ignore,
-  );
-  const uncounted = changedInputs(was, is).filter((path) => !difference.paths.includes(path));
-  const changes = [...difference.paths, ...uncounted];
-  const idle = (reason: string): Upgrade => upgrade('will not run', reason, changes);
-  const paths = listPaths(difference.paths);
+function upgradeOf(old: Forecast, next: Forecast, [was, is]: [Digests, Digests]): Upgraded {
+  const counts = ({ handling, policy }: Forecast): boolean => handling !== undefined && policy.inputs === 'ConfigMaps';
+  const lineage = afterSuccess(old, counts(old) ? was : undefined);
+  const [installed] = lineage.jobs;
+  // The installer looks for the declared name, and creates the Job if it finds none.
+  const write = { ...next.write, old: installed.isRenamed ? undefined : installed.job };
+  const { job } = write;
+  const inputs = counts(next) ? is : undefined;
+  const { paths } = differenceOf(contentOf(installed), { job, hash: contentHash(job), inputs });
+  const uncounted = next.handling ? changedInputs(was, is).filter((path) => !paths.includes(path)) : [];
+  const changes = [...paths, ...uncounted];
 
-  if (difference.is === 'none' || difference.is === 'ignorable') {
-    const reasons = [
-      ...(paths ? [`jobgate.io/ignore covers ${paths}`] : []),
-      ...(uncounted.length > 0
-        ? [`jobgate.io/inputs ${counts ? 'was' : 'is'} None, so no run sees ${listPaths(uncounted)}`]
-        : []),
-    ];
-    return idle(reasons.join('; ') || 'it is unchanged');
+  const isSent = !write.old || write.requester.isServerSideApply || !isDeepStrictEqual(old.object, next.object);
+  if (!isSent && paths.length > 0) {
+    const reason = `${listPaths(paths)} changed, but a client-side installer sends no write for an unchanged Job, so it goes stale`;
+    return upgrade('will not run', reason, changes);
   }
-  if (!isRenamed(old)) {
-    if (!isServerSideApply && isDeepStrictEqual(old.object, job))
-      return idle(
-        `${paths} changed, but a client-side installer sends no write for an unchanged Job, so it goes stale`,
-      );
-    const isSpecOnly = difference.paths.every((path) => path.startsWith('/spec'));
-    if (isSpecOnly && isMutableChange(old.object, job)) return idle('the API server accepts this change');
-  }
-  return upgrade('will run', whyItRuns(causeFor(difference)), changes);
+  const records = recordsFor(job, 'pending-upgrade', 'deployed');
+  const isAccepted = write.old !== undefined && mayBeAccepted(write) && isMutableChange(write.old, job);
+  const planned = plan(write, { ...next.facts, lineage: known(lineage), records, inputs, isAccepted });
+  const idle = [
+    ...(paths.length > 0 ? [`jobgate.io/ignore covers ${listPaths(paths)}`] : []),
+    ...(uncounted.length > 0
+      ? [`jobgate.io/inputs ${counts(next) ? 'was' : 'is'} None, so no run sees ${listPaths(uncounted)}`]
+      : []),
+  ];
+  const [outcome, reason] = outcomeOfPlan(planned, next, installed.isRenamed, paths);
+  const handling = handlingAfter(planned, next, installed.name);
+  return { ...upgrade(outcome, reason ?? (idle.join('; ') || 'it is unchanged'), changes), handling };
+}
+
+/** There is no reason where nothing that counts has changed. */
+function outcomeOfPlan(
+  planned: Plan,
+  { write }: Forecast,
+  wasRenamed: boolean,
+  paths: string[],
+): [Upgrade['outcome'], string?] {
+  if (planned.do === 'refuse')
+    return [planned.fallback ? 'will not run' : 'will fail', describeRefusal(write.ref.name, planned.refusal)];
+  // Nothing links a Job of the declared name to a renamed run.
+  if (wasRenamed && (planned.do !== 'create' || planned.keepsName)) return ['will run', 'it is no longer renamed'];
+  if ('decision' in planned)
+    return planned.decision.is === 'run' ? ['will run', whyItRuns(planned.decision.cause)] : ['will not run'];
+  if (planned.do === 'pass' && planned.why === 'not handled, and immutable')
+    return ['will fail', `it is not handled, and these are immutable: ${listPaths(paths)}`];
+  return planned.do === 'pass' && paths.length > 0
+    ? ['will not run', 'the API server accepts this change']
+    : ['will not run'];
+}
+
+/** An earlier Job decides the strategy as much as the manifests do. */
+function handlingAfter(planned: Plan, { handling }: Forecast, earlierName: string): Handling | undefined {
+  if (!handling) return undefined;
+  if (planned.do !== 'create')
+    return { ...handling, keepsName: handling.keepsName ?? { is: 'exists' }, runsAs: earlierName };
+  const runsAs = planned.decision.is === 'run' ? nameOf(planned.job) : earlierName;
+  return { ...handling, keepsName: planned.keepsName, runsAs };
 }

@@ -1,0 +1,59 @@
+// What `nextActions` is given besides a lineage, and what it can ask for.
+
+import type { Job } from '../../cluster/kinds.ts';
+import type { Digests } from '../model/content/inputs.ts';
+import type { Departed, Records } from '../model/lineage.ts';
+import type { Execution, Member, Run, StandIn, StoredJob } from '../model/members.ts';
+import type { Marks } from '../model/stored.ts';
+import type { ExpiryReason } from './expiry.ts';
+import type { Policy } from './policy.ts';
+import type { Wait } from './queue.ts';
+
+export interface Retention {
+  runs: number;
+  receipts: number;
+}
+
+export interface Circumstances {
+  now: number;
+  policy: Policy;
+  /** Absent when nothing is to be tidied, as in `warn` mode. Holds are lifted either way. */
+  retention?: Retention;
+  canCreate: boolean;
+  departed: Departed[];
+  /** Releases whose uninstall a watch saw. */
+  uninstalled: string[];
+  /** Since when a release has had no record that accounts for its runs, if it has none now. */
+  absentSince?: number;
+  /** The digests of the ConfigMaps as they are now, under `inputs: ConfigMaps`. */
+  inputs?: Digests;
+  /** Of the release of a Job that was held for lack of facts. */
+  records?: Records;
+  /** Something that waits for a renamed Job by its declared name. */
+  waiter?: string;
+}
+
+export type Action =
+  /** Deletes a Job with its pods, or the pods of an orphan. */
+  | { do: 'remove'; on: Member; because: Removal }
+  /** Deletes the pods of a Job that outlives its TTL. */
+  | { do: 'expire pods'; on: Execution }
+  /** Lifts a hold. */
+  | { do: 'start'; on: Execution; inputs?: Digests }
+  | { do: 'wait'; on: Execution; wait: Wait }
+  /** Gives a Job that was held for lack of facts its place in the queue, unless its `receipt` can be stored. */
+  | { do: 'decide'; on: Execution; place: Pick<Marks, 'sequence' | 'stamp'>; receipt?: Job }
+  | { do: 'complete' | 'fail'; on: StandIn }
+  | { do: 'mark'; on: StoredJob; marks: Partial<Marks> }
+  /** Something waits for the declared name, which gets a `standIn` if jobgate may create one. */
+  | { do: 'alias'; on: StoredJob; standIn?: Job; run: Member; waiter: string }
+  | { do: 'report bypass'; on: StoredJob; beside?: Run }
+  | { do: 'revisit'; on?: undefined; at: number };
+
+export type Removal =
+  | { is: 'uninstalled' | 'dropped'; release: string }
+  | { is: 'retention'; limit: number }
+  | { is: 'gave way'; to: string }
+  | { is: 'limit'; limit: string }
+  | { is: 'expired'; reason: ExpiryReason }
+  | { is: 'ended' };

@@ -1,0 +1,72 @@
+// How far a run has come. A run whose Job is gone is judged by the same function as one that has a Job.
+import type { Job, Pod } from '../../cluster/kinds.ts';
+import { createdAt, nameOf } from '../../cluster/metadata.ts';
+import { endOfJob } from './job.ts';
+import { containerAtWork, isLive, resultOf } from './pods.ts';
+import type { Terms } from './stored.ts';
+
+/** How long the Job controller and the kubelet get for the step from one pod to the next, or to the Job's end. */
+const NEXT_STEP_MS = 60_000;
+
+/** docs/architecture.md has a diagram of these. */
+export const PHASES = ['Queued', 'Starting', 'Running', 'Terminating', 'Succeeded', 'Failed'] as const;
+export type Phase = (typeof PHASES)[number];
+
+export interface Progress {
+  phase: Phase;
+  /** Of a Job, those that have not ended. */
+  pods: Pod[];
+  /** The names of its working containers. */
+  working: string[];
+  /** The one of them that is at work. */
+  container?: string;
+}
+
+/** What looks after the pods: their Job, jobgate on the terms of a Job that is gone, or nothing. */
+interface Keeper {
+  job?: Job;
+  isHeld?: boolean;
+  terms?: Terms;
+}
+
+export function progressOf(pods: Pod[], working: string[], keeper: Keeper, now: number): Progress {
+  const live = pods.filter((pod) => isLive(pod, now));
+  const container = live.map((pod) => containerAtWork(pod, working, now)).find(Boolean);
+  const { job, isHeld, terms } = keeper;
+
+  function phase(): Phase {
+    const end = job && endOfJob(job);
+    if (end) return end.result;
+    // The garbage collector is about to delete a pod whose owner is gone.
+    const isDoomed = ({ metadata }: Pod): boolean =>
+      Boolean(metadata.deletionTimestamp || (!job && !terms && metadata.ownerReferences?.length));
+    if (live.length > 0 && live.every(isDoomed)) return 'Terminating';
+    if (container || (job && isBetweenPods(job, live, now))) return 'Running';
+    if (job && live.length === 0 && awaitsVerdict(job, now)) return 'Terminating';
+    if (job) return isHeld ? 'Queued' : 'Starting';
+    if (live.some((pod) => !resultOf(pod, working))) return 'Starting';
+    const deciding = pods.filter((pod) => terms?.deciding?.includes(nameOf(pod)));
+    const results = (deciding.length > 0 ? deciding : pods).map((pod) => resultOf(pod, working));
+    return results.every((result) => result === 'Succeeded') ? 'Succeeded' : 'Failed';
+  }
+
+  return { phase: phase(), pods: job ? live : pods, working, container };
+}
+
+/** A Job that needs several pods is at work while it starts the next one. */
+function isBetweenPods({ status }: Job, live: Pod[], now: number): boolean {
+  const isFresh = (pod: Pod): boolean => !pod.metadata.deletionTimestamp && now - createdAt(pod) < NEXT_STEP_MS;
+  return Boolean(status?.succeeded) && live.some(isFresh);
+}
+
+/** Its pods have ended, and the Job controller has yet to say how. */
+function awaitsVerdict({ status }: Job, now: number): boolean {
+  const { succeeded, failed } = status?.uncountedTerminatedPods ?? {};
+  // The controller withholds its verdict for as long as a pod is terminating, which on a lost node is for ever.
+  const isDecided = status?.conditions?.some(
+    ({ type, lastTransitionTime }) =>
+      (type === 'SuccessCriteriaMet' || type === 'FailureTarget') &&
+      now - Date.parse(lastTransitionTime ?? '') < NEXT_STEP_MS,
+  );
+  return Boolean(status?.active || succeeded?.length || failed?.length || isDecided);
+}

@@ -1,0 +1,154 @@
+// What a Migration says now: the outcome of the content that was asked for last, and the history beside it.
+import { hash } from 'node:crypto';
+import type { Job } from '../../cluster/kinds.ts';
+import { listPaths } from '../model/content/changes.ts';
+import { endOfJob, isPaused } from '../model/job.ts';
+import { unfinishedIn, wantedIn } from '../model/lineage.ts';
+import { isFinished } from '../model/members.ts';
+import { currentOutcome, type Outcome } from '../model/outcome.ts';
+import { imagesOf, nextHistory, type Observation } from './history.ts';
+import {
+  type Condition,
+  durationOf,
+  type Entry,
+  formatDuration,
+  MIGRATION_PHASES,
+  type MigrationStatus,
+  NOT_READY,
+} from './migration.ts';
+import { commandFor, describeWait } from './words.ts';
+
+/** What the status speaks of. */
+interface Subject
+  extends Partial<Pick<Entry, 'hash' | 'images' | 'revision' | 'startedAt' | 'finishedAt' | 'failure'>> {
+  phase: MigrationStatus['phase'];
+}
+
+const PHASE_OF_OUTCOME = {
+  queued: 'Queued',
+  running: 'Running',
+  succeeded: 'Succeeded',
+  failed: 'Failed',
+  skipped: 'Skipped',
+} as const;
+
+/** Adds up in any order, so that a list can be folded into it one Job at a time. */
+export function addToFingerprint(sum: number, job: Job): number {
+  const digest = hash('sha256', `${job.metadata.uid} ${endOfJob(job)?.result}`, 'hex');
+  return (sum + Number.parseInt(digest.slice(0, 12), 16)) % 2 ** 48;
+}
+
+export function nextStatus(previous: MigrationStatus, observation: Observation): MigrationStatus {
+  const { lineage, actions, now } = observation;
+  const time = new Date(now).toISOString().replace(/\.\d+/, '');
+  const history = nextHistory(previous.history ?? [], observation);
+  const outcome = outcomeToTell(observation);
+  const subject = subjectOf(outcome, history, previous, observation);
+  const dated = (condition: Condition): Condition => {
+    const before = previous.conditions?.find(
+      ({ type, status }) => type === condition.type && status === condition.status,
+    );
+    return { ...condition, lastTransitionTime: before?.lastTransitionTime ?? time };
+  };
+  const isSettled = actions.length === 0 && lineage.orphans.length === 0 && lineage.jobs.every(isFinished);
+  const labelled = lineage.jobs.filter((each) => each.hash).map(({ job }) => job);
+  const isPhaseUnchanged = subject.phase === previous.phase && history[0]?.uid === previous.history?.[0]?.uid;
+  const status = {
+    phase: subject.phase,
+    since: (isPhaseUnchanged && previous.since) || time,
+    hash: subject.hash,
+    image: subject.images?.[0],
+    revision: subject.revision,
+    startedAt: subject.startedAt,
+    duration: formatDuration(durationOf(subject)),
+    conditions: [readiness(subject, outcome, previous, observation), ...staleness(outcome, observation)].map(dated),
+    history,
+    settled: isSettled ? String(labelled.reduce(addToFingerprint, 0)) : undefined,
+    goneAt: lineage.jobs.length > 0 ? undefined : (previous.goneAt ?? time),
+  };
+  return JSON.parse(JSON.stringify(status));
+}
+
+/** Nothing, if the Job of the content that was asked for last is gone. The history then knows more than the Jobs do. */
+function outcomeToTell({ lineage, actions, inputs }: Observation): Outcome | undefined {
+  const [latest, wanted] = [lineage.jobs[0], wantedIn(lineage)];
+  const isOutdated = actions.some(
+    (action) => action.do === 'mark' && action.marks.isSuperseded && action.on === (wanted ?? latest),
+  );
+  if (!latest || isOutdated) return undefined;
+  const outcome = currentOutcome(lineage, inputs);
+  const isDue = outcome.difference?.is === 'inputs' || (latest.is === 'stand-in' && latest.counts === 'for nothing');
+  return outcome.is !== 'not run' || isDue ? outcome : undefined;
+}
+
+function subjectOf(
+  outcome: Outcome | undefined,
+  history: Entry[],
+  previous: MigrationStatus,
+  { lineage }: Observation,
+): Subject {
+  const entryOf = (uid: string | undefined): Entry | undefined => history.find((entry) => entry.uid === uid);
+  const [latest] = lineage.jobs;
+  const asked = latest && {
+    hash: latest.hash || undefined,
+    images: imagesOf(latest),
+    revision: latest.stamp?.revision,
+  };
+  if (outcome?.by) {
+    const { is, by } = outcome;
+    const entry = entryOf(by.uid) ?? (by.is === 'stand-in' ? entryOf(by.runUid) : undefined);
+    const phase = by.is === 'stand-in' ? PHASE_OF_OUTCOME[is] : by.phase;
+    return { ...(entry ?? asked), hash: asked?.hash ?? entry?.hash, phase };
+  }
+  const going = unfinishedIn(lineage).find(({ phase }) => phase !== 'Queued');
+  if (going) return { images: imagesOf(going), ...entryOf(going.uid), phase: going.phase };
+  if (outcome) return { ...asked, phase: 'NotRun' };
+  if (previous.phase === 'NotRun' && history[0]?.uid === previous.history?.[0]?.uid)
+    return { ...previous, images: previous.image ? [previous.image] : [], phase: 'NotRun' };
+  const last = history.find(({ result }) => result !== 'Superseded');
+  return { ...last, phase: MIGRATION_PHASES.find((phase) => phase === last?.result) };
+}
+
+function readiness(
+  subject: Subject,
+  outcome: Outcome | undefined,
+  previous: MigrationStatus,
+  observation: Observation,
+): Condition {
+  const { ref, lineage, actions, isUninstalled } = observation;
+  const { phase } = subject;
+  const [latest] = lineage.jobs;
+  const notReady = (reason: string, message?: string): Condition => ({
+    type: 'Ready',
+    status: 'False',
+    reason,
+    message,
+  });
+  const wasUninstalled = previous.conditions?.some(({ reason }) => reason === NOT_READY.uninstalled);
+  if (!latest && (isUninstalled || wasUninstalled))
+    return notReady(NOT_READY.uninstalled, 'its Helm release was uninstalled');
+  const wait = actions.find((action) => action.do === 'wait')?.wait;
+  if (wait) return notReady(wait.for === 'run' ? 'Queued' : NOT_READY.held, describeWait(ref, wait));
+  if (outcome?.is === 'not run' || phase === 'NotRun')
+    return notReady(NOT_READY.notRun, `its current content has not run. To run it: ${commandFor('rerun', ref)}`);
+  if (phase === 'Succeeded' || phase === 'Skipped') {
+    const message = `content ${subject.hash} ${phase === 'Skipped' ? 'was skipped' : 'has succeeded'}`;
+    return { type: 'Ready', status: 'True', reason: phase, message };
+  }
+  if (phase === 'Failed') {
+    const { container, exitCode, reason } = subject.failure ?? {};
+    const cause = container
+      ? `container ${container} exited with ${exitCode}`
+      : `it failed (${reason ?? 'no reason was seen'})`;
+    return notReady(phase, `${cause}. To see why: ${commandFor('logs', ref)} --failed`);
+  }
+  const isSuspended = phase === 'Starting' && latest && isPaused(latest.declared);
+  return notReady(isSuspended ? NOT_READY.suspended : (phase ?? 'Unknown'));
+}
+
+/** A client-side installer sends no write for an unchanged Job, so admission never learns that its inputs changed. */
+function staleness(outcome: Outcome | undefined, { ref }: Observation): Condition[] {
+  if (outcome?.difference?.is !== 'inputs') return [];
+  const message = `${listPaths(outcome.difference.paths)} changed since it ran. To run it again: ${commandFor('rerun', ref)}`;
+  return [{ type: 'Stale', status: 'True', reason: 'InputsChanged', message }];
+}
