@@ -2,7 +2,7 @@
 import { ifKnown } from '../../cluster/lookup.ts';
 import { createdAt } from '../../cluster/metadata.ts';
 import { owningRelease } from '../../helm/records.ts';
-import { encode, manifestOf } from '../model/codec.ts';
+import { canBeCompleted, encode, manifestOf } from '../model/codec.ts';
 import { endOfJob } from '../model/job.ts';
 import {
   departedBeside,
@@ -88,14 +88,18 @@ function decideLate(run: Execution, lineage: Lineage, circumstances: Circumstanc
 }
 
 /** A waiting stand-in ends as the run that it stands for does. */
-function settle(standIn: StandIn, lineage: Lineage, { departed }: Circumstances): Action[] {
+function settle(standIn: StandIn, lineage: Lineage, { departed, canCreate }: Circumstances): Action[] {
   if (standIn.state !== 'waiting' || standIn.isDeleting) return [];
   const present = standsFor(standIn, lineage);
   if (present && !isFinished(present) && (present.is === 'orphan' || !present.isDeleting)) return [];
   // A short TTL may have removed the run before the worker came to look.
   const run = present ?? departed.find(({ uid }) => uid === standIn.runUid);
   const hasSucceeded = run?.is === 'stand-in' ? run.state === 'succeeded' : isIn('Succeeded', run);
-  return [{ do: hasSucceeded ? 'complete' : 'fail', on: standIn }];
+  if (hasSucceeded && canBeCompleted(standIn.job)) return [{ do: 'complete', on: standIn }];
+  if (!hasSucceeded || !canCreate) return [{ do: 'fail', on: standIn }];
+  return [
+    { do: 'complete', on: standIn, replacement: encode(manifestOf(standIn.job), { ...standIn, state: 'succeeded' }) },
+  ];
 }
 
 /** No controller looks after an orphan, so the worker enforces its Job's limits and removes it when it has ended. */

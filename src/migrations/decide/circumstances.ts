@@ -43,7 +43,8 @@ export type Action =
   | { do: 'wait'; on: Execution; wait: Wait }
   /** Gives a Job that was held for lack of facts its place in the queue, unless its `receipt` can be stored. */
   | { do: 'decide'; on: Execution; place: Pick<Marks, 'sequence' | 'stamp'>; receipt?: Job }
-  | { do: 'complete' | 'fail'; on: StandIn }
+  /** Ends a waiting stand-in, or gives its name to a `replacement` that has ended. */
+  | { do: 'complete' | 'fail'; on: StandIn; replacement?: Job }
   | { do: 'mark'; on: StoredJob; marks: Partial<Marks> }
   /** Something waits for the declared name, which gets a `standIn` if jobgate may create one. */
   | { do: 'alias'; on: StoredJob; standIn?: Job; run: Member; waiter: string }

@@ -1,7 +1,7 @@
 // What it takes to count a migration's current content as done.
 import type { Job } from '../../cluster/kinds.ts';
 import type { NamespacedRef } from '../../cluster/metadata.ts';
-import { encode, ended, manifestOf } from '../model/codec.ts';
+import { canBeCompleted, encode, ended, manifestOf } from '../model/codec.ts';
 import { type Lineage, nextSequence, unfinishedIn, wantedIn } from '../model/lineage.ts';
 import { contentOf, type Run, type StandIn, type StoredJob } from '../model/members.ts';
 import { currentOutcome } from '../model/outcome.ts';
@@ -31,7 +31,7 @@ export function planSkip(ref: NamespacedRef, lineage: Lineage, requester?: strin
   const unfinished = unfinishedIn(lineage);
   const waiting = jobs
     .filter((job) => job.is === 'stand-in')
-    .filter((job) => job.state === 'waiting' && !job.isDeleting);
+    .filter((job) => job.state === 'waiting' && !job.isDeleting && canBeCompleted(job.job));
   const isDone = ['succeeded', 'skipped'].includes(currentOutcome(lineage).is);
   if (isDone && unfinished.length + waiting.length === 0) return { because: 'its current content is done already' };
 

@@ -5,8 +5,7 @@ import { PODS } from '../../cluster/kinds.ts';
 import type { Action } from '../decide/circumstances.ts';
 import { ended, held, marked, unheld } from '../model/codec.ts';
 import { readPodsOf } from './observe.ts';
-import { turnIntoReceipt } from './suffix.ts';
-import { annotate, createFor, remove, rewrite } from './writes.ts';
+import { annotate, createFor, remove, rewrite, swap } from './writes.ts';
 
 export async function perform(cluster: Cluster, namespace: string, action: Action): Promise<void> {
   switch (action.do) {
@@ -21,13 +20,19 @@ export async function perform(cluster: Cluster, namespace: string, action: Actio
     }
     case 'decide': {
       const { on, receipt, place } = action;
-      if (receipt && (await turnIntoReceipt(cluster, on, receipt))) return;
+      if (receipt && (await swap(cluster, on.job, receipt))) return;
       return rewrite(cluster, on.job, marked(held(on.job, 'queue'), place));
     }
     case 'complete':
     case 'fail': {
-      const { job } = action.on;
-      return rewrite(cluster, job, ended(job, action.do === 'fail' ? 'failed' : 'succeeded')).catch(ignoreStatus(404));
+      const {
+        on: { job },
+        replacement,
+      } = action;
+      if (replacement && (await swap(cluster, job, replacement))) return;
+      return rewrite(cluster, job, ended(job, action.do === 'fail' || replacement ? 'failed' : 'succeeded')).catch(
+        ignoreStatus(404),
+      );
     }
     case 'mark':
       return annotate(cluster, action.on.job, marked(action.on.job, action.marks));

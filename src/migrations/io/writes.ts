@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { JsonObject } from '../../basics/wire.ts';
 import type { Cluster } from '../../cluster/client.ts';
-import { ignoreStatus } from '../../cluster/errors.ts';
+import { ignoreStatus, isConflict } from '../../cluster/errors.ts';
 import { JOBS, type Job, metadataOf, PODS, type Pod } from '../../cluster/kinds.ts';
 import { type KubeObject, refOf } from '../../cluster/metadata.ts';
 import { installerEntries } from '../decide/requester.ts';
@@ -75,4 +75,20 @@ export async function restoreOwners(cluster: Cluster, written: Job, owned: Job):
 export async function remove(cluster: Cluster, member: Member): Promise<void> {
   if (member.is !== 'orphan') return cluster.delete(JOBS, member.job);
   for (const pod of member.pods) await cluster.delete(PODS, pod);
+}
+
+/**
+ * Gives a Job's name to a stand-in, for an installer that waits on that name. No update can do that, since `completions`
+ * cannot be lowered. Resolves to false, with nothing changed, if the stand-in would be refused.
+ */
+export async function swap(cluster: Cluster, job: Job, standIn: Job): Promise<boolean> {
+  const { namespace } = refOf(job);
+  // AlreadyExists comes last, after validation and every policy.
+  const objection = await cluster
+    .create(JOBS, creatable(standIn, namespace), { dryRun: true })
+    .catch((error: unknown) => error);
+  if (!isConflict(objection)) return false;
+  await cluster.delete(JOBS, job, { ifUnchanged: true });
+  await createFor(cluster, standIn, namespace, job);
+  return true;
 }

@@ -9,7 +9,7 @@ import { annotationOf, formatRef, type KubeObject, labelOf, nameOf, parseRef } f
 import { IMMUTABLE_FIELDS } from './content/hash.ts';
 import { bare, endOfJob, type Spec, withSpec, withTemplateLabels } from './job.ts';
 import { GENERATED_LABELS, JOB_NAME_LABELS, NAME_LABEL } from './keys.ts';
-import { isRunName } from './name.ts';
+import { isRunName, suitsIndexedJob } from './name.ts';
 import { HOLDS, type Hold, type Marks, type Notes, REASONS, type Role, type Stored, type Terms } from './stored.ts';
 
 const LABELS = { name: NAME_LABEL, hash: 'jobgate.io/hash', role: 'jobgate.io/role' };
@@ -154,9 +154,10 @@ export function encode(declared: Job, stored: Stored): Job {
   return { ...renamed, metadata: { ...renamed.metadata, name } };
 }
 
-function withRole(job: Job, role: Role): Job {
+function withRole(job: Job, role: Stored): Job {
   if (role.is === 'execution') return role.hold ? held(job, role.hold) : job;
-  const shaped = role.state === 'succeeded' ? completed(job) : waiting(job);
+  const shaped =
+    role.state === 'succeeded' ? completed(job) : waiting(job, role.isRenamed || suitsIndexedJob(role.name));
   return withMetadata(
     role.state === 'failed' ? ended(shaped, 'failed') : shaped,
     { [LABELS.role]: role.counts === 'with its run' ? 'receipt' : 'placeholder' },
@@ -227,17 +228,22 @@ function completed(job: Job): Job {
   });
 }
 
-/** No pod, and not finished. Indexed, because only then may `completions` be lowered later. */
-function waiting(job: Job): Job {
+/** No pod, and not finished. Indexed if its name allows, because only then may `completions` be lowered later. */
+function waiting(job: Job, isIndexed: boolean): Job {
   return overriding(job, {
     ...NEEDS_PODS,
     podFailurePolicy: undefined,
     activeDeadlineSeconds: undefined,
     suspend: false,
-    completionMode: 'Indexed',
+    completionMode: isIndexed ? 'Indexed' : 'NonIndexed',
     completions: 1,
     parallelism: 0,
   });
+}
+
+/** Whether an update can end this waiting stand-in in success. Any other has to make way for a complete one. */
+export function canBeCompleted({ spec }: Job): boolean {
+  return spec.completionMode === 'Indexed';
 }
 
 /** The update that ends a waiting stand-in. */

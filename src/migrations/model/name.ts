@@ -32,6 +32,11 @@ function fit(declared: string, suffix: string, spec: Job['spec']): string {
   return (isIndexed ? stem.replaceAll('.', '-') : stem) + suffix;
 }
 
+/** Whether an Indexed Job with one completion may have this name. */
+export function suitsIndexedJob(name: string): boolean {
+  return fit(name, '', { template: {}, completionMode: 'Indexed' }) === name;
+}
+
 /** Whether jobgate gave this name. Unlike a label, a name cannot be edited afterwards. */
 export function isRunName(name: string, declared: string, hash: string): boolean {
   const [, stem, suffix] = /^(.+)-([0-9a-f]{10})(?:-\d+)?$/.exec(name) ?? [];
