@@ -34,6 +34,7 @@ const KEYS = {
   lastRevision: 'jobgate.io/last-revision',
   restored: 'jobgate.io/restored',
   lastApplied: 'jobgate.io/last-applied',
+  queueName: 'jobgate.io/queue-name',
 };
 /** Addressed to the webhook, which removes them. */
 const REQUESTS = { runAgain: 'jobgate.io/run-again', ownCreate: 'jobgate.io/own-create' };
@@ -143,13 +144,14 @@ export function encode(declared: Job, stored: Stored): Job {
     const isUncommitted = applied && stored.is === 'execution' && stored.hold === 'commit';
     return withMetadata(job, {}, { [LAST_APPLIED]: isUncommitted ? applied + UNCOMMITTED_PADDING : applied });
   }
+  // Kueue would keep a stand-in waiting for quota that it never uses.
+  const queueName = stored.is === 'stand-in' ? labelOf(declared, KUEUE_LABEL) : undefined;
   const renamed = withMetadata(
     // The API server generates these again, and refuses any that hold the declared name.
     withTemplateLabels(job, removing(JOB_NAME_LABELS)),
-    // Kueue would keep a stand-in waiting for quota that it never uses.
     stored.is === 'execution' ? { [LABELS.role]: 'run' } : { [KUEUE_LABEL]: undefined },
     // Under its own key, `kubectl apply --prune` would delete the run that its receipt stands for.
-    { [LAST_APPLIED]: undefined, [KEYS.lastApplied]: applied },
+    { [LAST_APPLIED]: undefined, [KEYS.lastApplied]: applied, [KEYS.queueName]: queueName },
   );
   return { ...renamed, metadata: { ...renamed.metadata, name } };
 }
@@ -282,7 +284,10 @@ export function asDeclared(job: Job, live: Job = job): Job {
 
 /** A stored Job as a manifest that could be sent again under its declared name. */
 export function manifestOf(job: Job): Job {
-  const { metadata, spec } = withMetadata(unmarked(bare(asDeclared(job))), {}, { [LAST_APPLIED]: lastApplied(job) });
+  const labels = { [KUEUE_LABEL]: labelOf(job, KUEUE_LABEL) ?? annotationOf(job, KEYS.queueName) };
+  const { metadata, spec } = withMetadata(unmarked(bare(asDeclared(job))), labels, {
+    [LAST_APPLIED]: lastApplied(job),
+  });
   return { metadata: { ...metadata, name: decode(job).declaredName }, spec };
 }
 
