@@ -4,7 +4,13 @@ import { nextActions } from '../migrations/decide/actions.ts';
 import { readLineage } from '../migrations/io/observe.ts';
 import { executionsIn, type Lineage, unfinishedIn } from '../migrations/model/lineage.ts';
 import { DEFAULT_SIDECARS } from '../migrations/model/pods.ts';
-import { MIGRATION_RESOURCES, type MigrationStatus, NOT_READY, statusOf } from '../migrations/report/migration.ts';
+import {
+  LINGERS,
+  MIGRATION_RESOURCES,
+  type MigrationStatus,
+  NOT_READY,
+  statusOf,
+} from '../migrations/report/migration.ts';
 import { commandFor } from '../migrations/report/words.ts';
 import { type Check, command, type Finding, type Scope } from './check.ts';
 import { surveyJobs } from './survey.ts';
@@ -55,11 +61,15 @@ async function* inspect(
 
 export function adviceOnStatus(ref: NamespacedRef, status: MigrationStatus, now: number): Advice | undefined {
   const { phase, since = '', conditions = [], history: [newest] = [] } = status;
-  const reason = conditions.find(({ type }) => type === 'Ready')?.reason;
+  const { reason, message = '' } = conditions.find(({ type }) => type === 'Ready') ?? {};
   if (reason === NOT_READY.uninstalled || reason === NOT_READY.suspended) return undefined;
   if (phase === 'Failed') {
     const problem = `its latest run failed; read why, then deploy a fix, or use jobgate rerun or jobgate skip`;
     return { problem, remedy: `${commandFor('logs', ref)} --failed` };
+  }
+  if (message.includes(LINGERS) && now - Date.parse(since) > PATIENCE_MS.Terminating) {
+    const problem = `${message}; make that container a native sidecar, or have the migration end it`;
+    return { problem, remedy: command('kubectl', 'describe', 'job', newest?.job ?? ref.name, '-n', ref.namespace) };
   }
   const isLate = (limit: keyof typeof PATIENCE_MS): boolean =>
     phase === limit && now - Date.parse(since) > PATIENCE_MS[limit];

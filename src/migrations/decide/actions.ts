@@ -48,6 +48,7 @@ export function nextActions(lineage: Lineage, given: Partial<Circumstances> & { 
     ...reportBypass(lineage),
     ...lineage.orphans.flatMap((orphan) => tend(orphan, lineage, circumstances)),
     ...lineage.jobs.flatMap((job) => (job.is === 'stand-in' ? settle(job, lineage, circumstances) : [])),
+    ...endLingering(lineage),
     ...moveQueue(lineage, circumstances),
   ];
   return [...tidying, ...others.filter(({ on }) => !(on && doomed.has(on)))];
@@ -66,6 +67,16 @@ function moveQueue(lineage: Lineage, circumstances: Circumstances): Action[] {
   const run = [...going, ...outdated].find(({ phase }) => phase !== 'Queued');
   const wait = run ? { for: 'run' as const, run } : doubt;
   return [...removals, wait ? { do: 'wait', on: next, wait } : { do: 'start', on: next, inputs: circumstances.inputs }];
+}
+
+/** Nothing else would ever end the sidecars of an earlier run. */
+function endLingering(lineage: Lineage): Action[] {
+  const [latest] = lineage.jobs;
+  const earlier = executionsIn(lineage).filter((run) => run !== wantedIn(lineage) && !isAwaited(run, lineage));
+  const because = { is: 'gave way', to: latest?.name ?? '' } as const;
+  return earlier.flatMap((on) =>
+    on.lingering.length > 0 && isFinished(on) && !on.isDeleting ? { do: 'remove', on, because } : [],
+  );
 }
 
 /** Makes the decision that admission had no facts for, on the records as they were then. */

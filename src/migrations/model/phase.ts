@@ -2,7 +2,7 @@
 import type { Job, Pod } from '../../cluster/kinds.ts';
 import { createdAt, nameOf } from '../../cluster/metadata.ts';
 import { endOfJob } from './job.ts';
-import { containerAtWork, isLive, resultOf } from './pods.ts';
+import { containerAtWork, endOf, isLive, lingeringIn, resultOf } from './pods.ts';
 import type { Terms } from './stored.ts';
 
 /** How long the Job controller and the kubelet get for the step from one pod to the next, or to the Job's end. */
@@ -20,6 +20,8 @@ export interface Progress {
   working: string[];
   /** The one of them that is at work. */
   container?: string;
+  /** The sidecars that keep a pod alive although its work has ended. */
+  lingering: string[];
 }
 
 /** What looks after the pods: their Job, jobgate on the terms of a Job that is gone, or nothing. */
@@ -32,6 +34,7 @@ interface Keeper {
 export function progressOf(pods: Pod[], working: string[], keeper: Keeper, now: number): Progress {
   const live = pods.filter((pod) => isLive(pod, now));
   const container = live.map((pod) => containerAtWork(pod, working, now)).find(Boolean);
+  const lingering = [...new Set(live.flatMap((pod) => lingeringIn(pod, working)))];
   const { job, isHeld, terms } = keeper;
 
   function phase(): Phase {
@@ -41,16 +44,22 @@ export function progressOf(pods: Pod[], working: string[], keeper: Keeper, now: 
     const isDoomed = ({ metadata }: Pod): boolean =>
       Boolean(metadata.deletionTimestamp || (!job && !terms && metadata.ownerReferences?.length));
     if (live.length > 0 && live.every(isDoomed)) return 'Terminating';
-    if (container || (job && isBetweenPods(job, live, now))) return 'Running';
-    if (job && live.length === 0 && awaitsVerdict(job, now)) return 'Terminating';
-    if (job) return isHeld ? 'Queued' : 'Starting';
-    if (live.some((pod) => !resultOf(pod, working))) return 'Starting';
+    if (container) return 'Running';
+    const isWorkLeft = live.some((pod) => !resultOf(pod, working));
+    if (job && isWorkLeft && isBetweenPods(job, live, now)) return 'Running';
+    if (job && live.length === 0) return awaitsVerdict(job, now) ? 'Terminating' : isHeld ? 'Queued' : 'Starting';
+    if (isWorkLeft) return 'Starting';
+
     const deciding = pods.filter((pod) => terms?.deciding?.includes(nameOf(pod)));
-    const results = (deciding.length > 0 ? deciding : pods).map((pod) => resultOf(pod, working));
-    return results.every((result) => result === 'Succeeded') ? 'Succeeded' : 'Failed';
+    const ended = job ? live : deciding.length > 0 ? deciding : pods;
+    const result = ended.every((pod) => resultOf(pod, working) === 'Succeeded') ? 'Succeeded' : 'Failed';
+    if (!job) return result;
+    // The Job controller's verdict is a moment away, unless a sidecar keeps it from ever coming.
+    if (lingering.length === 0) return 'Terminating';
+    return isFinal(result, job, ended, now - Date.parse(endOf(ended, working) ?? '')) ? result : 'Starting';
   }
 
-  return { phase: phase(), pods: job ? live : pods, working, container };
+  return { phase: phase(), pods: job ? live : pods, working, container, lingering };
 }
 
 /** A Job that needs several pods is at work while it starts the next one. */
@@ -69,4 +78,11 @@ function awaitsVerdict({ status }: Job, now: number): boolean {
       now - Date.parse(lastTransitionTime ?? '') < NEXT_STEP_MS,
   );
   return Boolean(status?.active || succeeded?.length || failed?.length || isDecided);
+}
+
+/** Whether the Job would end so if its sidecars did. A failure may yet be retried, if they are only slow to go. */
+function isFinal(result: 'Succeeded' | 'Failed', { spec, status }: Job, ended: Pod[], sinceMs: number): boolean {
+  if (result === 'Succeeded') return (status?.succeeded ?? 0) + ended.length >= (spec.completions ?? 1);
+  const isLastTry = !spec.podFailurePolicy && (status?.failed ?? 0) >= (spec.backoffLimit ?? Number.POSITIVE_INFINITY);
+  return isLastTry || sinceMs >= NEXT_STEP_MS;
 }

@@ -80,6 +80,12 @@ export function resultOf(pod: Pod, working: string[]): 'Succeeded' | 'Failed' | 
   return phase === 'Failed' || hasFailedForGood ? 'Failed' : undefined;
 }
 
+/** The ordinary containers that live on in a pod whose work has ended. Kubernetes ends a native sidecar by itself. */
+export function lingeringIn(pod: Pod, working: string[]): string[] {
+  const alive = resultOf(pod, working) ? pod.status?.containerStatuses?.filter(({ state }) => state?.running) : [];
+  return (alive ?? []).map(({ name }) => name ?? '').filter((name) => !working.includes(name));
+}
+
 export function restartsOf(pod: Pod, working: string[]): number {
   return statusesOf(pod, working).reduce((sum, { restartCount }) => sum + (restartCount ?? 0), 0);
 }

@@ -71,6 +71,9 @@ export const NOT_READY = {
   uninstalled: 'Uninstalled',
 };
 
+/** In the message of the Ready condition, after the name of a sidecar. */
+export const LINGERS = 'keeps its pod alive, so its Job does not end';
+
 /** In seconds, or NaN for a run that has not both started and ended. */
 export function durationOf({ startedAt = '', finishedAt = '' }: Pick<Entry, 'startedAt' | 'finishedAt'>): number {
   return Math.max(0, (Date.parse(finishedAt) - Date.parse(startedAt)) / 1000);

@@ -12,6 +12,7 @@ import {
   durationOf,
   type Entry,
   formatDuration,
+  LINGERS,
   MIGRATION_PHASES,
   type MigrationStatus,
   NOT_READY,
@@ -131,8 +132,10 @@ function readiness(
   if (wait) return notReady(wait.for === 'run' ? 'Queued' : NOT_READY.held, describeWait(ref, wait));
   if (outcome?.is === 'not run' || phase === 'NotRun')
     return notReady(NOT_READY.notRun, `its current content has not run. To run it: ${commandFor('rerun', ref)}`);
+  const sidecars = outcome?.by?.is === 'execution' ? outcome.by.lingering : [];
+  const lingers = sidecars.length > 0 ? `, but the sidecar ${sidecars.join(', ')} ${LINGERS}` : '';
   if (phase === 'Succeeded' || phase === 'Skipped') {
-    const message = `content ${subject.hash} ${phase === 'Skipped' ? 'was skipped' : 'has succeeded'}`;
+    const message = `content ${subject.hash} ${phase === 'Skipped' ? 'was skipped' : 'has succeeded'}${lingers}`;
     return { type: 'Ready', status: 'True', reason: phase, message };
   }
   if (phase === 'Failed') {
@@ -140,7 +143,7 @@ function readiness(
     const cause = container
       ? `container ${container} exited with ${exitCode}`
       : `it failed (${reason ?? 'no reason was seen'})`;
-    return notReady(phase, `${cause}. To see why: ${commandFor('logs', ref)} --failed`);
+    return notReady(phase, `${cause}${lingers}. To see why: ${commandFor('logs', ref)} --failed`);
   }
   const isSuspended = phase === 'Starting' && latest && isPaused(latest.declared);
   return notReady(isSuspended ? NOT_READY.suspended : (phase ?? 'Unknown'));
