@@ -12,9 +12,11 @@ const withControlPlane = {
   hookTimeout: 240_000,
 };
 
+const withSharedSandbox = { ...withControlPlane, globalSetup: 'test/support/shared-setup.ts' };
+
 export default defineConfig({
   test: {
-    // Each conformance file runs a control plane of its own, and often waits for it. Four keep two cores busy.
+    // A test often waits for its control plane. Four keep two cores busy.
     maxWorkers: 4,
     maxConcurrency: 4,
     sequence: { sequencer: SlowFirst },
@@ -30,7 +32,8 @@ export default defineConfig({
           hookTimeout: 120_000,
         },
       },
-      { test: { name: 'conformance', include: ['test/conformance/**/*.test.ts'], ...withControlPlane } },
+      { test: { name: 'core', include: ['test/core/**/*.test.ts'], ...withSharedSandbox } },
+      { test: { name: 'conformance', include: ['test/conformance/**/*.test.ts'], ...withSharedSandbox } },
       { test: { name: 'controllers', include: ['test/controllers/**/*.test.ts'], ...withControlPlane } },
     ],
   },

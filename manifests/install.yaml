@@ -75,6 +75,10 @@ spec:
     - jsonPath: .status.duration
       name: Duration
       type: string
+    - jsonPath: .status.hash
+      name: Hash
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -107,6 +111,10 @@ spec:
               goneAt:
                 description: When its last Job went.
                 format: date-time
+                type: string
+              hash:
+                description: The content that this status speaks of, as in its Job's
+                  label jobgate.io/hash.
                 type: string
               history:
                 description: The last 20 runs, newest first.
@@ -141,6 +149,9 @@ spec:
                       type: array
                     job:
                       description: The name of the Job.
+                      type: string
+                    phase:
+                      description: Present until it has ended.
                       type: string
                     reason:
                       description: Why it ran.
@@ -192,6 +203,7 @@ spec:
                 - Succeeded
                 - Failed
                 - Skipped
+                - NotRun
                 type: string
               revision:
                 type: integer

@@ -33,9 +33,11 @@ export class ControlPlane {
   readonly #tools: ControlPlaneTools;
   readonly #daemons = new Map<keyof ControlPlaneTools, Daemon>();
   #apiServerFlags: string[] = [];
-  #server = '';
+  #server: string;
 
-  constructor(tools: ControlPlaneTools, folder: string) {
+  /** `server` is the address of one that another process has started in this folder. */
+  constructor(tools: ControlPlaneTools, folder: string, server = '') {
+    this.#server = server;
     this.#tools = tools;
     this.folder = folder;
     this.kubeconfig = join(folder, 'kubeconfig');

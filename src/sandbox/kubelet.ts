@@ -16,7 +16,8 @@ const PHASES: Record<string, string> = { succeed: 'Succeeded', fail: 'Failed', r
 /** Stands in for the kubelet, without containers. A Job's pod succeeds at once and any other keeps running. */
 export async function runKubelet(cluster: Cluster, signal: AbortSignal): Promise<void> {
   const log = pino({ enabled: false });
-  const queue = new WorkQueue({ name: 'pods', handle: (key) => advance(cluster, key), maxBackoffMs: 1000 }, log);
+  const handle = (key: string): Promise<undefined> => advance(cluster, key);
+  const queue = new WorkQueue({ name: 'pods', handle, maxBackoffMs: 1000, concurrency: 4 }, log);
   const onObject = (pod: Pod): void => {
     if (outcomeDue(pod)) queue.add(formatRef(refOf(pod)));
   };

@@ -1,6 +1,7 @@
 import { mkdirSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
-import type { Cluster } from '../cluster/client.ts';
+import { Cluster } from '../cluster/client.ts';
+import { fromFiles } from '../cluster/credentials.ts';
 import { removeFolder, scratchFolder } from './cleanup.ts';
 import { ControlPlane } from './control-plane.ts';
 import { runKubelet } from './kubelet.ts';
@@ -33,6 +34,12 @@ export class Sandbox {
       removeFolder(controlPlane.folder);
       throw error;
     }
+  }
+
+  /** One that another process has started, and will stop. */
+  static join(tools: ControlPlaneTools, folder: string, server: string): Sandbox {
+    const controlPlane = new ControlPlane(tools, folder, server);
+    return new Sandbox(controlPlane, Cluster.connect(fromFiles([controlPlane.kubeconfig])));
   }
 
   get folder(): string {

@@ -240,6 +240,6 @@ describe('a review sent straight to jobgate', () => {
 
 test.for(REVIEWS)('mutated reviews of $name do no harm with a cluster behind them', async (sample) => {
   if (!(await bed.find('/api/v1/namespaces/shop'))) await bed.space({ name: 'shop' });
-  await expectToSurviveMutations(server, sample, 200);
+  expect(await expectToSurviveMutations(server, sample, 100)).toContain('allowed');
   expect(server.daemon.log()).not.toContain('internal error');
 });

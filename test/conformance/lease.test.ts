@@ -2,10 +2,11 @@ import { describe, expect, test } from 'vitest';
 import { Cluster } from '../../src/cluster/client.ts';
 import { fromFiles } from '../../src/cluster/credentials.ts';
 import { campaign, LEASE_NAME, LEASE_TIMING } from '../../src/cluster/lease.ts';
-import { useBed } from '../support/suite.ts';
+import { ManualClock } from '../support/clock.ts';
+import { useSharedBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
-const bed = useBed();
+const bed = useSharedBed();
 /** Nothing expires within a test, so a change of leader has another cause. */
 const LASTING = { ...LEASE_TIMING, durationMs: 600_000, renewDeadlineMs: 500_000, retryMs: 50, attemptMs: 30_000 };
 
@@ -80,14 +81,21 @@ describe.concurrent('the Lease', () => {
 
   test('is given up by a leader that cannot renew it, and taken over once it expires', async (context) => {
     const { terms, join, read } = await election(context);
-    const first = join('a', { renewDeadlineMs: 1500 });
+    const clock = new ManualClock();
+    const timing = { ...LEASE_TIMING, attemptMs: LASTING.attemptMs, clock };
+    const first = join('a', timing);
     await until(() => terms.length === 1);
     first.disconnect();
-    const cutAt = performance.now();
-    join('b', { durationMs: 3000 });
-    await until(() => terms.includes('b starts'));
-    expect(performance.now() - cutAt).toBeGreaterThan(3000);
+    join('b', timing);
+    const times = {};
+    while (!terms.includes('b starts')) {
+      await until(() => clock.pending >= 2);
+      for (const term of terms) times[term] ??= clock.elapsed();
+      await clock.pass(1000);
+    }
     expect(terms).toEqual(['a starts', 'a ends', 'b starts']);
+    expect(times['a ends']).toBeLessThan(LEASE_TIMING.durationMs);
+    expect(clock.elapsed()).toBeGreaterThan(LEASE_TIMING.durationMs);
     expect(first.warnings).toEqual(['cannot reach the Lease', 'no longer leading']);
     expect((await read()).holderIdentity).toBe('b');
   });

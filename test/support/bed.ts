@@ -1,4 +1,5 @@
-import { mkdirSync, mkdtempSync, writeFileSync } from 'node:fs';
+import { randomBytes } from 'node:crypto';
+import { mkdirSync, mkdtempSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fromFiles } from '../../src/cluster/credentials.ts';
 import { Transport } from '../../src/cluster/transport.ts';
@@ -22,10 +23,24 @@ export class Bed {
   readonly #cleanups: (() => unknown)[] = [];
   #transport: Transport;
   #spaces = 0;
+  /** Begins the name of each namespace that this bed makes. */
+  prefix = 'case';
 
   async start(tools, apiServerFlags: string[] = []) {
+    const sandbox = await Sandbox.start(tools, apiServerFlags);
+    this.onStop(() => sandbox.stop());
+    return this.#use(tools, sandbox);
+  }
+
+  /** Uses a sandbox that other test files use too. */
+  join(tools, { folder, server }) {
+    this.prefix = `case-${randomBytes(3).toString('hex')}`;
+    return this.#use(tools, Sandbox.join(tools, folder, server));
+  }
+
+  #use(tools, sandbox: Sandbox) {
     this.tools = tools;
-    this.sandbox = await Sandbox.start(tools, apiServerFlags);
+    this.sandbox = sandbox;
     this.#transport = new Transport(fromFiles([this.sandbox.kubeconfig]));
     return this;
   }
@@ -36,7 +51,6 @@ export class Bed {
 
   async stop() {
     for (const cleanup of this.#cleanups.splice(0).reverse()) await cleanup();
-    await this.sandbox?.stop();
   }
 
   /** A raw call, as the administrator. */
@@ -68,6 +82,13 @@ export class Bed {
     return jobgate(args, { env: this.sandbox.env });
   }
 
+  /** What every jobgate of this sandbox has logged. */
+  logLines(): string[] {
+    const { folder } = this.sandbox;
+    const logs = readdirSync(folder).filter((name) => /^jobgate-.*\.log$/.test(name));
+    return logs.flatMap((name) => readFileSync(join(folder, name), 'utf8').split('\n'));
+  }
+
   /** What `jobgate audit` finds. */
   async findings(...flags: string[]) {
     return JSON.parse((await this.jobgate('audit', '--output=json', ...flags)).stdout).findings;
@@ -86,7 +107,7 @@ export class Bed {
   }
 
   /** A new namespace, with migrations enabled unless told otherwise. */
-  async space({ name = `case-${++this.#spaces}`, enabled = true, labels = {}, annotations = {} } = {}) {
+  async space({ name = `${this.prefix}-${++this.#spaces}`, enabled = true, labels = {}, annotations = {} } = {}) {
     const metadata = {
       name,
       labels: { ...(enabled && { 'jobgate.io/migrations': 'enabled' }), ...labels },

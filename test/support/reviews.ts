@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { expect } from 'vitest';
 import { mutationsOf, SEEDED } from './arbitraries.ts';
 import { admitted, post, tokenOf } from './https.ts';
-import { fleet, job, review } from './objects.ts';
+import { configMap, fleet, job, review } from './objects.ts';
 import { bundlePayload, releaseRecord } from './records.ts';
 
 const migration = (image) =>
@@ -28,6 +28,15 @@ const common = {
   dryRun: false,
 };
 const update = (oldObject, updated) => review(updated, { ...common, operation: 'UPDATE', oldObject });
+const deletion = (oldObject, more = {}) => review(undefined, { ...common, operation: 'DELETE', oldObject, ...more });
+const expired = {
+  ...job({ labels: { 'jobgate.io/name': 'db-migrate' }, spec: { ttlSecondsAfterFinished: 0 } }),
+  status: { conditions: [{ type: 'Complete', status: 'True', lastTransitionTime: '2026-01-01T00:00:00Z' }] },
+};
+const shared = configMap('shared', {
+  namespace: 'shop',
+  annotations: { 'meta.helm.sh/release-name': 'app', 'jobgate.io/held-for': 'cattle-fleet-system/app' },
+});
 
 export const REVIEWS = [
   { name: 'a new Job', route: '/mutate/jobs', body: review(migration('shop:1'), common) },
@@ -39,6 +48,18 @@ export const REVIEWS = [
     route: '/validate/releases',
     body: update(record('pending-install'), record('deployed')),
   },
+  {
+    name: 'an expiry',
+    route: '/validate/jobs',
+    body: deletion(expired, { userInfo: { username: 'system:kube-controller-manager' } }),
+  },
+  { name: 'a deletion', route: '/validate/deletions', body: deletion(shared) },
+  ...['held-deletions', 'unlabelled-deletions'].map((rule) => ({
+    name: `one of the ${rule}`,
+    route: `/validate/${rule}`,
+    body: deletion(shared),
+    failsClosed: true,
+  })),
 ];
 
 /** Every answer is a 400 with a cause, or a verdict whose patch applies. Resolves to the kinds of answer seen. */
@@ -56,6 +77,5 @@ export async function expectToSurviveMutations(server, { route, body }, numRuns 
   });
   await fc.assert(property, { ...SEEDED, numRuns });
   expect(seen).toContain('rejected');
-  expect(seen).toContain('allowed');
   return seen;
 }

@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { afterAll, afterEach, beforeAll, beforeEach, expect, inject } from 'vitest';
 import { Bed } from './bed.ts';
@@ -18,11 +18,21 @@ export function needTools() {
 
 /** Gives a file or a block a sandbox of its own. */
 export function useBed(prepare: (bed: Bed) => Promise<unknown> = async () => {}, apiServerFlags: string[] = []): Bed {
+  return use(async (bed) => prepare(await bed.start(tools, apiServerFlags)));
+}
+
+/**
+ * The sandbox that many files share, with the chart's defaults and two replicas. A test may do anything in the
+ * namespaces that it makes, and must not disturb jobgate or the control plane.
+ */
+export function useSharedBed(prepare: (bed: Bed) => Promise<unknown> = async () => {}): Bed {
+  return use((bed) => prepare(bed.join(tools, inject('shared'))));
+}
+
+function use(prepare: (bed: Bed) => Promise<unknown>): Bed {
   const bed = new Bed();
   if (!needTools()) return bed;
-  beforeAll(async () => {
-    await prepare(await bed.start(tools, apiServerFlags));
-  });
+  beforeAll(async () => void (await prepare(bed)));
   afterEach(({ task }) => {
     if (task.result?.state === 'fail' && bed.sandbox) console.error(complaints(bed));
   });
@@ -38,7 +48,9 @@ export function useBed(prepare: (bed: Bed) => Promise<unknown> = async () => {},
 
 /** A Job renamed under server-side apply would be listed but not found, and would hold its namespace for ever. */
 async function expectNothingStuck(bed: Bed) {
-  const listed = async () => (await bed.api('GET', '/apis/batch/v1/jobs')).items.map(({ metadata }) => metadata);
+  const isOwn = ({ namespace }) => bed.prefix === 'case' || namespace.startsWith(bed.prefix);
+  const listed = async () =>
+    (await bed.api('GET', '/apis/batch/v1/jobs')).items.map(({ metadata }) => metadata).filter(isOwn);
   const missing = [];
   const jobs = await listed();
   for (const { namespace, name, uid } of jobs) {
@@ -55,14 +67,9 @@ async function expectNothingStuck(bed: Bed) {
 }
 
 /** What jobgate complained of lately, since its logs go with the sandbox. */
-function complaints({ sandbox: { folder } }: Bed) {
-  const logs = readdirSync(folder).filter((name) => /^jobgate-.*\.log$/.test(name));
-  const lines = logs.flatMap((name) => readFileSync(join(folder, name), 'utf8').split('\n'));
-  return lines
-    .filter((line) => /^{"level":"(warn|error)"/.test(line))
-    .sort()
-    .slice(-15)
-    .join('\n');
+function complaints(bed: Bed) {
+  const lines = bed.logLines().filter((line) => /^{"level":"(warn|error)"/.test(line));
+  return lines.sort().slice(-15).join('\n');
 }
 
 /** For programs that the sandbox does not fetch. As with the control plane, CI may not go without. */

@@ -29,10 +29,9 @@ export async function addWebhook(bed: Bed, phase: 'mutating' | 'validating', nam
     ...entry,
     clientConfig,
   };
-  await bed.api('POST', `/apis/admissionregistration.k8s.io/v1/${phase}webhookconfigurations`, {
-    metadata: { name },
-    webhooks: [webhook],
-  });
+  const path = `/apis/admissionregistration.k8s.io/v1/${phase}webhookconfigurations`;
+  await bed.api('POST', path, { metadata: { name }, webhooks: [webhook] });
+  bed.onStop(() => bed.api('DELETE', `${path}/${name}`));
 }
 
 /** The part of an entry that selects one resource in namespaces with the label `key`. */

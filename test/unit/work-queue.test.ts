@@ -1,23 +1,25 @@
-import { afterEach, beforeEach, expect, onTestFinished, test, vi } from 'vitest';
+import { beforeEach, expect, onTestFinished, test, vi } from 'vitest';
 import { WorkQueue } from '../../src/basics/queue.ts';
+import { ManualClock } from '../support/clock.ts';
 
-beforeEach(() => void vi.useFakeTimers());
-afterEach(() => void vi.useRealTimers());
+let clock: ManualClock;
+beforeEach(() => {
+  clock = new ManualClock();
+});
 
-const pass = (milliseconds = 0) => vi.advanceTimersByTimeAsync(milliseconds);
-const takes = (milliseconds) => () => new Promise((resolve) => setTimeout(resolve, milliseconds));
+const pass = (milliseconds = 0) => clock.pass(milliseconds);
+const takes = (milliseconds) => () => new Promise((resolve) => clock.after(milliseconds, resolve));
 const fail = () => Promise.reject(new Error('no'));
 
 /** Runs a queue that records each start as `key@time`. */
 function start(handle = async () => undefined, more = {}) {
-  const began = performance.now();
   const [starts, warnings] = [[], []];
   const record = (key) => {
-    starts.push(`${key}@${performance.now() - began}`);
+    starts.push(`${key}@${clock.elapsed()}`);
     return handle(key);
   };
   const log = { warn: (fields) => warnings.push(fields) };
-  const queue = new WorkQueue({ name: 'test', handle: record, maxBackoffMs: 60_000, ...more }, log);
+  const queue = new WorkQueue({ name: 'test', handle: record, maxBackoffMs: 60_000, ...more }, log, clock);
   const stopping = new AbortController();
   onTestFinished(() => stopping.abort());
   return { queue, starts, warnings, stop: () => stopping.abort(), done: queue.run(stopping.signal) };
@@ -115,5 +117,5 @@ test('when stopped, it finishes the keys in hand, starts no other and leaves no 
   expect(onDone).not.toHaveBeenCalled();
   await pass(1);
   expect(onDone).toHaveBeenCalled();
-  expect([starts, vi.getTimerCount()]).toEqual([['a@0', 'b@0'], 0]);
+  expect([starts, clock.pending]).toEqual([['a@0', 'b@0'], 0]);
 });

@@ -1,13 +1,12 @@
 import { describe, expect, test } from 'vitest';
 import { contentHash } from '../../src/migrations/model/content/hash.ts';
 import { fails, ok } from '../support/exec.ts';
-import { Installation } from '../support/installation.ts';
 import { INSTALLERS } from '../support/installers.ts';
 import { job, toYaml } from '../support/objects.ts';
-import { useBed } from '../support/suite.ts';
+import { useSharedBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
-const bed = useBed((bed) => new Installation(bed).install({}, 1));
+const bed = useSharedBed();
 
 describe.concurrent.each(INSTALLERS)('$name', (installer) => {
   test('without jobgate, a changed image fails', async () => {

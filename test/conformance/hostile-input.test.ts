@@ -26,7 +26,10 @@ beforeEach(async () => {
 afterEach(() => server.daemon.stop());
 
 test.for(REVIEWS)('mutated reviews of $name do no harm', async (sample) => {
-  expect(await expectToSurviveMutations(server, sample)).not.toContain('refused');
+  const answers = await expectToSurviveMutations(server, sample, 200);
+  // Without a cluster, only a webhook that fails closed refuses.
+  expect(answers.has(sample.failsClosed ? 'refused' : 'allowed')).toBe(true);
+  expect(answers.has('refused')).toBe(sample.failsClosed === true);
 });
 
 test.runIf(process.platform === 'linux').for([
