@@ -6,10 +6,10 @@ import { APPLY, APPLY_SERVER_SIDE, HELM_3, helm } from '../support/installers.ts
 import { deployment, job } from '../support/objects.ts';
 import { slow } from '../support/queueing.ts';
 import { stateOf } from '../support/space.ts';
-import { useBed } from '../support/suite.ts';
+import { useSharedBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
-const bed = useBed((bed) => bed.register());
+const bed = useSharedBed();
 
 async function deployEach(space, manifests, installer = HELM_3) {
   for (const manifest of manifests) {

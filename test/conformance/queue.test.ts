@@ -1,28 +1,26 @@
 import { describe, expect, test } from 'vitest';
 import { eventually } from '../support/eventually.ts';
 import { fails, ok } from '../support/exec.ts';
-import { Installation } from '../support/installation.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.ts';
 import { configMap, deployment, grant, job, jobQuota } from '../support/objects.ts';
 import { QUEUEING, queueBehind, slow } from '../support/queueing.ts';
 import { stateOf } from '../support/space.ts';
-import { useBed } from '../support/suite.ts';
+import { useSharedBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 import { addWebhook, covering } from '../support/webhook.ts';
 
 const REPLACE = { 'jobgate.io/strategy': 'replace' };
 const QUEUE = { 'jobgate.io/concurrency': 'Queue' };
 
-const bed = useBed(async (bed) => {
+const bed = useSharedBed(async (bed) => {
   await addWebhook(
     bed,
     'validating',
-    'policy',
-    covering('policy', 'batch', 'jobs', ['CREATE', 'UPDATE']),
+    'no-ci',
+    covering('no-ci', 'batch', 'jobs', ['CREATE', 'UPDATE']),
     ({ userInfo }) =>
       userInfo.username === 'ci' ? { allowed: false, status: { code: 403, message: 'ci may not write Jobs' } } : {},
   );
-  await new Installation(bed).install();
 });
 
 describe.concurrent.each(QUEUEING)('under Queue, $name', (setup) => {
@@ -152,7 +150,7 @@ describe.concurrent('a hold', () => {
 
 describe.concurrent('a write that a later policy refuses', () => {
   async function guarded(annotations, first) {
-    const space = await bed.space({ annotations, labels: { policy: 'on' } });
+    const space = await bed.space({ annotations, labels: { 'no-ci': 'on' } });
     await ok(space.apply([...grant('ci', [{ apiGroups: ['*'], resources: ['*'], verbs: ['*'] }]), first]));
     await until(async () => (await space.kubectl('auth', 'can-i', 'delete', 'jobs', '--as=ci')).code === 0);
     return space;

@@ -1,9 +1,8 @@
 import { describe, expect, test } from 'vitest';
 import { fails, ok } from '../support/exec.ts';
-import { Installation } from '../support/installation.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.ts';
 import { grant, job, jobQuota, object } from '../support/objects.ts';
-import { useBed } from '../support/suite.ts';
+import { useBed, useSharedBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 import { addWebhook, covering } from '../support/webhook.ts';
 
@@ -16,8 +15,8 @@ function injectSidecar({ object }) {
   };
 }
 
-let installation: Installation;
-const bed = useBed(async (bed) => {
+const log = () => bed.logLines().join('\n');
+const bed = useSharedBed(async (bed) => {
   // Mutating webhooks run in the order of their configurations' names.
   await addWebhook(bed, 'mutating', 'before', covering('before', 'batch', 'jobs', ['CREATE', 'UPDATE']), injectSidecar);
   await addWebhook(bed, 'mutating', 'later', covering('later', 'batch', 'jobs', ['CREATE', 'UPDATE']), injectSidecar);
@@ -27,7 +26,6 @@ const bed = useBed(async (bed) => {
     const code = env?.[0].name === 'BREAK' ? 500 : 403;
     return env ? { allowed: false, status: { code, message: `no plain passwords, such as ${env[0].value}` } } : {};
   });
-  installation = await new Installation(bed).install({}, 1);
 });
 
 async function installed(installer, options = {}, namespace = {}) {
@@ -62,7 +60,7 @@ describe.concurrent.each([APPLY, APPLY_SERVER_SIDE])('under $name, the old Job i
     expect(await fails(installer.deploy(space, [leaky]))).toContain('no plain passwords');
     expect(await uids()).toEqual(before);
     const event = await until(async () => (await space.events('MigrationRefused'))[0]);
-    expect(event.message + installation.log()).not.toContain('hunter2');
+    expect(event.message + log()).not.toContain('hunter2');
   });
 
   test('when another webhook fails on its successor, whose words stay out of the log too', async () => {
@@ -70,8 +68,8 @@ describe.concurrent.each([APPLY, APPLY_SERVER_SIDE])('under $name, the old Job i
     const leaky = job({ container: { env: [{ name: 'BREAK', value: 'hunter3' }] } });
     expect(await fails(installer.deploy(space, [leaky]))).toMatch(/was not replaced: .*hunter3/);
     expect(await uids()).toEqual(before);
-    await until(() => installation.log().match(new RegExp(`"${space.name}".*answered HTTP 500`)));
-    expect(installation.log()).not.toContain('hunter3');
+    await until(() => log().match(new RegExp(`"${space.name}".*answered HTTP 500`)));
+    expect(log()).not.toContain('hunter3');
   });
 
   test('when a finalizer would hold it', async () => {

@@ -1,18 +1,13 @@
 import { describe, expect, test } from 'vitest';
-import { ROOT } from '../../src/sandbox/paths.ts';
 import { HASH_VECTORS } from '../fixtures/hash-vectors.ts';
 import { eventually } from '../support/eventually.ts';
 import { fails, jobgate, ok } from '../support/exec.ts';
-import { Installation } from '../support/installation.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4, HELM_4_CLIENT, helm } from '../support/installers.ts';
 import { deployment, job, jobQuota, object, toYaml } from '../support/objects.ts';
-import { useBed } from '../support/suite.ts';
+import { useSharedBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
-const bed = useBed(async (bed) => {
-  await new Installation(bed).install({}, 1);
-  await bed.sandbox.defineTypes(`${ROOT}/test/fixtures/helmrelease-crd.yaml`);
-});
+const bed = useSharedBed();
 
 const SUFFIXED = expect.stringMatching(/^db-migrate-[0-9a-f]{10}$/);
 

@@ -27,7 +27,7 @@ test.for(seeds)('the histories of seed %i are no worse with jobgate', { timeout:
         try {
           if (!play.failure) await action(play);
         } catch (error) {
-          play.failure = `${error.message}\n${tell(play.player)}\nReplay it: TWIN_SEED=${seed} TWIN_HISTORY=${play.number} npm test -- twin`;
+          play.failure = `${error.message}\n${tell(play.player)}\nReplay it: TWIN_SEED=${seed} TWIN_HISTORY=${play.number} npm run test:all -- twin`;
         }
       }),
     );

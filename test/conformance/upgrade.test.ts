@@ -70,6 +70,6 @@ describe.for(RELEASES)('a cluster left by %s', (commit) => {
     const status = await ok(bed.jobgate('status', 'failed/db-migrate', '--output=json'));
     expect(JSON.parse(status.stdout)).toMatchObject(printed);
     const { code, stdout } = await bed.jobgate('audit', '--namespace=failed', '--output=json');
-    expect([code, JSON.parse(stdout)]).toMatchObject([1, withAnyWords(audit)]);
+    expect([code, JSON.parse(stdout)]).toMatchObject([1, { ...withAnyWords(audit), skipped: expect.any(Array) }]);
   });
 });

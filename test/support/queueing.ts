@@ -54,9 +54,7 @@ export class QueueModel {
     if (queued) this.#displaced.push(queued);
     const isPassedOver = isRollback && !this.#displaced.includes(image);
     this.queued = image === running || isPassedOver ? undefined : image;
-    // Under `suffix`, a rollback that was passed over takes the evidence of the running content with it.
-    const hasEvidence = this.#strategy === 'replace' || this.#done === running;
-    if (!this.queued) this.#done = image === running && hasEvidence ? image : undefined;
+    if (!this.queued) this.#done = image === running ? image : undefined;
   }
 
   finish(outcome: string) {
