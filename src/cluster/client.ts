@@ -1,7 +1,7 @@
 import * as v from 'valibot';
 import { checked, jsonObject, MalformedError, optionalString, parseJson } from '../basics/wire.ts';
 import type { Credentials } from './credentials.ts';
-import { ApiError, ignoreStatus } from './errors.ts';
+import { ApiError, hasStatus, ignoreStatus } from './errors.ts';
 import { type Kind, PODS } from './kinds.ts';
 import { type KubeObject, type Ref, refOf } from './metadata.ts';
 import { type Call, Transport } from './transport.ts';
@@ -43,11 +43,15 @@ export interface WriteOptions {
   dryRun?: boolean;
   fieldManager?: string;
   subresource?: string;
+  /** Lets an apply take fields from other managers. */
+  force?: boolean;
 }
 
 interface Scope {
   /** On the clock of `performance.now()`. */
   deadline?: number;
+  /** How much longer this replica may act as the leader. No call begins or goes on after that. */
+  mandateMs?(): number;
   user?: string;
   signal?: AbortSignal;
 }
@@ -175,8 +179,11 @@ export class Cluster {
   /** Patches the metadata of this very object, whatever its version. One that is gone or replaced is no error. */
   async mark(kind: Kind, object: KubeObject, changes: object): Promise<void> {
     const metadata = { ...changes, uid: object.metadata.uid };
-    // A UID that differs is refused as invalid.
-    await this.patch(kind, { metadata: refOf(object) }, { metadata }).catch(ignoreStatus(404, 422));
+    await this.patch(kind, { metadata: refOf(object) }, { metadata }).catch((error: unknown) => {
+      // A UID that differs is refused as invalid, but so is a write that an admission policy denies.
+      const isReplaced = hasStatus(error, 422) && error.message.includes('metadata.uid: Invalid value');
+      if (!isReplaced && !hasStatus(error, 404)) throw error;
+    });
   }
 
   /** A server-side apply, which fails with 409 rather than take a field from another manager. */
@@ -200,16 +207,23 @@ export class Cluster {
     kind: Kind<T>,
     ref: Partial<Ref>,
     body: object,
-    { dryRun, fieldManager = FIELD_MANAGER, subresource }: WriteOptions,
+    { dryRun, fieldManager = FIELD_MANAGER, subresource, force }: WriteOptions,
   ): Promise<T> {
-    const path = pathOf(kind, { ...ref, subresource }, { fieldManager, dryRun: dryRun ? 'All' : undefined });
+    const path = pathOf(
+      kind,
+      { ...ref, subresource },
+      { fieldManager, dryRun: dryRun ? 'All' : undefined, force: force ? 'true' : undefined },
+    );
     const headers = { ...accepting(kind), 'content-type': contentType };
     return checked(kind.schema, await this.#send(method, path, headers, body), kind.plural);
   }
 
   async #send(method: string, path: string, headers: Call['headers'], body?: object): Promise<unknown> {
     const call = { ...this.#call(method, path, headers), body: body && JSON.stringify(body) };
-    return parseJson(await this.#transport.send(call, this.remainingMs), "the API server's answer");
+    const mandateMs = this.#scope.mandateMs?.() ?? Number.POSITIVE_INFINITY;
+    if (mandateMs <= 0) throw new Error('this replica no longer leads');
+    const answer = await this.#transport.send(call, Math.min(this.remainingMs, mandateMs));
+    return parseJson(answer, "the API server's answer");
   }
 
   #call(method: string, path: string, headers: Call['headers']): Call {

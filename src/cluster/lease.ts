@@ -18,7 +18,7 @@ export const LEASE_NAME = 'jobgate';
 export interface LeaseTiming {
   /** How long the Lease must stand still before another replica takes it. */
   durationMs: number;
-  /** A leader steps down at the end of the first attempt that finds its last renewal this old. */
+  /** A leader steps down once its last renewal is this old. */
   renewDeadlineMs: number;
   /** The pause between attempts. */
   retryMs: number;
@@ -26,7 +26,7 @@ export interface LeaseTiming {
   clock: Clock;
 }
 
-/** The deadline, one pause and one attempt add up to less than the duration, so two replicas never lead at once. */
+/** A leader that steps down has one more `attemptMs` for its last calls, which still ends well within the duration. */
 export const LEASE_TIMING: LeaseTiming = {
   durationMs: 15_000,
   renewDeadlineMs: 10_000,
@@ -38,8 +38,11 @@ export const LEASE_TIMING: LeaseTiming = {
 export interface Candidate {
   namespace: string;
   identity: string;
-  /** Runs while this replica leads, and returns once its signal aborts. */
-  lead(signal: AbortSignal): Promise<void>;
+  /**
+   * Runs while this replica leads, and returns once its signal aborts. A process that was paused may act before it
+   * notices that, so `cluster` refuses every call that could fall into another leader's time.
+   */
+  lead(signal: AbortSignal, cluster: Cluster): Promise<void>;
 }
 
 /** Competes for the Lease until the signal aborts, then hands it back. */
@@ -55,6 +58,8 @@ export async function campaign(
   let term: { controller: AbortController; work: Promise<void> } | undefined;
   let renewed = Number.NEGATIVE_INFINITY;
   let lastCause: string | undefined;
+  let cancelDeadline = (): void => {};
+  const leftMs = (): number => renewed + timing.renewDeadlineMs - clock.elapsed();
   const stepDown = async (): Promise<void> => {
     term?.controller.abort();
     await term?.work;
@@ -71,17 +76,23 @@ export async function campaign(
       if (!hasStatus(error, 409) && cause !== lastCause) log.warn({ cause }, 'cannot reach the Lease');
       lastCause = cause;
     }
-    const leads = clock.elapsed() - renewed < timing.renewDeadlineMs;
-    if (leads && !term) {
-      log.info('leading: background work runs here');
-      const controller = new AbortController();
-      term = { controller, work: candidate.lead(controller.signal) };
-    } else if (!leads && term) {
+    const leads = leftMs() > 0;
+    if (term && (!leads || term.controller.signal.aborted)) {
       log.warn('no longer leading');
       await stepDown();
     }
+    if (leads && !term) {
+      log.info('leading: background work runs here');
+      const controller = new AbortController();
+      const mandated = cluster.with({ mandateMs: () => leftMs() + timing.attemptMs });
+      term = { controller, work: candidate.lead(controller.signal, mandated) };
+    }
+    // The next attempt may hang past the deadline.
+    cancelDeadline();
+    if (term) cancelDeadline = clock.after(leftMs(), () => term?.controller.abort());
     await pause(timing.retryMs, signal, clock);
   }
+  cancelDeadline();
   if (!term) return;
   await stepDown();
   await lease.release().catch((error: unknown) => log.warn({ cause: causeOf(error) }, 'could not release the Lease'));

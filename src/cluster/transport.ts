@@ -83,14 +83,18 @@ export class Transport {
   async *stream(call: Call, silenceMs: number): AsyncGenerator<string> {
     const options = await this.#currentOptions();
     const request = this.#request(call, { ...options, agent: options.agent ?? false });
-    const watchdog = setTimeout(() => request.destroy(new Error('the API server went silent')), silenceMs);
+    const watch = (): NodeJS.Timeout =>
+      setTimeout(() => request.destroy(new Error('the API server went silent')), silenceMs);
+    let watchdog = watch();
     try {
       let partial = '';
       for await (const chunk of (await this.#responseTo(request)).setEncoding('utf8')) {
-        watchdog.refresh();
+        // The time that a slow reader takes is not the server's silence.
+        clearTimeout(watchdog);
         const lines = `${partial}${chunk}`.split('\n');
         partial = lines.pop() ?? '';
         yield* lines;
+        watchdog = watch();
       }
       if (partial) yield partial;
     } finally {

@@ -144,10 +144,10 @@ async function work(
     clock: SYSTEM_CLOCK,
   };
   const observed = new Coverage(options.webhookConfiguration, RELEASE_OBSERVER);
-  const lead = async (term: AbortSignal): Promise<void> => {
+  const lead = async (term: AbortSignal, mandated: Cluster): Promise<void> => {
     metrics.leader.set(1);
     await runBackground(
-      cluster,
+      mandated,
       { ...options, inventory, observed, runs, permissions, clock: SYSTEM_CLOCK },
       reporter,
       term,

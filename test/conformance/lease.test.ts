@@ -1,6 +1,8 @@
 import { describe, expect, test } from 'vitest';
+import { SYSTEM_CLOCK } from '../../src/basics/clock.ts';
 import { Cluster } from '../../src/cluster/client.ts';
 import { fromFiles } from '../../src/cluster/credentials.ts';
+import { NAMESPACES } from '../../src/cluster/kinds.ts';
 import { campaign, LEASE_NAME, LEASE_TIMING } from '../../src/cluster/lease.ts';
 import { ManualClock } from '../support/clock.ts';
 import { useSharedBed } from '../support/suite.ts';
@@ -14,13 +16,14 @@ const LASTING = { ...LEASE_TIMING, durationMs: 600_000, renewDeadlineMs: 500_000
 async function election({ onTestFinished }) {
   const { name: namespace } = await bed.space();
   const path = `/apis/coordination.k8s.io/v1/namespaces/${namespace}/leases/${LEASE_NAME}`;
-  const terms = [];
+  const [terms, clusters] = [[], {}];
   const read = async () => (await bed.find(path))?.spec;
   const join = (identity, timing = {}, windDown = async () => {}) => {
     const [stopping, link] = [new AbortController(), new AbortController()];
     const warnings = [];
     const log = { info() {}, warn: (...parts) => warnings.push(parts.at(-1)) };
-    const lead = async (signal) => {
+    const lead = async (signal, mandated) => {
+      clusters[identity] = mandated;
       terms.push(`${identity} starts`);
       await new Promise((resolve) => signal.addEventListener('abort', resolve));
       await windDown();
@@ -39,7 +42,7 @@ async function election({ onTestFinished }) {
     const seen = new Set();
     await until(async () => seen.add((await read())?.renewTime).size > count);
   };
-  return { terms, join, read, renewals };
+  return { terms, clusters, join, read, renewals };
 }
 
 describe.concurrent('the Lease', () => {
@@ -89,7 +92,7 @@ describe.concurrent('the Lease', () => {
     join('b', timing);
     const times = {};
     while (!terms.includes('b starts')) {
-      await until(() => clock.pending >= 2);
+      await until(() => clock.pending >= (terms.length > 1 ? 2 : 3));
       for (const term of terms) times[term] ??= clock.elapsed();
       await clock.pass(1000);
     }
@@ -122,7 +125,18 @@ describe.concurrent('the Lease', () => {
   });
 
   test('outlasts, by default, the longest that a cut-off leader goes on', () => {
-    const { durationMs, renewDeadlineMs, retryMs, attemptMs } = LEASE_TIMING;
-    expect(renewDeadlineMs + retryMs + attemptMs).toBeLessThan(durationMs);
+    const { durationMs, renewDeadlineMs, attemptMs } = LEASE_TIMING;
+    expect(renewDeadlineMs + attemptMs).toBeLessThan(durationMs);
+  });
+
+  test('lets a leader that was paused past it make no call, even before that leader has noticed', async (context) => {
+    const { terms, clusters, join } = await election(context);
+    let pausedMs = 0;
+    join('a', { retryMs: 400_000, clock: { ...SYSTEM_CLOCK, elapsed: () => performance.now() + pausedMs } });
+    await until(() => terms.length === 1);
+    await clusters.a.get(NAMESPACES, { name: 'default' });
+    pausedMs = LASTING.durationMs;
+    await expect(clusters.a.get(NAMESPACES, { name: 'default' })).rejects.toThrow('no longer leads');
+    expect(terms).toEqual(['a starts']);
   });
 });

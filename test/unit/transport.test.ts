@@ -184,3 +184,13 @@ describe.concurrent('a credential plugin', () => {
     expect(await attended).toBe('ok');
   });
 });
+
+test("a reader that pauses is not taken for the server's silence", async (context) => {
+  const { calls, transport } = await serve(context, (answer) => answer.write('first\n'));
+  const lines = transport.stream(get(), 1000);
+  expect((await lines.next()).value).toBe('first');
+  const pausedAt = Date.now();
+  await until(() => Date.now() - pausedAt > 1500);
+  calls[0].answer.end('second\n');
+  expect((await lines.next()).value).toBe('second');
+});
