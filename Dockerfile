@@ -7,7 +7,7 @@ COPY package.json package-lock.json ./
 RUN npm ci --ignore-scripts
 COPY scripts/build.js scripts/
 COPY src src
-COPY manifests/chart/files/migration-crd.json manifests/chart/files/
+COPY manifests/chart/files/migration-crd.json manifests/chart/files/outage-policies.json manifests/chart/files/
 RUN node scripts/build.js
 
 FROM ${RUNTIME_BASE}

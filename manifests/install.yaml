@@ -204,6 +204,7 @@ spec:
                 - Failed
                 - Skipped
                 - NotRun
+                - Removed
                 type: string
               revision:
                 type: integer
@@ -291,10 +292,10 @@ rules:
   - apiGroups: [helm.toolkit.fluxcd.io]
     resources: [helmreleases]
     verbs: [get]
-  # Helm's records. jobgate asks for their metadata alone, but RBAC cannot say so.
+  # Helm's records, and the Jobs that they declare. RBAC cannot tell them from other Secrets.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   # Replacing runs. update is only ever used in a dry run, and so is create under createJobs=false.
   - apiGroups: [batch]
     resources: [jobs]
@@ -308,7 +309,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [migrations.jobgate.io]
     resources: [migrations]
-    verbs: [get, list, create, update, delete]
+    verbs: [get, list, create, update, patch, delete]
   # The GitRepo guard: whether a status has its Job.
   - apiGroups: [batch]
     resources: [jobs]
@@ -769,6 +770,71 @@ spec:
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: 0.1.0
+  name: jobgate-holds
+spec:
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: '''jobgate.io/hold'' in oldObject.metadata.?annotations.orValue({})
+      && oldObject.spec.?parallelism.orValue(1) == 0'
+    name: is-held
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - jobs
+  validations:
+  - expression: object.spec.?parallelism.orValue(1) == 0 || !('jobgate.io/hold' in
+      object.metadata.?annotations.orValue({}))
+    message: 'this write would start a Job that waits for an earlier run, and jobgate
+      did not answer. Apply it again when jobgate is back, or start the Job with:
+      jobgate resume'
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: 0.1.0
+  name: jobgate-orphans
+spec:
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: '!(''jobgate.io/hash'' in object.metadata.?labels.orValue({}))'
+    name: is-unseen
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - jobs
+  paramKind:
+    apiVersion: v1
+    kind: Pod
+  validations:
+  - expression: params.metadata.labels['jobgate.io/name'] != object.metadata.name
+      || !('jobgate.io/orphan' in params.metadata.?annotations.orValue({})) || params.status.?phase.orValue('')
+      in ['Succeeded', 'Failed']
+    message: 'an earlier run of this Job is still at work, and jobgate did not answer.
+      Apply it again when jobgate is back or that run has ended: kubectl get pods
+      -l jobgate.io/name'
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: jobgate-jobs
@@ -811,3 +877,57 @@ metadata:
 spec:
   policyName: jobgate-gitrepos
   validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: 0.1.0
+  name: jobgate-holds
+spec:
+  matchResources:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - jobgate-system
+      matchLabels:
+        jobgate.io/migrations: enabled
+    objectSelector:
+      matchExpressions:
+      - key: jobgate.io/name
+        operator: Exists
+  policyName: jobgate-holds
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: 0.1.0
+  name: jobgate-orphans
+spec:
+  matchResources:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - jobgate-system
+      matchLabels:
+        jobgate.io/migrations: enabled
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchExpressions:
+      - key: jobgate.io/name
+        operator: Exists
+  policyName: jobgate-orphans
+  validationActions:
+  - Deny

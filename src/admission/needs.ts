@@ -73,7 +73,7 @@ function migrationNeeds({ migrations, migrationNamespaces, readHelmRecords, audi
       ...need('get', 'configmaps helmreleases.helm.toolkit.fluxcd.io', places),
       ...need('list', 'deployments.apps statefulsets.apps daemonsets.apps', places),
       ...need('list', 'resourcequotas roles.rbac.authorization.k8s.io', places),
-      ...when(readHelmRecords, need('list watch', 'secrets', places)),
+      ...when(readHelmRecords, need('get list watch', 'secrets', places)),
       ...when(auditInterval && migrationNamespaces.length === 0, need('list', 'namespaces', EVERYWHERE)),
     ]),
     ...when(migrations === 'enforce', [
@@ -82,7 +82,7 @@ function migrationNeeds({ migrations, migrationNamespaces, readHelmRecords, audi
       ...need('patch', 'pods', places),
       ...need('list watch', 'configmaps', places),
       ...need('list watch', 'namespaces', named(migrationNamespaces)),
-      ...need('get list create update delete', 'migrations.migrations.jobgate.io', places),
+      ...need('get list create update patch delete', 'migrations.migrations.jobgate.io', places),
       ...need('create', 'subjectaccessreviews.authorization.k8s.io', EVERYWHERE),
     ]),
   ];

@@ -1,7 +1,7 @@
 // Migrations that need a person: failed, stuck, stale, held, or run beside another.
 import { createdAt, formatRef, type NamespacedRef, refOf } from '../cluster/metadata.ts';
 import { nextActions } from '../migrations/decide/actions.ts';
-import { readLineage } from '../migrations/io/observe.ts';
+import { readNamed } from '../migrations/io/observe.ts';
 import { executionsIn, type Lineage, unfinishedIn } from '../migrations/model/lineage.ts';
 import { DEFAULT_SIDECARS } from '../migrations/model/pods.ts';
 import {
@@ -53,7 +53,11 @@ async function* inspect(
   advise: (ref: NamespacedRef, lineage: Lineage, now: number) => Advice | undefined,
 ): AsyncGenerator<Finding> {
   for (const ref of (await surveyJobs(scope))[suspects]) {
-    const lineage = await readLineage(scope.cluster, ref, { sidecars: DEFAULT_SIDECARS, withDeclared: true });
+    const lineage = await readNamed(scope.cluster, ref, {
+      sidecars: DEFAULT_SIDECARS,
+      withDeclared: true,
+      withEnded: true,
+    });
     const advice = advise(ref, lineage, Date.now());
     if (advice) yield { subject: `Job ${formatRef(ref)}`, ...advice };
   }
@@ -81,6 +85,7 @@ export function adviceOnStatus(ref: NamespacedRef, status: MigrationStatus, now:
     };
   }
   if (isLate('Running')) return { problem: `it has been Running since ${since}`, remedy: commandFor('logs', ref) };
+  if (reason === NOT_READY.notRun && status.goneAt) return { problem: message, remedy: commandFor('status', ref) };
   const remedy = commandFor('rerun', ref);
   const isStale = conditions.some(({ type, status: value }) => type === 'Stale' && value === 'True');
   if (!isStale && (reason !== NOT_READY.notRun || phase === 'Running')) return undefined;
@@ -95,7 +100,9 @@ export function adviceOnHold(ref: NamespacedRef, lineage: Lineage, now: number):
   const held = executionsIn(lineage).find((run) => run.hold && unfinished.includes(run));
   if (!held) return undefined;
   const [age, since] = [now - createdAt(held.job), held.job.metadata.creationTimestamp];
-  const before = unfinished.find(({ phase }) => phase === 'Running' || phase === 'Terminating');
+  const before = [...unfinished, ...lineage.relatives].find(
+    ({ phase }) => phase === 'Running' || phase === 'Terminating',
+  );
   if (before && held.hold !== 'commit') {
     const problem = `${held.name} has been held since ${since}, behind a run that is still ${before.phase}`;
     return age > PATIENCE_MS.Queued ? { problem, remedy: commandFor('logs', ref) } : undefined;
@@ -112,9 +119,9 @@ export function adviceOnOverlap(ref: NamespacedRef, lineage: Lineage, now: numbe
   const { beside } = nextActions(lineage, { now }).find((action) => action.do === 'report bypass') ?? {};
   if (!beside) return undefined;
   return {
-    problem: `it was created while jobgate was not enforcing, and ran beside ${beside.name}; check what both did to the database`,
-    remedy: [ref.name, beside.name]
-      .map((name) => command('kubectl', 'logs', `job/${name}`, '-n', ref.namespace))
+    problem: `it started while jobgate was not enforcing, and ran beside ${beside.name}; check what both did to the database`,
+    remedy: [`job/${ref.name}`, beside.is === 'orphan' ? `pod/${beside.pods[0]?.metadata.name}` : `job/${beside.name}`]
+      .map((name) => command('kubectl', 'logs', name, '-n', ref.namespace))
       .join('; '),
   };
 }

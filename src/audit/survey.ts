@@ -1,17 +1,18 @@
 // One pass over the Jobs, for the checks that look closer at only a few of them.
-import { JOBS } from '../cluster/kinds.ts';
-import { formatRef, type NamespacedRef, refOf } from '../cluster/metadata.ts';
+import { JOBS, metadataOf, PODS } from '../cluster/kinds.ts';
+import { formatRef, labelOf, type NamespacedRef, refOf } from '../cluster/metadata.ts';
 import { owningRelease } from '../helm/records.ts';
+import { seemsToVary } from '../migrations/decide/naming.ts';
 import { policyOf } from '../migrations/decide/policy.ts';
 import { nameLessRelease, recognize } from '../migrations/decide/recognition.ts';
-import { decode } from '../migrations/model/codec.ts';
-import { seemsToVary } from '../migrations/model/name.ts';
+import { decode, hasLostItsHold } from '../migrations/model/codec.ts';
+import { NAME_LABEL } from '../migrations/model/keys.ts';
 import type { Scope } from './check.ts';
 
 export interface Survey {
   /** Migrations with a held Job. */
   held: NamespacedRef[];
-  /** Migrations with renamed runs, and with a Job of the declared name that jobgate never saw. */
+  /** Migrations with renamed runs or orphans, and with a Job of the declared name that started without jobgate. */
   bypassed: NamespacedRef[];
   /** Jobs of a fixed name that nothing marks as migrations, in a Helm release that has a handled Job. */
   unhandled: (NamespacedRef & { release: string })[];
@@ -27,7 +28,7 @@ export function surveyJobs(scope: Scope): Promise<Survey> {
 
 async function readJobs({ cluster, namespace, words }: Scope): Promise<Survey> {
   const held = new Map<string, NamespacedRef>();
-  const [renamed, releases] = [new Set<string>(), new Set<string>()];
+  const [withEarlierRuns, releases] = [new Set<string>(), new Set<string>()];
   const unseen: NamespacedRef[] = [];
   const unmarked: Survey['unhandled'] = [];
   for await (const job of cluster.each(JOBS, { namespace })) {
@@ -37,8 +38,9 @@ async function readJobs({ cluster, namespace, words }: Scope): Promise<Survey> {
     if (stored.hash) {
       const ref = { ...refOf(job), name: stored.declaredName };
       if (stored.is === 'execution' && stored.hold) held.set(formatRef(ref), ref);
-      if (stored.isRenamed) renamed.add(formatRef(ref));
+      if (stored.isRenamed) withEarlierRuns.add(formatRef(ref));
       if (release) releases.add(release);
+      if (hasLostItsHold(job)) unseen.push(ref);
       continue;
     }
     const { is } = recognize(job, words, false);
@@ -48,9 +50,12 @@ async function readJobs({ cluster, namespace, words }: Scope): Promise<Survey> {
     if (is === 'unmarked' && release && isFixed && policyOf(job, undefined).jobs !== 'All')
       unmarked.push({ ...refOf(job), release });
   }
+  const orphans =
+    unseen.length > 0 ? await cluster.list(metadataOf(PODS), { namespace, labelSelector: NAME_LABEL }) : [];
+  for (const pod of orphans) withEarlierRuns.add(formatRef({ ...refOf(pod), name: labelOf(pod, NAME_LABEL) ?? '' }));
   return {
     held: [...held.values()],
-    bypassed: unseen.filter((ref) => renamed.has(formatRef(ref))),
+    bypassed: unseen.filter((ref) => withEarlierRuns.has(formatRef(ref))),
     unhandled: unmarked.filter(({ release }) => releases.has(release)),
   };
 }

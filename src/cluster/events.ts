@@ -1,10 +1,10 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import type { Logger } from 'pino';
 import * as v from 'valibot';
 import { causeOf } from '../basics/errors.ts';
 import type { Cluster } from './client.ts';
-import { hasStatus } from './errors.ts';
-import { kind } from './kinds.ts';
+import { hasStatus, ignoreStatus } from './errors.ts';
+import { type Kind, kind, metadataOf } from './kinds.ts';
 import type { NamespacedRef } from './metadata.ts';
 
 export const EVENTS = kind('v1', 'events', { count: v.nullish(v.number()) });
@@ -14,18 +14,38 @@ const MAX_MESSAGE_LENGTH = 1024;
 /** Repeats within this time become one write, and writes stay clear of the request that caused them. */
 const BATCH_MS = 250;
 
+/** A review comes before its object is stored, and the Migration a moment later still. */
+const SEARCHES = 8;
+
+export interface Subject extends NamespacedRef {
+  apiVersion: string;
+  kind: string;
+  uid?: string | null;
+  /** `kubectl describe` shows only the Events that have its object's UID. If that is not known, it is looked up here. */
+  resource?: Kind;
+}
+
 export interface Notice {
-  about: NamespacedRef & { apiVersion: string; kind: string; uid?: string | null };
+  about: Subject;
+  /** Gets the same Event, if it exists. */
+  alsoAbout?: Subject;
   type: 'Normal' | 'Warning';
   reason: string;
   message: string;
+}
+
+interface Queued {
+  notice: Notice;
+  count: number;
+  searches: number;
+  needsSubject: boolean;
 }
 
 /** Writes Events in the background, at best effort. A repeat counts up one Event, whichever replica sees it. */
 export class EventRecorder {
   readonly #cluster: Cluster;
   readonly #log: Logger;
-  readonly #queued = new Map<string, { notice: Notice; count: number }>();
+  readonly #queued = new Map<string, Queued>();
   #timer?: NodeJS.Timeout;
   #writing = Promise.resolve();
 
@@ -34,32 +54,49 @@ export class EventRecorder {
     this.#log = log;
   }
 
-  record(notice: Notice): void {
-    const digest = createHash('sha256').update(JSON.stringify(notice)).digest('hex').slice(0, 16);
-    const name = `jobgate.${digest}`;
-    const queued = this.#queued.get(name);
-    if (queued) queued.count++;
-    else if (this.#queued.size < MAX_QUEUED) this.#queued.set(name, { notice, count: 1 });
-    this.#timer ??= setTimeout(() => void this.flush(), BATCH_MS).unref();
+  record({ alsoAbout, ...notice }: Notice): void {
+    this.#enqueue({ notice, count: 1, searches: 0, needsSubject: false });
+    if (alsoAbout)
+      this.#enqueue({ notice: { ...notice, about: alsoAbout }, count: 1, searches: 0, needsSubject: true });
   }
 
   flush(): Promise<void> {
     clearTimeout(this.#timer);
     this.#timer = undefined;
     this.#writing = this.#writing.then(async () => {
-      for (const [name, { notice, count }] of this.#queued) {
-        this.#queued.delete(name);
-        await this.#write(name, notice, count).catch((error: unknown) => {
-          this.#log.warn({ reason: notice.reason, cause: causeOf(error) }, 'could not record an Event');
+      for (const [key, queued] of [...this.#queued]) {
+        this.#queued.delete(key);
+        await this.#send(queued).catch((error: unknown) => {
+          this.#log.warn({ reason: queued.notice.reason, cause: causeOf(error) }, 'could not record an Event');
         });
       }
     });
     return this.#writing;
   }
 
-  async #write(name: string, { about, type, reason, message }: Notice, count: number): Promise<void> {
+  #enqueue(fresh: Queued): void {
+    const key = digestOf(fresh.notice);
+    const queued = this.#queued.get(key);
+    if (queued) queued.count += fresh.count;
+    else if (this.#queued.size < MAX_QUEUED) this.#queued.set(key, fresh);
+    this.#timer ??= setTimeout(() => void this.flush(), BATCH_MS).unref();
+  }
+
+  async #send(queued: Queued): Promise<void> {
+    const { notice, count, searches, needsSubject } = queued;
+    const { resource, ...about } = notice.about;
     const cluster = this.#cluster.within(5000);
-    const metadata = { namespace: about.namespace, name };
+    if (resource && !about.uid) {
+      about.uid = (await cluster.get(metadataOf(resource), about).catch(ignoreStatus(403)))?.metadata.uid;
+      if (!about.uid && searches < SEARCHES) return this.#enqueue({ ...queued, searches: searches + 1 });
+      if (!about.uid && needsSubject) return;
+    }
+    await this.#write(cluster, { ...notice, about }, count);
+  }
+
+  async #write(cluster: Cluster, notice: Notice, count: number): Promise<void> {
+    const { about, type, reason, message } = notice;
+    const metadata = { namespace: about.namespace, name: `jobgate.${digestOf(notice)}` };
     const now = new Date().toISOString();
     const event = {
       metadata,
@@ -80,4 +117,8 @@ export class EventRecorder {
       await cluster.patch(EVENTS, existing, { count: (existing.count ?? 0) + count, lastTimestamp: now });
     }
   }
+}
+
+function digestOf({ about: { resource, ...about }, type, reason, message }: Notice): string {
+  return hash('sha256', JSON.stringify([about, type, reason, message]), 'hex').slice(0, 16);
 }

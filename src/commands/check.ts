@@ -17,13 +17,19 @@ export async function check(paths: string[], options: CheckOptions): Promise<voi
     defaults: policyFrom(options),
     isServerSideApply: options.serverSide === true,
   });
-  const report = { ...whole, warnings: whole.warnings.filter(({ code }) => !allow.includes(code)) };
-  const { jobs, warnings, errors } = report;
+  const isShown = ({ code }: WarningReport): boolean => !allow.includes(code);
+  const report = { ...whole, warnings: whole.warnings.filter(isShown), suggestions: whole.suggestions.filter(isShown) };
+  const { jobs, warnings, suggestions, errors } = report;
 
   if (options.output === 'json') printJson(report);
   else if (jobs.length + warnings.length > 0 || errors.length === 0) {
     const summary = loaded.manifests.length + errors.length === 0 ? 'The input is empty.' : summarize(report);
-    printLines([...jobs.flatMap(describeJob), ...warnings.flatMap(describeWarning), summary]);
+    printLines([
+      ...jobs.flatMap(describeJob),
+      ...suggestions.flatMap((each) => describeAdvice('Suggestion', each)),
+      ...warnings.flatMap((each) => describeAdvice('Warning', each)),
+      summary,
+    ]);
   }
   for (const error of errors) console.error(printable(`error: ${place(error)}: ${error.cause}`));
   const willFail = jobs.some(({ upgrade }) => upgrade?.outcome === 'will fail');
@@ -53,9 +59,9 @@ function describeJob(job: JobReport): string[] {
   return block(`Job ${formatRef(job)} (${place(job)})`, rows);
 }
 
-function describeWarning(warning: WarningReport): string[] {
+function describeAdvice(title: string, warning: WarningReport): string[] {
   const { code, subject, file, problem, cure } = warning;
-  return block(`Warning ${code}: ${subject}${file ? ` (${place(warning)})` : ''}`, [
+  return block(`${title} ${code}: ${subject}${file ? ` (${place(warning)})` : ''}`, [
     ['problem', problem],
     ['cure', cure],
   ]);

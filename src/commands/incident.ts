@@ -2,7 +2,7 @@
 import { Cluster } from '../cluster/client.ts';
 import { userCredentials } from '../cluster/credentials.ts';
 import { formatRef, type NamespacedRef, parseRef } from '../cluster/metadata.ts';
-import { readLineage } from '../migrations/io/observe.ts';
+import { readNamed } from '../migrations/io/observe.ts';
 import type { Lineage } from '../migrations/model/lineage.ts';
 import type { Member, StoredJob } from '../migrations/model/members.ts';
 import { isJobName } from '../migrations/model/name.ts';
@@ -31,8 +31,8 @@ export function parseMigration(text: string, { namespace }: IncidentOptions): Na
 }
 
 /** Reads Jobs and pods, never the Migration, so that it works without jobgate and without the CRD. */
-export async function readMigration(cluster: Cluster, ref: NamespacedRef): Promise<Lineage> {
-  const lineage = await readLineage(cluster, ref, { sidecars: DEFAULT_SIDECARS, withDeclared: true, withEnded: true });
+export async function readNamedMigration(cluster: Cluster, ref: NamespacedRef): Promise<Lineage> {
+  const lineage = await readNamed(cluster, ref, { sidecars: DEFAULT_SIDECARS, withDeclared: true, withEnded: true });
   const renamed = lineage.jobs.find(({ name, isRenamed }) => isRenamed && name === ref.name);
   if (!renamed) return lineage;
   const declared = formatRef({ ...ref, name: renamed.declaredName });

@@ -6,12 +6,12 @@ import type { Cluster } from '../cluster/client.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
 import { PODS, type Pod } from '../cluster/kinds.ts';
 import { createdAt, formatRef, type NamespacedRef, nameOf, refOf } from '../cluster/metadata.ts';
-import { readPodsOf } from '../migrations/io/observe.ts';
-import { executionsIn } from '../migrations/model/lineage.ts';
+import { readMigration, readPodsOf } from '../migrations/io/observe.ts';
+import { executionsIn, migrationIn } from '../migrations/model/lineage.ts';
 import { isFinished, type Run } from '../migrations/model/members.ts';
-import { failureIn, isLive } from '../migrations/model/pods.ts';
+import { DEFAULT_SIDECARS, failureIn, isLive } from '../migrations/model/pods.ts';
 import { MIGRATION_RESOURCES, statusOf } from '../migrations/report/migration.ts';
-import { connect, type IncidentOptions, parseMigration, readMigration } from './incident.ts';
+import { connect, type IncidentOptions, parseMigration, readNamedMigration } from './incident.ts';
 
 const START_POLL_MS = 500;
 
@@ -49,15 +49,17 @@ async function findRun(
   ref: NamespacedRef,
   wantsFailure: boolean,
 ): Promise<{ run: Run; pods: [Pod, ...Pod[]] }> {
-  const [lineage, migration] = await Promise.all([
-    readMigration(cluster, ref),
-    cluster.get(MIGRATION_RESOURCES, ref).catch(ignoreStatus(403)),
+  const reading = { sidecars: DEFAULT_SIDECARS, withDeclared: true, withEnded: true };
+  const named = { ...ref, name: migrationIn(await readNamedMigration(cluster, ref)) ?? ref.name };
+  const [lineages, migration] = await Promise.all([
+    readMigration(cluster, named, reading),
+    cluster.get(MIGRATION_RESOURCES, named).catch(ignoreStatus(403)),
   ]);
   const history = statusOf(migration).history ?? [];
-  const { orphans } = lineage;
-  if (lineage.jobs.length + orphans.length + history.length === 0)
+  const orphans = lineages.flatMap((each) => each.orphans);
+  if (lineages.every(({ jobs }) => jobs.length === 0) && orphans.length + history.length === 0)
     throw new Error(`there is no migration ${formatRef(ref)}`);
-  const jobs = executionsIn(lineage).filter(({ phase }) => phase !== 'Queued');
+  const jobs = lineages.flatMap(executionsIn).filter(({ phase }) => phase !== 'Queued');
   // An orphan is older than any Job of its second, since that Job took its place.
   const parted = orphans.filter(({ uid }) => !jobs.some((job) => job.uid === uid));
   const runs = [...jobs, ...parted].sort((a, b) => (b.startedAt ?? '').localeCompare(a.startedAt ?? ''));

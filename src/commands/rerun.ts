@@ -19,14 +19,14 @@ import {
   latestIn,
   ONLY_A_PLAN,
   parseMigration,
-  readMigration,
+  readNamedMigration,
 } from './incident.ts';
 import { printLines } from './output.ts';
 
 export async function rerunCommand(argument: string, options: IncidentOptions): Promise<void> {
   const ref = parseMigration(argument, options);
   const cluster = connect(options);
-  const lineage = await readMigration(cluster, ref);
+  const lineage = await readNamedMigration(cluster, ref);
   const latest = latestIn(lineage, ref);
   const request = randomUUID();
   const ask = (dryRun: boolean): Promise<Job> =>

@@ -22,7 +22,7 @@ import {
   latestIn,
   ONLY_A_PLAN,
   parseMigration,
-  readMigration,
+  readNamedMigration,
 } from './incident.ts';
 import { printLines } from './output.ts';
 
@@ -40,7 +40,7 @@ export async function resumeCommand(argument: string | undefined, options: Resum
   const cluster = connect(options);
   let [isAnyHeld, isAnyPlanned] = [false, false];
   for (const ref of named ? [named] : await findHeld(cluster, options.namespace)) {
-    const lineage = await readMigration(cluster, ref);
+    const lineage = await readNamedMigration(cluster, ref);
     if (named) latestIn(lineage, ref);
     const stamp = wantedIn(lineage)?.stamp;
     if (stamp) lineage.records.set(formatRef(stamp.release), await lookUpRecords(cluster, stamp.release));
@@ -86,7 +86,7 @@ async function carryOut(cluster: Cluster, ref: NamespacedRef, plan: Queue, mayOv
   for (const run of plan.outdated) await remove(cluster, run);
   if (!plan.next) return;
   for (const deadline = performance.now() + CLEARING_MS; ; await setTimeout(POLL_MS)) {
-    const { next, going } = planResumption(await readMigration(cluster, ref), Date.now());
+    const { next, going } = planResumption(await readNamedMigration(cluster, ref), Date.now());
     // jobgate, or somebody else, has released it meanwhile.
     if (!next) return;
     if (next.uid !== plan.next.uid) throw new Error(`${formatRef(ref)} got newer content meanwhile; resume it again`);
@@ -96,7 +96,7 @@ async function carryOut(cluster: Cluster, ref: NamespacedRef, plan: Queue, mayOv
       continue;
     }
     try {
-      return await perform(cluster, ref.namespace, { do: 'start', on: next });
+      return await perform(cluster, ref.namespace, { do: 'start', on: next, now: Date.now() });
     } catch (error) {
       if (!isConflict(error) || isLate) throw error;
     }

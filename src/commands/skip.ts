@@ -1,14 +1,17 @@
 // Counts a migration's current content as done. It needs no webhook, since an incident may be what took jobgate down.
+import { setTimeout } from 'node:timers/promises';
 import * as v from 'valibot';
+import { causeOf } from '../basics/errors.ts';
 import { optionalString } from '../basics/wire.ts';
 import type { Cluster } from '../cluster/client.ts';
-import { ignoreStatus } from '../cluster/errors.ts';
+import { hasStatus, ignoreStatus } from '../cluster/errors.ts';
 import { JOBS, kind } from '../cluster/kinds.ts';
-import { formatRef, type NamespacedRef, nameOf, refOf } from '../cluster/metadata.ts';
-import { planSkip, type Step } from '../migrations/decide/skip.ts';
-import { orphan } from '../migrations/io/replace.ts';
-import { createFor, remove, rewrite } from '../migrations/io/writes.ts';
+import { formatRef, type NamespacedRef, nameOf } from '../cluster/metadata.ts';
+import { isBeingSkipped, planSkip, type Step, stepsOfSkip } from '../migrations/decide/skip.ts';
+import { perform } from '../migrations/io/perform.ts';
+import { createFor } from '../migrations/io/writes.ts';
 import { creatable } from '../migrations/model/codec.ts';
+import { readWithoutPods } from '../migrations/model/members.ts';
 import {
   connect,
   decline,
@@ -17,7 +20,7 @@ import {
   latestIn,
   ONLY_A_PLAN,
   parseMigration,
-  readMigration,
+  readNamedMigration,
 } from './incident.ts';
 import { printLines } from './output.ts';
 
@@ -25,26 +28,44 @@ const SELF_REVIEWS = kind('authentication.k8s.io/v1', 'selfsubjectreviews', {
   status: v.object({ userInfo: v.object({ username: optionalString }) }),
 });
 
-/** Bounds the wait for the garbage collector to free an orphaned Job's name. */
-const ORPHANING_MS = 30_000;
+/** Time for the garbage collector to free a name, and for a quota to be refunded. */
+const FINISHING_MS = 60_000;
+const POLL_MS = 100;
 
 export async function skipCommand(argument: string, options: IncidentOptions): Promise<void> {
   const ref = parseMigration(argument, options);
   const cluster = connect(options);
-  const lineage = await readMigration(cluster, ref);
-  latestIn(lineage, ref);
-  const steps = planSkip(ref, lineage, await whoAmI(cluster));
-  if (!Array.isArray(steps)) return decline(`Migration ${formatRef(ref)} is not skipped: ${steps.because}.`);
-  // Nothing is deleted unless its stand-in would be admitted. AlreadyExists comes last, after every other check.
-  for (const step of steps) {
-    if (!('standIn' in step)) continue;
-    await cluster.create(JOBS, creatable(step.standIn, ref.namespace), { dryRun: true }).catch(ignoreStatus(409));
-  }
+  const lineage = await readNamedMigration(cluster, ref);
+  const latest = latestIn(lineage, ref);
+  const plan = planSkip(ref, lineage, await whoAmI(cluster));
+  if ('because' in plan) return decline(`Migration ${formatRef(ref)} is not skipped: ${plan.because}.`);
+  const { record } = plan;
+  if (record) await cluster.create(JOBS, creatable(record, ref.namespace), { dryRun: true });
 
-  printLines([`Migration ${formatRef(ref)}`, ...steps.map(describe)]);
+  const decided = record ? { ...lineage, jobs: [readWithoutPods(record), ...lineage.jobs] } : lineage;
+  const recording = record ? [`  create  Job ${nameOf(record)}, which records the decision and has no pods`] : [];
+  printLines([`Migration ${formatRef(ref)}`, ...recording, ...stepsOfSkip(decided).map(describe)]);
   if (!options.yes) return printLines([ONLY_A_PLAN]);
-  for (const step of steps) await carryOut(cluster, ref, step);
+  if (record && !(await createFor(cluster, record, ref.namespace, latest.job)))
+    throw new Error(`somebody else created Job ${nameOf(record)} meanwhile; skip it again`);
+  await finish(cluster, { ...ref, name: latest.declaredName });
   printLines([`Skipped ${formatRef(ref)}. Its current content counts as done.`]);
+}
+
+/** The worker takes the same steps, so a conflict only means that it was quicker. */
+async function finish(cluster: Cluster, ref: NamespacedRef): Promise<void> {
+  let cause = 'a Job is slow to go';
+  for (const deadline = performance.now() + FINISHING_MS; performance.now() < deadline; await setTimeout(POLL_MS)) {
+    const lineage = await readNamedMigration(cluster, ref);
+    if (!isBeingSkipped(lineage)) return;
+    try {
+      for (const step of stepsOfSkip(lineage)) await perform(cluster, ref.namespace, { do: 'skip', on: step.on, step });
+    } catch (error) {
+      cause = causeOf(error);
+      if (!hasStatus(error, 404, 409) && !cause.includes('exceeded quota')) break;
+    }
+  }
+  throw new Error(`the skip is recorded, but not finished: ${cause}. Run this command again`);
 }
 
 /** Where the API server does not say, the webhook fills the name in. */
@@ -56,30 +77,12 @@ async function whoAmI(cluster: Cluster): Promise<string | undefined> {
 function describe(step: Step): string {
   switch (step.do) {
     case 'complete':
-      return `  finish  Job ${step.run.name}, which waits for a run`;
+      return `  finish  Job ${step.on.name}, which waits for a run`;
     case 'replace':
-      return `  replace ${describeMember(step.run)} with a finished Job that has no pods`;
+      return `  replace ${describeMember(step.on)} with a finished Job that has no pods`;
     case 'add':
-      return `  create  Job ${nameOf(step.standIn)}, a finished Job that has no pods`;
+      return `  create  Job ${nameOf(step.job)}, a finished Job that has no pods`;
     case 'delete':
-      return `  delete  ${describeMember(step.run)}`;
+      return `  delete  ${describeMember(step.on)}`;
   }
-}
-
-async function carryOut(cluster: Cluster, ref: NamespacedRef, step: Step): Promise<void> {
-  if (step.do === 'delete') return remove(cluster, step.run);
-  const { run } = step;
-  if (step.do === 'complete') {
-    // Without its version, since the Job controller may have written its status since.
-    const { uid, managedFields, labels, annotations } = run.job.metadata;
-    const job = { ...run.job, metadata: { ...refOf(run.job), uid, managedFields, labels, annotations } };
-    return rewrite(cluster, job, step.completed);
-  }
-  if (step.do === 'replace') {
-    // Whoever skips a failed run still has to find out why it failed, so its pods stay for their logs.
-    const keepsPods = run.is === 'execution' && run.phase === 'Failed';
-    await (keepsPods ? orphan(cluster.within(ORPHANING_MS), run, true) : remove(cluster, run));
-  }
-  if (!(await createFor(cluster, step.standIn, ref.namespace, run.job)))
-    throw new Error(`somebody else created Job ${nameOf(step.standIn)} meanwhile; skip it again`);
 }

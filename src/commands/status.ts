@@ -1,7 +1,8 @@
 import type { Cluster } from '../cluster/client.ts';
-import { hasStatus } from '../cluster/errors.ts';
-import { NAMESPACES } from '../cluster/kinds.ts';
+import { hasStatus, ignoreStatus } from '../cluster/errors.ts';
+import { JOBS, NAMESPACES } from '../cluster/kinds.ts';
 import { formatRef, type NamespacedRef, refOf } from '../cluster/metadata.ts';
+import { decode } from '../migrations/model/codec.ts';
 import {
   durationOf,
   type Entry,
@@ -26,7 +27,11 @@ export async function statusCommand(argument: string | undefined, options: Statu
   const named = argument === undefined ? undefined : parseMigration(argument, options);
   const { namespace } = named ?? options;
   const cluster = connect(options);
-  const migrations = await readSummaries(cluster, namespace, named?.name);
+  const found = await readSummaries(cluster, namespace, named?.name);
+  // A Job whose name carries a revision belongs to a migration of a shorter name.
+  const job = named && found.length === 0 ? await cluster.get(JOBS, named).catch(ignoreStatus(403)) : undefined;
+  const migrations =
+    job && !decode(job).isRenamed ? await readSummaries(cluster, namespace, decode(job).migration) : found;
   const [first] = migrations;
   if (named && !first) throw new Error(`there is no Migration ${formatRef(named)}; jobgate status lists them`);
   // A mistyped namespace would pass for one without migrations.

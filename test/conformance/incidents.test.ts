@@ -12,6 +12,7 @@ import { HOME, Installation } from '../support/installation.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4, helm } from '../support/installers.ts';
 import { schedulePods, serveLogs } from '../support/logs.ts';
 import { configMap, job, object } from '../support/objects.ts';
+import { startProxy } from '../support/proxy.ts';
 import { releaseRecord } from '../support/records.ts';
 import { RELEASED_CHART, released } from '../support/released.ts';
 import { mend } from '../support/remedy.ts';
@@ -312,16 +313,18 @@ describe.concurrent('rerun', () => {
 describe.concurrent('skip', () => {
   const SKIPPED = { phase: 'Skipped', conditions: [{ type: 'Ready', status: 'True' }] };
 
-  /** Helm 3 gives up if one of its polls falls between a Job's deletion and its stand-in, as docs/incidents.md says. */
-  const BAR_THE_GAP = { retry: { count: 2, condition: /jobs\.batch "\S+" not found/ } };
-
-  test.for([...HELMS, ...APPLIES])('$name: stops a run, and its installer goes on', BAR_THE_GAP, async (installer) => {
+  test.for([...HELMS, ...APPLIES])('$name: stops a run, and its installer goes on', async (installer) => {
     const space = await bed.space();
-    const waiting = installer.deployAndWait(space, content(1, 'run'));
+    // Helm 3 gives up if it polls while a Job's name is free, as docs/incidents.md says. So its polls wait.
+    const proxy = await startProxy(bed);
+    const through = installer === HELM_3 ? [`--kubeconfig=${proxy.kubeconfig}`] : [];
+    const waiting = installer.deployAndWait(space, content(1, 'run'), ...through);
     await space.running();
     expect((await ok(act(space, 'skip'))).stdout).toContain('Nothing was changed');
     expect(await space.live()).toEqual(['shop:1']);
-    await ok(act(space, 'skip', '--yes'));
+    const skipping = ok(act(space, 'skip', '--yes'));
+    proxy.fault = (_call, _answer, forward) => skipping.finally(() => forward());
+    await skipping;
     await ok(waiting);
     await space.idle();
     await eventually(() => statusIn(space)).toMatchObject({

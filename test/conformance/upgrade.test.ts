@@ -3,11 +3,13 @@ import { describe, expect, test } from 'vitest';
 import { CHART } from '../../scripts/generated.ts';
 import { eventually } from '../support/eventually.ts';
 import { ok } from '../support/exec.ts';
-import { Installation } from '../support/installation.ts';
+import { HOME, Installation } from '../support/installation.ts';
+import { APPLY } from '../support/installers.ts';
 import { job, object } from '../support/objects.ts';
 import { QUEUEING, queueBehind, slow } from '../support/queueing.ts';
 import { buildOf, RELEASES, released, withAnyWords } from '../support/released.ts';
 import { skipBecause, useBed } from '../support/suite.ts';
+import { until } from '../support/until.ts';
 
 const builds = await Promise.all(RELEASES.map(buildOf));
 
@@ -41,16 +43,29 @@ describe.for(RELEASES)('a cluster left by %s', (commit) => {
   const states = Object.keys(STATES).filter((state) => commit !== '4b3d916' || state !== 'queued');
   const cases = QUEUEING.slice(0, 4).flatMap((setup) => states.map((state) => ({ ...setup, state })));
   const left = new Map();
+  let installation: Installation;
 
   const bed = useBed(async (bed) => {
-    const installation = new Installation(bed);
+    installation = new Installation(bed);
     installation.chart = build.chart;
     await installation.install({}, 1, build);
-    await Promise.all(cases.map(async (each) => left.set(each, await STATES[each.state](bed, each))));
+    await leave();
     installation.chart = CHART;
     await installation.upgrade();
-    await installation.restart();
+    // In the middle of a rollout both versions answer reviews, and the old one still leads.
+    const [old] = installation.replicas;
+    await installation.addReplica();
+    if (commit !== '4b3d916')
+      for (const each of cases) await ok(each.installer.deploy(left.get(each).space, [left.get(each).manifest]));
+    await installation.removeReplica(old);
   });
+
+  async function leave() {
+    for (const state of states) {
+      const some = cases.filter((each) => each.state === state);
+      await Promise.all(some.map(async (each) => left.set(each, await STATES[state](bed, each))));
+    }
+  }
 
   test.concurrent.for(cases)('carries on from a $state run of $name', async (each) => {
     const { space, manifest, unfinished, runs } = left.get(each);
@@ -71,5 +86,33 @@ describe.for(RELEASES)('a cluster left by %s', (commit) => {
     expect(JSON.parse(status.stdout)).toMatchObject(printed);
     const { code, stdout } = await bed.jobgate('audit', '--namespace=failed', '--output=json');
     expect([code, JSON.parse(stdout)]).toMatchObject([1, { ...withAnyWords(audit), skipped: expect.any(Array) }]);
+  });
+
+  test('is gone back to as docs/operations.md says', async () => {
+    const queues = await Promise.all(QUEUEING.slice(3, 5).map((setup) => queueBehind(bed, setup, ['shop:2'])));
+    const ignoring = await bed.space({ annotations: { 'jobgate.io/ignore': 'labels' } });
+    const labelled = (chart) => [job({ podLabels: { chart } })];
+    for (const chart of ['1', '2']) {
+      await ok(APPLY.deploy(ignoring, labelled(chart)));
+      await ignoring.ran();
+    }
+    await queues[1].finish('succeed', 'shop:1');
+    await queues[1].running('shop:2');
+
+    await ok(bed.run(installation.helm, ['rollback', 'jobgate', `--namespace=${HOME}`]));
+    await installation.removeReplica(installation.replicas[0]);
+    await installation.addReplica(build);
+    await bed.untilCalled();
+    await queues[0].finish('succeed', 'shop:1');
+    await until(async () => (await bed.jobgate('resume', '--yes')).stdout.includes('No Job is held'));
+    for (const space of queues) {
+      await space.finish('succeed', 'shop:2');
+      await space.ran();
+      await ok(APPLY.deploy(space, [slow('shop:2')]));
+      expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+    }
+    // The first release ignores no change, so it runs what was ignored.
+    await ok(APPLY.deploy(ignoring, labelled('2')));
+    expect(await ignoring.ran()).toHaveLength(commit === '4b3d916' ? 2 : 1);
   });
 });

@@ -2,7 +2,7 @@
 import { describe, expect, test } from 'vitest';
 import { eventually } from '../support/eventually.ts';
 import { ok } from '../support/exec.ts';
-import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.ts';
+import { APPLY, APPLY_SERVER_SIDE, HELM_4 } from '../support/installers.ts';
 import { configMap, job } from '../support/objects.ts';
 import { QUEUEING, queueBehind, slow } from '../support/queueing.ts';
 import { stateOf } from '../support/space.ts';
@@ -73,28 +73,23 @@ describe.concurrent('the status', () => {
     ]);
   });
 
-  test.for([HELM_3, APPLY_SERVER_SIDE])(
-    'does not take a script that could not be queued by $name for run',
-    async (installer) => {
-      const space = await bed.space({ annotations: { 'jobgate.io/inputs': 'ConfigMaps' } });
-      const options = {
-        container: { envFrom: [{ configMapRef: { name: 'sql' } }] },
-        spec: { activeDeadlineSeconds: 600 },
-      };
-      const release = (key) => [{ ...configMap('sql'), data: { key } }, slow('shop:1', options)];
-      await ok(installer.deploy(space, release('one')));
-      await space.running();
-      await ok(installer.deploy(space, release('two')));
-      await space.finish('succeed');
-      await eventually(() => statusOf(space)).toMatchObject({ phase: 'NotRun', history: [{ result: 'Succeeded' }] });
-      expect((await statusOf(space)).conditions[0]).toMatchObject({ type: 'Ready', status: 'False' });
-      const [finding] = await bed.findings(`--namespace=${space.name}`);
-      expect(finding).toMatchObject({
-        problem: expect.not.stringContaining('rollback'),
-        remedy: expect.stringContaining('rerun'),
-      });
-    },
-  );
+  test('does not take a script that could not be queued for run', async () => {
+    const space = await bed.space({ annotations: { 'jobgate.io/inputs': 'ConfigMaps' } });
+    // A Job that needs a second pod cannot give up its name.
+    const options = { container: { envFrom: [{ configMapRef: { name: 'sql' } }] }, spec: { completions: 2 } };
+    const release = (key) => [{ ...configMap('sql'), data: { key } }, slow('shop:1', options)];
+    await ok(APPLY_SERVER_SIDE.deploy(space, release('one')));
+    await space.running();
+    await ok(APPLY_SERVER_SIDE.deploy(space, release('two')));
+    for (const _ of [1, 2]) await space.finish('succeed');
+    await eventually(() => statusOf(space)).toMatchObject({ phase: 'NotRun', history: [{ result: 'Succeeded' }] });
+    expect((await statusOf(space)).conditions[0]).toMatchObject({ type: 'Ready', status: 'False' });
+    const [finding] = await bed.findings(`--namespace=${space.name}`);
+    expect(finding).toMatchObject({
+      problem: expect.not.stringContaining('rollback'),
+      remedy: expect.stringContaining('rerun'),
+    });
+  });
 
   test.for([APPLY, APPLY_SERVER_SIDE])(
     'names its content, so that a wait after $name is not for an earlier one',

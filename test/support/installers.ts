@@ -13,7 +13,7 @@ export interface Installer {
   /** `objects` are those of the revision before, for installers that keep no history. */
   rollBack(space: Space, objects: object[], ...flags: string[]): Promise<Result>;
   /** Deploys, then waits for the Job as this installer's users do. */
-  deployAndWait(space: Space, objects: object[]): Promise<Result>;
+  deployAndWait(space: Space, objects: object[], ...flags: string[]): Promise<Result>;
   uninstall(space: Space, objects: object[]): Promise<Result>;
 }
 
@@ -27,7 +27,8 @@ export function helm(name: string, tool: string, strategy, mode: string[] = [], 
     isHelm: true,
     deploy,
     rollBack: (space, _, ...flags) => run(space, 'rollback', release, ...mode, ...flags),
-    deployAndWait: (space, objects) => deploy(space, objects, '--wait', '--wait-for-jobs', '--timeout=25s'),
+    deployAndWait: (space, objects, ...flags) =>
+      deploy(space, objects, '--wait', '--wait-for-jobs', '--timeout=25s', ...flags),
     uninstall: (space) => run(space, 'uninstall', release),
   };
 }

@@ -1,9 +1,11 @@
+import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { Agent, createServer, request } from 'node:https';
 import { join } from 'node:path';
 import { fromFiles } from '../../src/cluster/credentials.ts';
+import { CLI } from '../../src/sandbox/paths.ts';
 import type { Bed } from './bed.ts';
 
 /** Takes a call in hand. `forward` passes it on, and runs `instead` in place of relaying the answer, if given. */
@@ -58,4 +60,20 @@ export function throttling(calls: number): Fault {
 /** Answers every call with a server error. */
 export function failing(): Fault {
   return (_, answer) => answer.writeHead(503).end();
+}
+
+export const isWrite = ({ method, url }: IncomingMessage) =>
+  method !== 'GET' && !/dryRun|reviews|leases|events/.test(url);
+
+/** Runs a jobgate command, and kills it before its write with this number, from 1. Resolves to whether it came to that. */
+export async function killedBeforeWrite(bed: Bed, number: number, args: string[]): Promise<boolean> {
+  const proxy = await startProxy(bed);
+  const child = spawn(process.execPath, [CLI, ...args, `--kubeconfig=${proxy.kubeconfig}`], {
+    stdio: 'ignore',
+    env: {},
+  });
+  let writes = 0;
+  proxy.fault = (call, _, forward) => (isWrite(call) && ++writes >= number ? child.kill('SIGKILL') : forward());
+  await once(child, 'exit');
+  return writes >= number;
 }

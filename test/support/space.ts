@@ -114,8 +114,9 @@ export class Space {
   /** Ends the running pod. */
   async finish(outcome: 'succeed' | 'fail', image?: string) {
     const { metadata } = await this.running(image);
-    const patch = { metadata: { annotations: { [OUTCOME_ANNOTATION]: outcome } } };
-    await this.bed.api('PATCH', this.path('v1', `pods/${metadata.name}`), patch);
+    const path = this.path('v1', `pods/${metadata.name}`);
+    await this.bed.api('PATCH', path, { metadata: { annotations: { [OUTCOME_ANNOTATION]: outcome } } });
+    await until(async () => !/Running|Pending/.test((await this.bed.find(path))?.status.phase));
   }
 
   /** Creates a Job quota, and waits until it counts. */

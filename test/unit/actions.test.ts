@@ -61,6 +61,20 @@ describe('the queue', () => {
       jobs: [queued(), { pods: [pod('gone', 'Terminating', { deletionTimestamp: new Date(LONG_AGO).toISOString() })] }],
       expected: ['start run-2'],
     },
+    {
+      name: 'of two that raced, the one that was stored last is given the last place',
+      jobs: [queued(3), queued(2)],
+      arrivals: ['run-2', 'run-3'],
+      expected: ['mark sequence run-2'],
+    },
+    {
+      name: 'a Job whose first pod may be on its way is not deleted under it',
+      jobs: [
+        queued(),
+        { ...run(1, { state: 'Starting', notes: { startedAt: new Date(NOW).toISOString() } }), pods: [] },
+      ],
+      expected: ['wait run-2'],
+    },
     { name: 'it starts after a success', jobs: [queued(), run(1)], expected: ['start run-2'] },
     { name: 'and after a failure', jobs: [queued(), run(1, { state: 'Failed' })], expected: ['start run-2'] },
     { name: 'only the newest waits', jobs: [queued(3), queued(), active], expected: ['remove run-2', 'wait run-3'] },
@@ -193,6 +207,9 @@ describe('the queue', () => {
 
 describe('an orphan', () => {
   const restarted = { containerStatuses: [{ name: 'migrate', restartCount: 2, state: { running: {} } }] };
+  const restarting = ({ pods: [each] }) => ({
+    pods: [{ ...each, spec: { ...each.spec, restartPolicy: 'OnFailure' } }],
+  });
   const failed = (sequence) => orphan(sequence, { status: ended(1), keepsFailure: true });
 
   test.for([
@@ -218,8 +235,13 @@ describe('an orphan', () => {
     },
     {
       name: 'and to its restart limit',
-      jobs: [orphan(1, { spec: { backoffLimit: 2 }, status: restarted })],
+      jobs: [restarting(orphan(1, { spec: { backoffLimit: 2 }, status: restarted }))],
       expected: ['remove run-1'],
+    },
+    {
+      name: "but not for restarts that a container's own rules allow",
+      jobs: [orphan(1, { status: restarted })],
+      expected: [],
     },
     { name: 'goes once it has ended', jobs: [orphan(1, { status: ended(0) })], expected: ['remove run-1'] },
     { name: 'stays for its logs under Keep', jobs: [failed(1)], expected: [] },

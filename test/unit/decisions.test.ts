@@ -73,6 +73,19 @@ describe('a new Job', () => {
 
   test.for([
     { name: 'with no earlier run', is: 'run' },
+    { name: 'with no earlier run, under Queue', policy: queue, is: 'run held for queue' },
+    {
+      name: 'that Kueue queues, under Queue',
+      policy: queue,
+      options: { labels: { 'kueue.x-k8s.io/queue-name': 'q' } },
+      is: 'run',
+    },
+    {
+      name: 'in a rollback to the running content',
+      jobs: [run(1, { state: 'Running', revision: 3 })],
+      records: rollingBack,
+      is: 'receipt',
+    },
     { name: 'after other content', jobs: [run(2, { image: 'shop:2' }), run(1)], by: BY_APPLY, is: 'run' },
     { name: 'after a failed run', jobs: [run(1, { state: 'Failed' })], by: BY_APPLY, is: 'run' },
     { name: 'after a run that succeeded', jobs: [run(1)], by: BY_APPLY, is: 'receipt' },
@@ -135,7 +148,7 @@ describe('a new Job', () => {
       ...running,
       policy: queue,
       options: { spec: { activeDeadlineSeconds: 60 } },
-      is: 'refused',
+      is: 'run held for queue',
     },
     {
       name: 'beside one, under Queue, without leave to release it',

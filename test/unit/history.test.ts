@@ -2,8 +2,9 @@ import { describe, expect, test } from 'vitest';
 import { adviceOnHold, adviceOnStatus } from '../../src/audit/runs.ts';
 import { nextActions } from '../../src/migrations/decide/actions.ts';
 import { planResumption } from '../../src/migrations/decide/resume.ts';
-import { planSkip } from '../../src/migrations/decide/skip.ts';
+import { planSkip, stepsOfSkip } from '../../src/migrations/decide/skip.ts';
 import { readWithoutPods } from '../../src/migrations/model/members.ts';
+import { currentOutcome } from '../../src/migrations/model/outcome.ts';
 import { formatDuration, statusOf } from '../../src/migrations/report/migration.ts';
 import { addToFingerprint, nextStatus } from '../../src/migrations/report/status.ts';
 import { standingOf } from '../../src/reconcile/runs/memory.ts';
@@ -16,7 +17,15 @@ const MINUTE = 60_000;
 function pass(previous, members, { departed = [], now = NOW, ...more } = {}) {
   const seen = { lineage: lineage(members), departed: departed.map(({ job }) => readWithoutPods(job)), now };
   const actions = nextActions(seen.lineage, { now, departed: seen.departed });
-  return nextStatus(previous, { ref: REF, actions, failures: new Map(), isUninstalled: false, ...seen, ...more });
+  return nextStatus(previous, {
+    ref: REF,
+    earlier: [],
+    actions,
+    failures: new Map(),
+    isUninstalled: false,
+    ...seen,
+    ...more,
+  });
 }
 
 /** Each step is a lineage's members, or those and the options of `pass`. */
@@ -225,28 +234,32 @@ describe('skip', () => {
   const alias = { role: 'placeholder', keepsName: true };
   test.for([
     ['a run at work', [running], ['replace run-1']],
-    ['a renamed failure stays', [run(1, { state: 'Failed' })], ['add run-1']],
+    ['a renamed failure stays', [run(1, { state: 'Failed' })], []],
     ['a failure gives up its declared name', [run(1, { state: 'Failed', keepsName: true })], ['replace run-1']],
     [
       'the queued run goes before it could start',
       [running, run(2, { state: 'Queued' })],
       ['replace run-2', 'replace run-1'],
     ],
-    ['an orphan', [orphan(1), run(2, { state: 'Queued', keepsName: true })], ['replace run-2', 'delete run-1']],
+    ['an orphan', [orphan(1), run(2, { state: 'Queued', keepsName: true })], ['delete run-1', 'replace run-2']],
     [
       'receipts end before their run',
       [running, waiting(2), waiting(3)],
-      ['complete run-2', 'complete run-3', 'replace run-1'],
+      ['complete run-3', 'complete run-2', 'replace run-1'],
     ],
-    ['a waiter by the declared name', [running, waiting(2, alias)], ['complete run-2', 'replace run-1']],
+    ['a waiter by the declared name', [running, waiting(2, alias)], ['replace run-1', 'complete run-2']],
     [
-      'older content gets no newer Job',
+      'the declared name comes last',
       [running, run(2, { ...alias, image: 'shop:2' })],
-      ['replace run-2', 'delete run-1'],
+      ['replace run-1', 'replace run-2'],
     ],
-    ['content left without a run', [run(1), run(2, { role: 'placeholder' })], ['add run-2']],
+    ['content left without a run', [run(1), run(2, { role: 'placeholder' })], []],
   ])('%s', ([, members, steps]) => {
-    expect(plan(members).map((step) => `${step.do} ${step.run.uid}`)).toEqual(steps);
+    const { metadata, spec } = plan(members).record;
+    const record = { job: { metadata: { ...metadata, uid: 'record', creationTimestamp: CREATED }, spec }, pods: [] };
+    const decided = lineage([record, ...members]);
+    expect(currentOutcome(decided).is).toBe('skipped');
+    expect(stepsOfSkip(decided).map((step) => `${step.do} ${step.on.uid}`)).toEqual(steps);
   });
 
   const edited = (member, metadata) => ({

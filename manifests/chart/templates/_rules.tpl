@@ -35,10 +35,10 @@
   resources: [helmreleases]
   verbs: [get]
 {{- if .Values.migrations.readHelmRecords }}
-# Helm's records. jobgate asks for their metadata alone, but RBAC cannot say so.
+# Helm's records, and the Jobs that they declare. RBAC cannot tell them from other Secrets.
 - apiGroups: [""]
   resources: [secrets]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
 {{- end }}
 {{- end }}
 {{- if eq $mode "enforce" }}
@@ -55,7 +55,7 @@
   verbs: [list, watch]
 - apiGroups: [migrations.jobgate.io]
   resources: [migrations]
-  verbs: [get, list, create, update, delete]
+  verbs: [get, list, create, update, patch, delete]
 {{- end }}
 {{- end }}
 

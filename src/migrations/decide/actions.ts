@@ -2,13 +2,23 @@
 import { ifKnown } from '../../cluster/lookup.ts';
 import { createdAt } from '../../cluster/metadata.ts';
 import { owningRelease } from '../../helm/records.ts';
-import { canBeCompleted, encode, manifestOf } from '../model/codec.ts';
-import { endOfJob } from '../model/job.ts';
+import {
+  asDeclared,
+  canBeCompleted,
+  confirmed,
+  encode,
+  hasLostItsHold,
+  isOverridden,
+  manifestOf,
+  withoutOverrides,
+} from '../model/codec.ts';
+import { endOfJob, isPaused } from '../model/job.ts';
 import {
   departedBeside,
   executionsIn,
   isAwaited,
   isOwnProof,
+  isProvisional,
   type Lineage,
   newestFirst,
   nextSequence,
@@ -29,18 +39,30 @@ import {
 } from '../model/members.ts';
 import { limitPassed } from '../model/orphans.ts';
 import { currentOutcome, outcomeOf } from '../model/outcome.ts';
+import { endOf } from '../model/pods.ts';
 import type { Action, Circumstances } from './circumstances.ts';
 import { cleanUp, lastRevisionOf } from './cleanup.ts';
 import { causeToRun } from './decision.ts';
 import { following, unrenamed } from './form.ts';
 import { DEFAULT_POLICY } from './policy.ts';
 import { advanceQueue } from './queue.ts';
+import { stepsOfSkip } from './skip.ts';
 
 /** Under `failed-pods: Keep`, as long as the migration's history. */
 const KEPT_FAILURE_MS = 30 * 24 * 3_600_000;
+const COMMAND_MS = 10_000;
+const WATCH_LAG_MS = 3000;
+/** Long enough for the rest of a backup to arrive. */
+const SETTLING_MS = 6000;
+/** A run under another name that has not begun its work by then is taken to be stuck. */
+const IMAGE_PULL_MS = 60_000;
 
 export function nextActions(lineage: Lineage, given: Partial<Circumstances> & { now: number }): Action[] {
   const circumstances = { policy: DEFAULT_POLICY, canCreate: true, departed: [], uninstalled: [], ...given };
+  const skipping = finishSkip(lineage, circumstances);
+  if (skipping.length > 0) return skipping;
+  const placing = place(lineage, circumstances);
+  if (placing.length > 0) return placing;
   const tidying = cleanUp(lineage, circumstances);
   const doomed = new Set(tidying.flatMap((action) => (action.do === 'remove' ? action.on : [])));
   const others = [
@@ -49,9 +71,31 @@ export function nextActions(lineage: Lineage, given: Partial<Circumstances> & { 
     ...lineage.orphans.flatMap((orphan) => tend(orphan, lineage, circumstances)),
     ...lineage.jobs.flatMap((job) => (job.is === 'stand-in' ? settle(job, lineage, circumstances) : [])),
     ...endLingering(lineage),
+    ...lineage.jobs.flatMap((job) => amend(job, lineage)),
     ...moveQueue(lineage, circumstances),
   ];
   return [...tidying, ...others.filter(({ on }) => !(on && doomed.has(on)))];
+}
+
+/** A jobgate that may not create Jobs leaves the steps to the command, and only then stops the runs as for any newer Job. */
+function finishSkip(lineage: Lineage, { canCreate, now }: Circumstances): Action[] {
+  const steps = stepsOfSkip(lineage);
+  const [latest] = lineage.jobs;
+  if (canCreate || !latest || steps.length === 0) return steps.map((step) => ({ do: 'skip', on: step.on, step }));
+  const at = createdAt(latest.job) + COMMAND_MS;
+  return now < at ? [{ do: 'revisit', at }] : [];
+}
+
+/** Writers that race are numbered in the order of their reviews, but the one that was stored last is to run last. */
+function place(lineage: Lineage, { arrivals, now }: Circumstances): Action[] {
+  const renamed = lineage.jobs.filter((job) => job.isRenamed && !job.isRestored && holdOn(job) !== 'facts');
+  if (!arrivals || renamed.length < 2 || !renamed.some(holdOn)) return [];
+  const isUnseen = ({ uid, job }: StoredJob): boolean => !arrivals.includes(uid) && now - createdAt(job) < WATCH_LAG_MS;
+  if (renamed.some(isUnseen)) return [{ do: 'revisit', at: now + WATCH_LAG_MS }];
+  const [last] = arrivals.flatMap((uid) => lineage.jobs.filter((job) => job.uid === uid));
+  if (!last || !renamed.includes(last) || !holdOn(last)) return [];
+  const isOutranked = renamed.some((job) => job !== last && job.sequence >= last.sequence);
+  return isOutranked ? [{ do: 'mark', on: last, marks: { sequence: nextSequence(lineage) } }] : [];
 }
 
 function moveQueue(lineage: Lineage, circumstances: Circumstances): Action[] {
@@ -66,7 +110,31 @@ function moveQueue(lineage: Lineage, circumstances: Circumstances): Action[] {
   if (!next) return removals;
   const run = [...going, ...outdated].find(({ phase }) => phase !== 'Queued');
   const wait = run ? { for: 'run' as const, run } : doubt;
-  return [...removals, wait ? { do: 'wait', on: next, wait } : { do: 'start', on: next, inputs: circumstances.inputs }];
+  if (wait) return [...removals, { do: 'wait', on: next, wait }];
+  const { now, inputs } = circumstances;
+  const at = earliestStart(next, lineage);
+  return [...removals, now < at ? { do: 'revisit', at } : { do: 'start', on: next, inputs, now }];
+}
+
+/** These waits are too short to tell anyone about, and a watch usually ends them sooner. */
+function earliestStart({ job, isRestored, declared }: Execution, { relatives }: Lineage): number {
+  // The controller may still be making a pod for an earlier Job of this name, but not once it has seen this one.
+  const isUnseen = !job.status?.startTime && !isPaused(declared) && !job.spec.managedBy;
+  const own = isRestored || isUnseen ? createdAt(job) + SETTLING_MS : 0;
+  const starting = relatives.filter(({ phase }) => phase === 'Starting');
+  return Math.max(own, ...starting.map(({ startedAt = '' }) => Date.parse(startedAt) + IMAGE_PULL_MS || 0));
+}
+
+function amend(on: StoredJob, lineage: Lineage): Action[] {
+  const { job } = on;
+  if (on.isDeleting) return [];
+  if (on.is === 'stand-in')
+    return isProvisional(on) && isIn('Succeeded', standsFor(on, lineage))
+      ? [{ do: 'amend', on, job: confirmed(job) }]
+      : [];
+  // Its deadline was put back by the length of its hold, which GitOps tools see as drift.
+  const hasLaterDeadline = endOfJob(job) && isOverridden(job) && !on.hold && !hasLostItsHold(job);
+  return hasLaterDeadline ? [{ do: 'amend', on, job: withoutOverrides(asDeclared(job)) }] : [];
 }
 
 /** Nothing else would ever end the sidecars of an earlier run. */
@@ -127,7 +195,8 @@ function tend(orphan: Orphan, lineage: Lineage, { now }: Circumstances): Action[
   const keptUntil = Date.parse(startedAt) + KEPT_FAILURE_MS;
   if (phase === 'Failed' && terms.keepsFailure && isLatestFailure && now < keptUntil)
     return [{ do: 'revisit', at: keptUntil }];
-  return isAwaited(orphan, lineage) ? [] : [{ do: 'remove', on: orphan, because: { is: 'ended' } }];
+  const isOnlyProof = lineage.jobs.some((job) => amend(job, lineage).length > 0);
+  return isAwaited(orphan, lineage) || isOnlyProof ? [] : [{ do: 'remove', on: orphan, because: { is: 'ended' } }];
 }
 
 /** Writes down what would be lost if a newer Job were deleted, by a TTL for one. */
@@ -164,7 +233,11 @@ function keepBooks(lineage: Lineage, { departed, inputs, waiter, canCreate }: Ci
   if (hasStarted && Object.keys(inputs ?? {}).some((use) => !Object.hasOwn(by.inputs ?? {}, use)))
     actions.push({ do: 'mark', on: by, marks: { inputs: { ...inputs, ...by.inputs } } });
   if (waiter && seen.jobs.every((job) => job.isRenamed && holdOn(job) !== 'facts')) {
-    const form = { ...unrenamed(contentOf(latest)), stamp: latest.stamp, ...following(outcome, 'as done') };
+    const form = {
+      ...unrenamed(contentOf(latest), latest.migration),
+      stamp: latest.stamp,
+      ...following(outcome, 'as done'),
+    };
     const standIn = canCreate ? encode(manifestOf(latest.job), form) : undefined;
     actions.push({ do: 'alias', on: latest, standIn, run: by, waiter });
   }
@@ -177,13 +250,16 @@ function isRival(job: StoredJob, { jobs: [latest, ...older] }: Lineage): boolean
   return tied.includes(job) && tied.every(({ hash }) => hash === latest?.hash);
 }
 
-/** While jobgate is down, an installer does not find the renamed Job and creates the declared one, which runs again. */
+/** While jobgate is down, an installer may create the declared name beside a renamed run or an orphan, or undo a hold. */
 function reportBypass(lineage: Lineage): Action[] {
   const [latest] = lineage.jobs;
-  if (!latest || latest.isRenamed || latest.hash) return [];
-  const earlier = executionsIn(lineage).find((run) => run !== latest);
-  if (!earlier || (earlier.isSuperseded && isFinished(earlier))) return [];
-  const endedAt = Date.parse(endOfJob(earlier.job)?.at ?? '');
-  const overlapped = earlier.phase === 'Running' || endedAt > createdAt(latest.job);
-  return [{ do: 'report bypass', on: latest, beside: overlapped ? earlier : undefined }];
+  if (!latest || latest.isRenamed || (latest.hash && !hasLostItsHold(latest.job))) return [];
+  const orphans = lineage.orphans.filter(({ terms }) => terms);
+  const run = executionsIn(lineage).find((each) => each !== latest);
+  const beside = [...(run ? [run] : []), ...orphans].find((each) => {
+    const endedAt = each.is === 'orphan' ? endOf(each.pods, each.working) : endOfJob(each.job)?.at;
+    return each.phase === 'Running' || Date.parse(endedAt ?? '') > createdAt(latest.job);
+  });
+  const isRepeat = run !== undefined && !latest.hash && !(run.isSuperseded && isFinished(run));
+  return isRepeat || beside ? [{ do: 'report bypass', on: latest, beside }] : [];
 }

@@ -8,6 +8,7 @@ import type { Marks } from '../model/stored.ts';
 import type { ExpiryReason } from './expiry.ts';
 import type { Policy } from './policy.ts';
 import type { Wait } from './queue.ts';
+import type { Step } from './skip.ts';
 
 export interface Retention {
   runs: number;
@@ -21,6 +22,8 @@ export interface Circumstances {
   retention?: Retention;
   canCreate: boolean;
   departed: Departed[];
+  /** The UIDs of the Jobs that a watch saw being created, the latest first. */
+  arrivals?: string[];
   /** Releases whose uninstall a watch saw. */
   uninstalled: string[];
   /** Since when a release has had no record that accounts for its runs, if it has none now. */
@@ -39,12 +42,15 @@ export type Action =
   /** Deletes the pods of a Job that outlives its TTL. */
   | { do: 'expire pods'; on: Execution }
   /** Lifts a hold. */
-  | { do: 'start'; on: Execution; inputs?: Digests }
+  | { do: 'start'; on: Execution; inputs?: Digests; now: number }
   | { do: 'wait'; on: Execution; wait: Wait }
   /** Gives a Job that was held for lack of facts its place in the queue, unless its `receipt` can be stored. */
   | { do: 'decide'; on: Execution; place: Pick<Marks, 'sequence' | 'stamp'>; receipt?: Job }
   /** Ends a waiting stand-in, or gives its name to a `replacement` that has ended. */
   | { do: 'complete' | 'fail'; on: StandIn; replacement?: Job }
+  /** Writes a Job as it should have become by now. */
+  | { do: 'amend'; on: StoredJob; job: Job }
+  | { do: 'skip'; on: Member; step: Step }
   | { do: 'mark'; on: StoredJob; marks: Partial<Marks> }
   /** Something waits for the declared name, which gets a `standIn` if jobgate may create one. */
   | { do: 'alias'; on: StoredJob; standIn?: Job; run: Member; waiter: string }

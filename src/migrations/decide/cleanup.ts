@@ -45,7 +45,7 @@ export function cleanUp(lineage: Lineage, circumstances: Circumstances): Action[
 
 /** Helm 3 polls a Job every two seconds and fails if it is gone, so one that has just ended stays a little longer. */
 function mayBeWatchedUntil(member: Member): number {
-  const hasWaited = member.is === 'stand-in' && member.job.spec.completionMode === 'Indexed';
+  const hasWaited = member.is === 'stand-in' && (member.job.spec.completionMode === 'Indexed' || member.replaces);
   return (hasWaited && Date.parse(endOfJob(member.job)?.at ?? '') + WATCHED_MS) || 0;
 }
 

@@ -1,7 +1,7 @@
 // A Job from a backup has lost its UID and its status. At most the latest run of a backup runs.
 import { ifKnown } from '../../cluster/lookup.ts';
-import { decode, encode, held, manifestOf, marked, unheld } from '../model/codec.ts';
-import { EMPTY_LINEAGE, executionsIn, unfinishedIn } from '../model/lineage.ts';
+import { decode, encode, held, isOverridden, manifestOf, marked, unheld } from '../model/codec.ts';
+import { EMPTY_LINEAGE, executionsIn } from '../model/lineage.ts';
 import type { Stamp, Stored } from '../model/stored.ts';
 import type { Plan } from './plans.ts';
 import type { Facts, Write } from './write.ts';
@@ -10,7 +10,7 @@ export function planCopy({ job, ref: { namespace } }: Write, { lineage, canHold,
   if (!hasCluster) return { do: 'pass', why: 'own write' };
   const copy = decode(job);
   const origin = { ...copy.origin, namespace };
-  const marks = { stamp: stampFor(copy, namespace), origin, clears: undefined, isRestored: true };
+  const marks = { stamp: stampFor(copy, namespace), origin, clears: undefined, startedAt: undefined, isRestored: true };
   if (copy.is === 'stand-in') return { do: 'restore', as: 'stand-in', job: marked(job, marks) };
 
   const isOutdated = executionsIn(ifKnown(lineage) ?? EMPTY_LINEAGE).some(({ sequence }) => sequence > copy.sequence);
@@ -19,9 +19,9 @@ export function planCopy({ job, ref: { namespace } }: Write, { lineage, canHold,
     const { metadata, spec } = encode(manifestOf(job), standIn);
     return { do: 'restore', as: 'earlier run', job: { ...job, metadata: { ...job.metadata, ...metadata }, spec } };
   }
-  const restored = marked(copy.hold ? unheld(job) : job, marks);
-  const isClear = lineage.is === 'known' && unfinishedIn(lineage.value).length === 0;
-  return { do: 'restore', as: 'latest run', job: isClear || !canHold ? restored : held(restored, 'queue') };
+  const restored = marked(isOverridden(job) ? unheld(job) : job, marks);
+  // A later run may be next in the backup.
+  return { do: 'restore', as: 'latest run', job: canHold ? held(restored, 'queue') : restored };
 }
 
 /** Records that were beside the original are taken to be beside the copy. Any others cannot be placed. */

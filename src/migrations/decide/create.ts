@@ -8,6 +8,7 @@ import type { Content } from '../model/content/changes.ts';
 import { contentHash } from '../model/content/hash.ts';
 import { isFromEarlierLife, type Lineage, nextSequence, recordsOf } from '../model/lineage.ts';
 import { uniqueRunName } from '../model/name.ts';
+import { canBeOrphaned } from '../model/orphans.ts';
 import { outcomeOf } from '../model/outcome.ts';
 import type { Stored } from '../model/stored.ts';
 import { type Decision, decide, type ToRun, type ToStandIn } from './decision.ts';
@@ -26,16 +27,24 @@ const SEQUENCE_EPOCH = Date.UTC(2025, 0, 1);
 export function planCreate(write: Write, facts: Facts): Plan {
   const content = contentOf(write, facts);
   const keepsName = reasonToKeepName(write, facts);
-  const creating = (decision: ToRun | ToStandIn): Plan => {
+  // Helm cannot delete a run that was renamed, so that one is waited for under any policy.
+  const formerRuns = facts.formerRuns.filter(
+    (run) => facts.canHold && canBeOrphaned(run) && (facts.policy.concurrency === 'Queue' || run.isRenamed),
+  );
+  const creating = (decided: ToRun | ToStandIn): Plan => {
+    const [behind] = formerRuns;
+    const decision = decided.is === 'run' && behind ? { ...decided, hold: 'queue' as const, behind } : decided;
     const form = formFor(decision, content, write, facts);
     // A rerun comes with no Helm revision of its own, and the next upgrade needs to find the last one.
     const isRerun = form.origin.reason === 'rerun' && !isPending(ifKnown(facts.records)?.[0].status);
     if (isRerun) form.stamp = ifKnown(facts.lineage)?.jobs[0]?.stamp;
-    const isReceipt = !keepsName && decision.is === 'stand in' && decision.why === 'unchanged';
-    const stored = isReceipt ? { ...form, ...following(decision.outcome, 'with its run') } : form;
+    const isReceipt =
+      !keepsName && decision.is === 'stand in' && decision.why === 'unchanged' && form.is === 'stand-in';
+    const stored = isReceipt ? { ...form, ...following(decision.outcome, 'with its run'), state: form.state } : form;
     return {
       do: 'create',
       decision,
+      orphans: decision.is === 'run' && decision.hold ? formerRuns : [],
       keepsName,
       job: keepsName ? encode(content.job, form) : named(content.job, stored, write, facts),
     };
@@ -49,9 +58,10 @@ function contentOf({ job }: Write, { inputs, lineage }: Facts): Content {
   // A Job that was exported or backed up may still carry a hold.
   const declared = asDeclared(job);
   // `jobgate rerun` sends the live Job, which another webhook may have edited, so its content is the latest one's.
-  const latest = ifKnown(lineage)?.jobs[0]?.hash;
-  const isRerun = requestIn(job) !== undefined && latest && decode(job).hash === latest;
-  return { job: declared, hash: isRerun ? latest : contentHash(declared), inputs };
+  const { hash } = decode(job);
+  const latest = ifKnown(lineage)?.jobs[0]?.hash ?? hash;
+  const isRerun = requestIn(job) !== undefined && hash && hash === latest;
+  return { job: declared, hash: isRerun ? hash : contentHash(declared), inputs };
 }
 
 function decideCreate(
@@ -61,9 +71,9 @@ function decideCreate(
   keepsName: boolean,
 ): Decision {
   const lineage = ifKnown(facts.lineage);
-  // The API server is about to answer AlreadyExists, so no earlier run may be touched.
+  // The API server is about to answer AlreadyExists, so no earlier run may be touched. But that Job may go first.
   if (lineage?.jobs.some(({ name }) => name === ref.name))
-    return { is: 'run', cause: { reason: 'first run' }, stops: [] };
+    return { is: 'run', cause: { reason: 'first run' }, hold: facts.canHold ? 'queue' : undefined, stops: [] };
 
   const isRerun = requestIn(job) !== undefined;
   const failure = failureIn(facts);

@@ -2,7 +2,7 @@
 import type { Job } from '../../cluster/kinds.ts';
 import { ifKnown } from '../../cluster/lookup.ts';
 import { owningRelease } from '../../helm/records.ts';
-import { held, marked } from '../model/codec.ts';
+import { held, isQueuedElsewhere, marked } from '../model/codec.ts';
 import type { Content, Difference } from '../model/content/changes.ts';
 import { changedInputs } from '../model/content/inputs.ts';
 import { isPaused } from '../model/job.ts';
@@ -45,7 +45,7 @@ export type ToStandIn =
   | { is: 'stand in'; why: 'rollback skipped'; run?: Run };
 
 /** Why new content cannot wait behind a running migration. */
-export type Obstacle = 'forbidden' | 'unknown records' | 'deadline' | 'more pods' | 'cannot hold';
+export type Obstacle = 'forbidden' | 'unknown records' | 'more pods' | 'cannot hold';
 
 export type Refusal =
   | { is: 'refuse'; why: 'running'; run: Run; obstacle: Obstacle }
@@ -94,6 +94,8 @@ export function causeToRun(
   if (outcome.is === 'not run') return causeOfChange(outcome.difference);
   // An installer leaves a Job that it finds unchanged, as it would without jobgate, even one that has failed.
   if (live) return undefined;
+  // `jobgate skip` has freed the name for a stand-in, and the installer got there first.
+  if (outcome.by.is === 'stand-in' && outcome.by.overrules) return undefined;
   if (outcome.is === 'failed') return { reason: 'retry' };
   const doubt = doubtAbout(outcome.by, encounter);
   return doubt || keepsName ? { reason: 'no evidence', doubt } : undefined;
@@ -199,11 +201,14 @@ export function meetEarlierRuns(encounter: Encounter, given: Cause): Decision {
   return { is: 'refuse', why: 'running', run, obstacle: obstacles[concurrency] };
 }
 
-function obstacleToQueueing({ content, live, canHold }: Encounter, running: Run): Obstacle | undefined {
+function obstacleToQueueing({ live, canHold }: Encounter, running: Run): Obstacle | undefined {
   if (!canHold) return 'cannot hold';
-  // That clock runs during a hold, and cannot be moved.
-  if (content.job.spec.activeDeadlineSeconds) return 'deadline';
   return live === running && !canBeOrphaned(live) ? 'more pods' : undefined;
+}
+
+/** No review can see another that is under way. So under `Queue` the one leader starts every run, from what was stored. */
+export function startsThroughLeader(job: Job, { concurrency }: Policy): boolean {
+  return concurrency === 'Queue' && !isPaused(job) && !isQueuedElsewhere(job);
 }
 
 /** Asks what the worker would do with this run if it came in held. */
@@ -211,7 +216,8 @@ function toRun(encounter: Encounter, cause: Cause, wanted: 'idle' | 'all'): ToRu
   const { content, lineage, live, canHold, mayStopRuns } = encounter;
   // A queued Job that is replaced has no pod to wait for.
   const isClear = unfinishedIn(lineage).every((run) => run === live && run.phase === 'Queued');
-  if (isClear || !canHold) return { is: 'run', cause, stops: [] };
+  if (!canHold || (isClear && !startsThroughLeader(content.job, encounter.policy)))
+    return { is: 'run', cause, stops: [] };
 
   const clears = mayStopRuns ? wanted : 'idle';
   const newcomer = readWithoutPods({ ...marked(held(content.job, 'queue'), { clears, stamp: undefined }), status: {} });

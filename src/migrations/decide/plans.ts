@@ -1,7 +1,7 @@
 // What a write can need. `job` is the Job as it is to be admitted, where that differs from the write.
 import type { Job } from '../../cluster/kinds.ts';
 import type { Difference } from '../model/content/changes.ts';
-import type { Run, StoredJob } from '../model/members.ts';
+import type { Execution, Run, StoredJob } from '../model/members.ts';
 import type { Outcome } from '../model/outcome.ts';
 import type { Refusal, ToRun, ToStandIn } from './decision.ts';
 import type { NameReason } from './strategy.ts';
@@ -12,8 +12,8 @@ export type Plan =
   | { do: 'pass'; why: Passing; job?: Job }
   /** A lookup failed, so the write goes on as it would without jobgate. */
   | { do: 'give up'; job?: Job }
-  /** A new Job, which is renamed unless it `keepsName`. */
-  | { do: 'create'; job: Job; decision: ToRun | ToStandIn; keepsName?: NameReason }
+  /** A new Job, which is renamed unless it `keepsName`. The `orphans` lose their Jobs before Helm can delete them. */
+  | { do: 'create'; job: Job; decision: ToRun | ToStandIn; keepsName?: NameReason; orphans: Execution[] }
   /** A renamed Job that comes back from a backup. */
   | { do: 'restore'; job: Job; as: 'stand-in' | 'earlier run' | 'latest run' }
   /** The live Job has this content already. */

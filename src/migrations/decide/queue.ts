@@ -26,13 +26,19 @@ export function advanceQueue(lineage: Lineage, isUninstalled = false): Queue {
   const next = wanted?.is === 'execution' && wanted.hold && unfinished.includes(wanted) ? wanted : undefined;
   const clears = next ? (next.clears ?? 'idle') : latest.clears;
   // A run with no working container gives way: the fix must not queue behind the fault.
-  const givesWay = ({ phase }: Run): boolean =>
-    phase === 'Queued' || (phase === 'Starting' && clears !== undefined) || (phase === 'Running' && clears === 'all');
+  const givesWay = ({ phase, expectsPod }: Run): boolean =>
+    phase === 'Queued' ||
+    (phase === 'Starting' && clears !== undefined && !expectsPod) ||
+    (phase === 'Running' && clears === 'all');
+  // Another name's Job is never deleted, since its installer may still declare it.
+  const relatives = lineage.relatives.filter(
+    ({ phase, expectsPod }) => expectsPod || (phase !== 'Queued' && phase !== 'Starting'),
+  );
   const earlier = unfinished.filter((run) => run !== wanted);
   return {
     next,
     outdated: earlier.filter(givesWay),
-    going: earlier.filter((run) => !givesWay(run)),
+    going: [...earlier.filter((run) => !givesWay(run)), ...relatives],
     doubt: next && doubtAbout(next, lineage, isUninstalled),
   };
 }
@@ -42,7 +48,8 @@ function doubtAbout(run: Execution, lineage: Lineage, isUninstalled: boolean): W
   const records = recordsOf(run, lineage);
   if (!run.stamp || (records.is === 'failed' && records.isLasting)) return undefined;
   // Helm itself deletes a Job that has its declared name, so one that is still here is still wanted.
-  if (records.is !== 'known') return run.isRenamed || isUninstalled ? { for: 'records' } : undefined;
+  if (records.is !== 'known')
+    return (run.isRenamed && !run.isRestored) || isUninstalled ? { for: 'records' } : undefined;
   // A queued run must not slip through while its release is being rolled back or uninstalled.
   const [{ status, revision }] = records.value;
   const isUndone = status.startsWith('uninstall') || (status === 'pending-rollback' && revision > run.stamp.revision);

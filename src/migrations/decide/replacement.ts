@@ -2,8 +2,9 @@
 import { isJsonObject, type JsonObject } from '../../basics/wire.ts';
 import { pick, withMetadata } from '../../cluster/edit.ts';
 import type { Job } from '../../cluster/kinds.ts';
-import { adopted, asUpdateOf, encode, requestIn, withChangesShown } from '../model/codec.ts';
-import { addedPaths, type Content, type Difference, listPaths, onlyAdds } from '../model/content/changes.ts';
+import { adopted, asUpdateOf, encode, withChangesShown } from '../model/codec.ts';
+import { type Content, type Difference, listPaths, onlyAdds } from '../model/content/changes.ts';
+import { withSpec } from '../model/job.ts';
 import { RERUN_ANNOTATION } from '../model/keys.ts';
 import type { Lineage } from '../model/lineage.ts';
 import { isIn, type StoredJob } from '../model/members.ts';
@@ -104,9 +105,7 @@ function replacementFor(decision: ToRun | ToStandIn, write: Write, facts: Facts,
   const form = formFor(isHeld ? { ...decision, hold: 'commit' } : decision, content, write, facts);
   const origin = {
     ...form.origin,
-    request: requestIn(write.job),
     onlyAdds: onlyAdds(live.declared, content.job) || undefined,
-    added: listPaths(addedPaths(live.declared, content.job)) || undefined,
   };
   return encode(content.job, { ...form, origin, replaces: live.job.metadata.resourceVersion ?? undefined });
 }
@@ -121,7 +120,9 @@ function leftInPlace({ job }: Write, live: StoredJob): Job {
  * that finds the old Job gone, so that the API server retries. On a dry run, it tells the installer that a write is due.
  */
 export function forcingRetry({ job, requester }: Write, old: Job, { hash }: Content, { paths }: Difference): Job {
-  const shown = withChangesShown(adopted(asUpdateOf(job, old), hash), listPaths(paths) || 'it is due to run');
+  // These are valid only beside immutable fields, which the answer takes from the old Job.
+  const valid = withSpec(asUpdateOf(job, old), pick(old.spec, ['podReplacementPolicy', 'maxFailedIndexes']));
+  const shown = withChangesShown(adopted(valid, hash), listPaths(paths) || 'it is due to run');
   const entry = requester.isServerSideApply && entryOf(job, requester.fieldManager ?? '', 'Apply');
   if (!entry) return shown.job;
   // Argo CD's server-side diff drops every field that its own manager does not own.

@@ -4,7 +4,6 @@ import { isJsonObject, jsonObject, readJson } from '../../basics/wire.ts';
 import type { Job } from '../../cluster/kinds.ts';
 import type { ManagedFieldsEntry } from '../../cluster/metadata.ts';
 import { lastApplied } from '../model/codec.ts';
-import { withSpec } from '../model/job.ts';
 
 export const ARGO_CD_MANAGER = 'argocd-controller';
 
@@ -77,20 +76,6 @@ export function manifestStates(job: Job, field: string): 'yes' | 'maybe' | 'no' 
   const applied = readJson(v.object({ spec: jsonObject }), lastApplied(job));
   if (applied) return field in applied.spec ? 'yes' : 'no';
   return owners.length > 0 ? 'maybe' : 'no';
-}
-
-/** A pause that a person, a controller or another webhook put on the old Job must not keep the new one from running. */
-export function withoutInheritedPause(job: Job, old: Job): Job {
-  const isInherited = (field: string): boolean =>
-    job.spec[field] === old.spec[field] && manifestStates(job, field) === 'no';
-  // A zero that a webhook wrote at creation belongs to the installer in `managedFields`, so `maybe` is not enough.
-  const isZeroInherited =
-    job.spec.completions === 0 && old.spec.completions === 0 && manifestStates(job, 'completions') !== 'yes';
-  return withSpec(job, {
-    ...(job.spec.suspend && isInherited('suspend') && { suspend: false }),
-    ...(job.spec.parallelism === 0 && isInherited('parallelism') && { parallelism: 1 }),
-    ...(isZeroInherited && { completions: 1 }),
-  });
 }
 
 /** A review does not say how it was sent, but the API server has already written that into `managedFields`. */

@@ -1,11 +1,11 @@
 // A new Job is renamed (`suffix`) only where its installer can follow the new name. Otherwise it keeps it (`replace`).
 import type { Job } from '../../cluster/kinds.ts';
 import { ifKnown } from '../../cluster/lookup.ts';
-import { annotationOf, labelOf } from '../../cluster/metadata.ts';
+import { annotationOf, labelOf, nameOf } from '../../cluster/metadata.ts';
 import { owningRelease } from '../../helm/records.ts';
 import { requestIn } from '../model/codec.ts';
 import { NAME_LABEL } from '../model/keys.ts';
-import { seemsToVary } from '../model/name.ts';
+import { formerNames, seemsToVary } from './naming.ts';
 import { nameLessRelease } from './recognition.ts';
 import { ARGO_CD_MANAGER, isApplied, type Requester } from './requester.ts';
 import { type Facts, failureIn, type Write } from './write.ts';
@@ -27,7 +27,7 @@ export type NameReason =
 export function reasonToKeepName(write: Write, facts: Facts): NameReason | undefined {
   const { job, ref } = write;
   const jobs = ifKnown(facts.lineage)?.jobs;
-  if (jobs?.some(({ name }) => name === ref.name)) return { is: 'exists' };
+  if (jobs?.some(({ name, overrules }) => name === ref.name || overrules)) return { is: 'exists' };
   if (requestIn(job) !== undefined && jobs?.[0]?.isRenamed) return undefined;
   if (labelOf(job, NAME_LABEL) === ref.name) return { is: 'copy' };
   const reason = installerNeedsName(write, facts.watchingManagers) ?? reasonInCluster(write, facts);
@@ -38,7 +38,7 @@ export function reasonToKeepName(write: Write, facts: Facts): NameReason | undef
 }
 
 function reasonInCluster({ job, requester }: Write, facts: Facts): NameReason | undefined {
-  const { policy, records, lineage, quota } = facts;
+  const { policy, records, lineage, quota, declarations } = facts;
   if (facts.detectsDrift) return { is: 'watched', by: "Flux's drift detection" };
   // Without Helm's records jobgate can neither tell an upgrade from a reinstall nor clean up after an uninstall.
   if (owningRelease(job) && records.is === 'absent' && facts.hasCluster) return { is: 'no record' };
@@ -55,7 +55,8 @@ function reasonInCluster({ job, requester }: Write, facts: Facts): NameReason | 
       ? lineage.value.jobs.length > 0
       : lineage.is === 'failed' && !lineage.isLasting && facts.canHold;
   if (wasRenamed) return undefined;
-  if (owningRelease(job) && seemsToVary(nameLessRelease(job))) return { is: 'varies' };
+  const hasFormerName = declarations && formerNames(nameOf(job), declarations).length > 0;
+  if (owningRelease(job) && (hasFormerName || seemsToVary(nameLessRelease(job)))) return { is: 'varies' };
   const { client, fieldManager } = requester;
   const actsLikeKubectl = !fieldManager && isApplied(job);
   if (client && !FOLLOWING_CLIENTS.test(client) && !actsLikeKubectl) return { is: 'unknown client', by: client };

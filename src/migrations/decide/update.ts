@@ -8,19 +8,14 @@ import { contentHash } from '../model/content/hash.ts';
 import { changedInputs } from '../model/content/inputs.ts';
 import { changedUnknownFields, isMutableChange } from '../model/content/mutability.ts';
 import { RERUN_ANNOTATION } from '../model/keys.ts';
-import { EMPTY_LINEAGE, type Lineage, unfinishedIn } from '../model/lineage.ts';
+import { EMPTY_LINEAGE, unfinishedIn } from '../model/lineage.ts';
 import { contentOf, holdOn, readWithoutPods, type StoredJob } from '../model/members.ts';
 import { currentOutcome, type Outcome, outcomeOf } from '../model/outcome.ts';
+import { startsThroughLeader } from './decision.ts';
+import { afresh, withoutInheritedPause } from './inheritance.ts';
 import type { Plan } from './plans.ts';
 import { forcingRetry, planReplacement } from './replacement.ts';
-import {
-  ARGO_CD_MANAGER,
-  appliesWholeJob,
-  entryOf,
-  installerEntries,
-  isApplied,
-  withoutInheritedPause,
-} from './requester.ts';
+import { ARGO_CD_MANAGER, appliesWholeJob, entryOf, installerEntries, isApplied } from './requester.ts';
 import type { Facts, Write } from './write.ts';
 
 /** Settles, without any lookup, every update that needs neither a new Job nor the lifting of a hold. */
@@ -70,14 +65,14 @@ export function planUpdate(write: Write, old: Job, facts: Facts): Plan {
   if (difference.is === 'inputs' && isDiffWithoutWrite(write, old))
     return { do: 'keep', job: kept(job, live), outcome };
   if (difference.is === 'none' && !isRerun && !isDue(write, outcome))
-    return { do: 'keep', job: committed(kept(job, live), write, live, read), outcome };
+    return { do: 'keep', job: committed(kept(job, live), write, live, facts), outcome };
 
   // Unchanged content must still pass over a stand-in, whose spec differs from it.
   if (!read || facts.namespace.is !== 'known')
     return { do: 'give up', job: difference.is === 'none' ? kept(job, live) : undefined };
   if (!read.jobs.includes(live))
     return { do: 'pass', why: 'overtaken', job: forcingRetry(write, old, sent, difference) };
-  const content = contentOfReplacement(sent, live, difference);
+  const content = contentOfReplacement(sent, live, difference, facts.manifest);
   return planReplacement(write, facts, { live, lineage, content, outcome, difference, isRerun });
 }
 
@@ -86,8 +81,9 @@ function contentOfUpdate(job: Job, old: Job): Content {
   return { job: declared, hash: contentHash(declared) };
 }
 
-function contentOfReplacement(sent: Content, live: StoredJob, difference: Difference): Content {
-  const job = withoutInheritedPause(sent.job, live.job);
+function contentOfReplacement(sent: Content, live: StoredJob, difference: Difference, manifest?: Job): Content {
+  const isChanged = difference.is === 'changed' || difference.is === 'ignorable';
+  const job = isChanged ? afresh(sent.job, live, manifest) : withoutInheritedPause(sent.job, live.job);
   // The write may carry another webhook's edits of the live Job, which the declared hash does not cover.
   const isSame = difference.is === 'none' && job.spec.completions === sent.job.spec.completions;
   return { ...sent, job, hash: (isSame && live.hash) || contentHash(job) };
@@ -121,10 +117,13 @@ function kept(job: Job, live: StoredJob): Job {
 }
 
 /** The user's own write is here, so the Job that jobgate created for it may start once the way is clear. */
-function committed(answer: Job, write: Write, live: StoredJob, lineage: Lineage | undefined): Job {
+function committed(answer: Job, write: Write, live: StoredJob, facts: Facts): Job {
   if (!commits(write, live)) return answer;
+  const lineage = ifKnown(facts.lineage);
   const isClear = lineage && unfinishedIn(lineage).every(({ uid }) => uid === live.uid);
-  return isClear ? unheld(answer) : held(answer, 'queue');
+  return isClear && !startsThroughLeader(live.declared, facts.policy)
+    ? unheld(answer, write.now)
+    : held(answer, 'queue');
 }
 
 /** Argo CD may diff on the server and apply on the client. It then sends no write, and would stay out of sync for good. */

@@ -4,6 +4,8 @@ import { ABSENT, type Failure, type Lookup } from '../../cluster/lookup.ts';
 import type { KubeObject, NamespacedRef } from '../../cluster/metadata.ts';
 import type { Digests } from '../model/content/inputs.ts';
 import type { Lineage, Records } from '../model/lineage.ts';
+import type { Execution } from '../model/members.ts';
+import type { Declarations } from './naming.ts';
 import type { Policy } from './policy.ts';
 import type { Recognition } from './recognition.ts';
 import type { Requester } from './requester.ts';
@@ -31,6 +33,12 @@ export interface Facts {
   /** Flux checks on the Job by its declared name. */
   detectsDrift: boolean;
   inputs?: Digests;
+  /** The Job as its Helm record declares it, where the write is a patch that may have inherited more. */
+  manifest?: Job;
+  /** Read for the first Job of a name, which may be a new name for an earlier one. */
+  declarations?: Declarations;
+  /** The runs at work under those earlier names, whose Jobs Helm is about to delete. */
+  formerRuns: Execution[];
   /** Something that waits for the Job by name, such as `Deployment/api`. */
   waiter: Lookup<string>;
   /** The name of a ResourceQuota on the number of Jobs. */
@@ -54,6 +62,7 @@ export const BLANK_FACTS: Omit<Facts, 'policy'> = {
   lineage: ABSENT,
   records: ABSENT,
   detectsDrift: false,
+  formerRuns: [],
   waiter: ABSENT,
   quota: ABSENT,
   isAccepted: false,

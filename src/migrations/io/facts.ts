@@ -1,16 +1,21 @@
 // Reads the facts that `plan` wants about a write.
 import type { Coverage } from '../../admission/coverage.ts';
 import type { Cluster } from '../../cluster/client.ts';
+import type { Job } from '../../cluster/kinds.ts';
 import { ABSENT, ifKnown, known, look } from '../../cluster/lookup.ts';
-import { formatRef } from '../../cluster/metadata.ts';
+import { formatRef, nameOf } from '../../cluster/metadata.ts';
+import { readDeclaredJobs } from '../../helm/declared.ts';
+import { isPending, type ReleaseRecord } from '../../helm/records.ts';
+import { formerNames } from '../decide/naming.ts';
 import { isCopy } from '../decide/plan.ts';
 import { type Policy, policyOf } from '../decide/policy.ts';
 import type { Words } from '../decide/recognition.ts';
 import { heedsWaiter, installerNeedsName, reasonToKeepName } from '../decide/strategy.ts';
 import { BLANK_FACTS, type Facts, type Write } from '../decide/write.ts';
 import { decode } from '../model/codec.ts';
+import { changedPaths } from '../model/content/changes.ts';
 import { configMapsOf } from '../model/content/inputs.ts';
-import { EMPTY_LINEAGE, type Lineage, type Records } from '../model/lineage.ts';
+import { EMPTY_LINEAGE, executionsIn, type Lineage, migrationIn, type Records } from '../model/lineage.ts';
 import {
   lookUpNamespace,
   lookUpQuota,
@@ -71,7 +76,8 @@ export async function gatherFacts(
     settings.abilities?.canHold(ref.namespace) ?? false,
   ]);
   const policy = policyOf(job, ifKnown(namespace), defaults);
-  const facts = { ...given, namespace, policy, lineage, ...release, canHold };
+  const read = { ...given, namespace, policy, lineage, ...release, canHold };
+  const facts = { ...read, ...ifKnown(await look(askHelm(cluster, write, read, settings))) };
   const countsInputs = policy.inputs === 'ConfigMaps' && configMapsOf(job).length > 0;
   const isNameOpen = quota !== undefined && !policy.strategy && !reasonToKeepName(write, facts);
   const [inputs, waiter] = await Promise.all([
@@ -81,6 +87,41 @@ export async function gatherFacts(
     lineage.is === 'known' && addRecords(cluster, lineage.value, release.records),
   ]);
   return { ...facts, inputs, waiter, quota: isNameOpen ? await quota : ABSENT };
+}
+
+/** What only the manifests in Helm's records can tell. They are large, so they are read only where they may matter. */
+async function askHelm(
+  cluster: Cluster,
+  { job, old, ref, requester }: Write,
+  { records, lineage }: Facts,
+  { sidecars }: MigrationSettings,
+): Promise<Partial<Facts> | undefined> {
+  const [pending, ...earlier] = ifKnown(records) ?? [];
+  if (!pending || !isPending(pending.status) || lineage.is !== 'known') return undefined;
+  const isHere = ({ metadata }: Job): boolean => (metadata.namespace || ref.namespace) === ref.namespace;
+  const declaredIn = async (record: ReleaseRecord): Promise<Job[]> =>
+    (await readDeclaredJobs(cluster, record)).filter(isHere);
+  if (old) {
+    if (requester.isServerSideApply || changedPaths(old, job).length === 0) return undefined;
+    return { manifest: (await declaredIn(pending)).find((each) => nameOf(each) === ref.name) };
+  }
+  // Helm deletes what the last deployed revision declared. A rollback deletes what the last revision did.
+  const former = [...new Set([earlier[0], earlier.find(({ status }) => status === 'deployed')])].flatMap(
+    (each) => each ?? [],
+  );
+  if (migrationIn(lineage.value) || (former.length === 0 && !/\d/.test(ref.name))) return undefined;
+  const [now = [], ...before] = await Promise.all([pending, ...former].map(declaredIn));
+  const declarations = {
+    revision: pending.revision,
+    now: now.map(nameOf),
+    before: [...new Set(before.flat().map(nameOf))],
+  };
+  const lineages = await Promise.all(
+    formerNames(ref.name, declarations).map((name) =>
+      readLineage(cluster, { ...ref, name }, { sidecars, withDeclared: true }),
+    ),
+  );
+  return { declarations, formerRuns: lineages.flatMap(executionsIn).filter(({ phase }) => phase === 'Running') };
 }
 
 /** The Job's own release is known already. The newest Job may belong to another. */

@@ -2,15 +2,26 @@
 import * as v from 'valibot';
 import { optionalString } from '../../basics/wire.ts';
 import type { Cluster } from '../../cluster/client.ts';
-import { CONFIG_MAPS, JOBS, type Job, kind, PODS, type Pod, QUOTAS, ROLES, WORKLOADS } from '../../cluster/kinds.ts';
+import {
+  CONFIG_MAPS,
+  JOBS,
+  type Job,
+  kind,
+  metadataOf,
+  PODS,
+  type Pod,
+  QUOTAS,
+  ROLES,
+  WORKLOADS,
+} from '../../cluster/kinds.ts';
 import { ABSENT, ifKnown, type Lookup, look, readNamespace, shared, sharedAmong } from '../../cluster/lookup.ts';
 import { formatRef, type KubeObject, labelOf, type NamespacedRef, nameOf } from '../../cluster/metadata.ts';
 import { isLabelValue, selectorFor } from '../../cluster/selectors.ts';
 import { isPending, owningRelease, readRecords } from '../../helm/records.ts';
 import { limitsJobs, roleWaitsFor, workloadWaitsFor } from '../decide/dependents.ts';
 import { configMapsOf, type Digests, digestsOf } from '../model/content/inputs.ts';
-import { CONTROLLER_UID_LABEL, JOB_NAME_LABEL, NAME_LABEL } from '../model/keys.ts';
-import { type Lineage, lineageOf, type Records } from '../model/lineage.ts';
+import { CONTROLLER_UID_LABEL, JOB_NAME_LABEL, MIGRATION_NAME_LABEL, NAME_LABEL } from '../model/keys.ts';
+import { EMPTY_LINEAGE, type Lineage, lineageOf, migrationIn, type Records, related } from '../model/lineage.ts';
 import { looksLikeRunOf } from '../model/name.ts';
 
 const HELM_RELEASES = kind('helm.toolkit.fluxcd.io/v2', 'helmreleases', {
@@ -57,6 +68,29 @@ export async function readLineage(cluster: Cluster, ref: NamespacedRef, reading:
   }
   const own = [...pods.values()].filter((pod) => !foreign.has(labelOf(pod, JOB_NAME_LABEL) ?? ''));
   return lineageOf(name, [...jobs.values()], own, { sidecars: reading.sidecars, now: Date.now() });
+}
+
+/** The lineages of one migration, newest first. `names` are those that it is known to have had. */
+export async function readMigration(
+  cluster: Cluster,
+  ref: NamespacedRef,
+  reading: Reading,
+  names: Iterable<string> = [],
+): Promise<Lineage[]> {
+  const query = { namespace: ref.namespace, labelSelector: selectorFor({ [MIGRATION_NAME_LABEL]: ref.name }) };
+  const labelled = await Promise.all([JOBS, PODS].map((each) => cluster.list(metadataOf(each), query)));
+  const all = new Set([ref.name, ...names, ...labelled.flat().flatMap((each) => labelOf(each, NAME_LABEL) ?? [])]);
+  return related(await Promise.all([...all].map((name) => readLineage(cluster, { ...ref, name }, reading))));
+}
+
+/** The lineage that people mean by a name: that of the Job so declared, or else the newest of the migration so named. */
+export async function readNamed(cluster: Cluster, ref: NamespacedRef, reading: Reading): Promise<Lineage> {
+  const lineages = await readMigration(cluster, ref, reading);
+  const [newest = EMPTY_LINEAGE] = lineages;
+  const name = migrationIn(newest) ?? ref.name;
+  if (name === ref.name) return lineages.find(migrationIn) ?? newest;
+  const whole = await readMigration(cluster, { ...ref, name }, reading);
+  return whole.find(({ jobs }) => jobs[0]?.declaredName === ref.name) ?? newest;
 }
 
 /** The API server goes through a whole namespace for each list, so one list serves all the names that are asked for. */

@@ -3,9 +3,14 @@ import type { Cluster } from '../../cluster/client.ts';
 import { ignoreStatus } from '../../cluster/errors.ts';
 import { PODS } from '../../cluster/kinds.ts';
 import type { Action } from '../decide/circumstances.ts';
+import type { Step } from '../decide/skip.ts';
 import { ended, held, marked, unheld } from '../model/codec.ts';
 import { readPodsOf } from './observe.ts';
+import { orphan } from './replace.ts';
 import { annotate, createFor, remove, rewrite, swap } from './writes.ts';
+
+/** Bounds the wait for the garbage collector to free an orphaned Job's name. */
+const ORPHANING_MS = 30_000;
 
 export async function perform(cluster: Cluster, namespace: string, action: Action): Promise<void> {
   switch (action.do) {
@@ -15,8 +20,8 @@ export async function perform(cluster: Cluster, namespace: string, action: Actio
       for (const pod of await readPodsOf(cluster, namespace, action.on.uid)) await cluster.delete(PODS, pod);
       return;
     case 'start': {
-      const { on, inputs } = action;
-      return rewrite(cluster, on.job, marked(unheld(on.job), inputs ? { inputs } : {}));
+      const { on, inputs, now } = action;
+      return rewrite(cluster, on.job, marked(unheld(on.job, now), inputs ? { inputs } : {}));
     }
     case 'decide': {
       const { on, receipt, place } = action;
@@ -34,6 +39,10 @@ export async function perform(cluster: Cluster, namespace: string, action: Actio
         ignoreStatus(404),
       );
     }
+    case 'amend':
+      return rewrite(cluster, action.on.job, action.job).catch(ignoreStatus(404));
+    case 'skip':
+      return takeStep(cluster, namespace, action.step);
     case 'mark':
       return annotate(cluster, action.on.job, marked(action.on.job, action.marks));
     case 'alias':
@@ -43,4 +52,16 @@ export async function perform(cluster: Cluster, namespace: string, action: Actio
     case 'revisit':
       return;
   }
+}
+
+async function takeStep(cluster: Cluster, namespace: string, step: Step): Promise<void> {
+  if (step.do === 'delete') return remove(cluster, step.on);
+  const { on, job } = step;
+  if (step.do === 'complete') return rewrite(cluster, on.job, job);
+  if (step.do === 'replace') {
+    // Whoever skips a failed run still has to find out why it failed, so its pods stay for their logs.
+    const keepsPods = on.is === 'execution' && on.phase === 'Failed';
+    await (keepsPods ? orphan(cluster.within(ORPHANING_MS), on, true) : remove(cluster, on));
+  }
+  await createFor(cluster, job, namespace, on.job);
 }

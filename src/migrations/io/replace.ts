@@ -1,16 +1,17 @@
 // The writes that are particular to `replace`, under which the Job keeps its name and is made anew.
 import { setTimeout } from 'node:timers/promises';
-import { causeOf } from '../../basics/errors.ts';
-import type { Cluster } from '../../cluster/client.ts';
-import { hasStatus } from '../../cluster/errors.ts';
-import { JOBS, type Job, metadataOf } from '../../cluster/kinds.ts';
+import { type Cluster, FIELD_MANAGER } from '../../cluster/client.ts';
+import { JOBS, metadataOf } from '../../cluster/kinds.ts';
 import { refOf } from '../../cluster/metadata.ts';
+import { withoutInheritedPause } from '../decide/inheritance.ts';
 import type { Replacement } from '../decide/plans.ts';
-import { withoutInheritedPause } from '../decide/requester.ts';
-import { adopted, encodePod, manifestOf, marked, withRequest } from '../model/codec.ts';
+import { installerEntries } from '../decide/requester.ts';
+import { adopted, decode, encodePod, manifestOf, marked, withIntent, withRequest } from '../model/codec.ts';
 import { type Lineage, runningIn } from '../model/lineage.ts';
-import type { Execution, StoredJob } from '../model/members.ts';
+import { type Execution, readWithoutPods } from '../model/members.ts';
 import { termsFor } from '../model/orphans.ts';
+import { imagesOf } from '../report/history.ts';
+import { MIGRATION_RESOURCES } from '../report/migration.ts';
 import { readPodsOf } from './observe.ts';
 import { type Adapter, annotate, metadataPatch, RERUN_MANAGER, remove, restoreOwners } from './writes.ts';
 
@@ -18,30 +19,19 @@ import { type Adapter, annotate, metadataPatch, RERUN_MANAGER, remove, restoreOw
 const NAME_POLL_MS = 25;
 
 export const REPLACE: Adapter = {
-  async askAgain(cluster, latest, request, dryRun) {
-    // Without a version or a UID, since the API server retries this patch against the replacement.
-    const target = { metadata: refOf(latest.job) };
-    const changes = { metadata: metadataPatch(target, withRequest(target, request)) };
-    try {
-      return await cluster.patch(JOBS, target, changes, { dryRun, fieldManager: RERUN_MANAGER });
-    } catch (error) {
-      // The API server may retry a refused patch, and then it finds no Job.
-      if (dryRun || !hasStatus(error, 400, 403, 404) || (await cluster.get(JOBS, target.metadata))) throw error;
-      return createAgain(cluster, latest, request);
-    }
+  /** A server-side apply of the whole Job is one write, whose retry creates the new Job whatever happens to jobgate. */
+  async askAgain(cluster, { job, hash }, request, dryRun) {
+    // A Job that comes with its own name in that label keeps the name.
+    const { metadata, spec } = withRequest(adopted(manifestOf(withoutInheritedPause(job, job)), hash), request);
+    const manifest = { apiVersion: JOBS.apiVersion, kind: 'Job', metadata: { ...metadata, ...refOf(job) }, spec };
+    // Under its own name the installer meets no conflict, even if the fields are never given back.
+    const installer = installerEntries(job)[0]?.manager;
+    const fieldManager = installer && installer !== FIELD_MANAGER ? installer : RERUN_MANAGER;
+    const admitted = await cluster.apply(JOBS, manifest, { dryRun, fieldManager, force: true });
+    if (!dryRun) await restoreOwners(cluster, admitted, job);
+    return admitted;
   },
 };
-
-/** A jobgate that may not create Jobs deletes the old one and refuses the write, which leaves the create to its sender. */
-async function createAgain(cluster: Cluster, { job, hash, name }: StoredJob, request: string): Promise<Job> {
-  // A Job that comes with its own name in that label keeps the name.
-  const manifest = withRequest(adopted(manifestOf(withoutInheritedPause(job, job)), hash), request);
-  const created = await cluster.create(JOBS, manifest, { fieldManager: RERUN_MANAGER }).catch((cause: unknown) => {
-    throw new Error(`Job ${name} was deleted, and creating it again failed: ${causeOf(cause)}`);
-  });
-  await restoreOwners(cluster, created, job);
-  return created;
-}
 
 /** The calls that a replacement must end before its review does. Giving the fields back to their managers need not. */
 export function callsOf({ orphans, isCreatedByRetry, displaced }: Replacement): number {
@@ -55,10 +45,19 @@ export async function freeName(
   keepsFailure: boolean,
 ): Promise<void> {
   const { live, orphans, displaced } = plan;
+  if (plan.decision.is === 'run') await noteIntent(cluster, plan);
   const running = runningIn(lineage);
   const [pod] = running?.is === 'orphan' && displaced.length > 0 ? running.pods : [];
   if (pod) await annotate(cluster, pod, marked(pod, { displaced }));
   await (orphans && live.is === 'execution' ? orphan(cluster, live, keepsFailure) : remove(cluster, live));
+}
+
+/** The history is only for people, so a replacement goes on without it. */
+async function noteIntent(cluster: Cluster, { live, replacement }: Replacement): Promise<void> {
+  const migration = { metadata: { ...refOf(live.job), name: live.migration } };
+  const intent = { replaces: live.uid, hash: decode(replacement).hash, images: imagesOf(readWithoutPods(replacement)) };
+  const metadata = metadataPatch(migration, withIntent(migration, intent));
+  await cluster.patch(metadataOf(MIGRATION_RESOURCES), migration, { metadata }).catch(() => undefined);
 }
 
 /** Deletes a Job and leaves its pods, marked first so that the worker finds them. Resolves once the name is free. */

@@ -8,14 +8,15 @@ import type { Cluster } from '../../cluster/client.ts';
 import { ApiError, isConflict } from '../../cluster/errors.ts';
 import { ABSENT, ifKnown, look } from '../../cluster/lookup.ts';
 import { dependsOnPolicy, plan, planAtOnce } from '../decide/plan.ts';
-import type { Replacement } from '../decide/plans.ts';
+import type { Plan, Replacement } from '../decide/plans.ts';
 import { mayBeAccepted } from '../decide/update.ts';
 import type { Facts, Write } from '../decide/write.ts';
+import { decode } from '../model/codec.ts';
 import { EMPTY_LINEAGE } from '../model/lineage.ts';
 import { inPlaceOf, told, verdictOn } from '../report/verdict.ts';
 import { gatherFacts, type MigrationSettings, readPolicy } from './facts.ts';
 import { checkPermissions, checkReplacement, isAcceptedAsUpdate } from './preflight.ts';
-import { callsOf, freeName } from './replace.ts';
+import { callsOf, freeName, orphan } from './replace.ts';
 import { createFor } from './writes.ts';
 
 /** On top of the calls that a replacement makes, for a call that is slower than the last. */
@@ -52,6 +53,11 @@ async function carryOut(write: Write, facts: Facts, review: Review): Promise<Ver
   const planned = plan(write, facts);
   if (!cluster || mode !== 'enforce') return verdictOn(planned, write, facts);
   if (planned.do === 'replace') return replace(cluster, planned, write, facts, review);
+  if (planned.do === 'create' && planned.orphans.length > 0 && review.mayWrite) {
+    const parted = await look(spareFromHelm(cluster, planned, write, facts, review));
+    // Helm then ends that run, as it would without jobgate.
+    if (parted.is === 'failed') review.log.warn({ ...write.ref }, 'could not spare the run under its former name');
+  }
   const stops = planned.do === 'create' && planned.decision.is === 'run' ? planned.decision.stops : [];
   if (stops.length === 0) return verdictOn(planned, write, facts);
 
@@ -59,6 +65,20 @@ async function carryOut(write: Write, facts: Facts, review: Review): Promise<Ver
   if (refusal?.is === 'known') return refusal.value;
   // If nobody can say that the requester may end a run at work, the new one waits for it.
   return verdictOn(refusal?.is === 'absent' ? planned : plan(write, { ...facts, mayStopRuns: false }), write, facts);
+}
+
+/** Helm creates the Job with the new name first, so this is the last moment to part the earlier run from its Job. */
+async function spareFromHelm(
+  cluster: Cluster,
+  { job, orphans }: Extract<Plan, { do: 'create' }>,
+  { ref }: Write,
+  facts: Facts,
+  { settings, user }: Review,
+): Promise<void> {
+  const isCovered = (await settings.coverage?.selects(cluster, facts.namespace)) ?? true;
+  if (!isCovered || (await checkPermissions(cluster, user, ref, orphans))) return;
+  const { migration } = decode(job);
+  for (const run of orphans) await orphan(cluster, { ...run, migration }, facts.policy['failed-pods'] === 'Keep');
 }
 
 /** Nothing is deleted unless the review is the API server's own and the preflight passes. */

@@ -1,6 +1,6 @@
 // The writes that are particular to `suffix`, under which each content has a Job of its own.
 import { JOBS } from '../../cluster/kinds.ts';
-import { withoutInheritedPause } from '../decide/requester.ts';
+import { withoutInheritedPause } from '../decide/inheritance.ts';
 import { manifestOf, marked, withRequest } from '../model/codec.ts';
 import { type Adapter, RERUN_MANAGER } from './writes.ts';
 

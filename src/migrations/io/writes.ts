@@ -7,7 +7,7 @@ import { JOBS, type Job, metadataOf, PODS, type Pod } from '../../cluster/kinds.
 import { type KubeObject, refOf } from '../../cluster/metadata.ts';
 import { installerEntries } from '../decide/requester.ts';
 import { creatable } from '../model/codec.ts';
-import type { Member, StoredJob } from '../model/members.ts';
+import { isIn, type Member, type StoredJob } from '../model/members.ts';
 
 /** The webhook lets writes under jobgate's own field manager pass unseen, so a rerun has another. */
 export const RERUN_MANAGER = 'jobgate-rerun';
@@ -73,7 +73,8 @@ export async function restoreOwners(cluster: Cluster, written: Job, owned: Job):
 
 /** Deletes a Job with its pods, or the pods of an orphan. */
 export async function remove(cluster: Cluster, member: Member): Promise<void> {
-  if (member.is !== 'orphan') return cluster.delete(JOBS, member.job);
+  // A held Job that has been started since it was read is not the one that was judged.
+  if (member.is !== 'orphan') return cluster.delete(JOBS, member.job, { ifUnchanged: isIn('Queued', member) });
   for (const pod of member.pods) await cluster.delete(PODS, pod);
 }
 

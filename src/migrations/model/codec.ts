@@ -5,14 +5,32 @@ import * as v from 'valibot';
 import { readJson, stringMap } from '../../basics/wire.ts';
 import { type Changes, pick, removing, withMetadata } from '../../cluster/edit.ts';
 import type { Job, Pod } from '../../cluster/kinds.ts';
-import { annotationOf, formatRef, type KubeObject, labelOf, nameOf, parseRef } from '../../cluster/metadata.ts';
+import {
+  annotationOf,
+  createdAt,
+  formatRef,
+  type KubeObject,
+  labelOf,
+  nameOf,
+  parseRef,
+} from '../../cluster/metadata.ts';
 import { IMMUTABLE_FIELDS } from './content/hash.ts';
 import { bare, endOfJob, type Spec, withSpec, withTemplateLabels } from './job.ts';
-import { GENERATED_LABELS, JOB_NAME_LABELS, NAME_LABEL } from './keys.ts';
+import { GENERATED_LABELS, JOB_NAME_LABEL, JOB_NAME_LABELS, MIGRATION_NAME_LABEL, NAME_LABEL } from './keys.ts';
 import { isRunName, suitsIndexedJob } from './name.ts';
-import { HOLDS, type Hold, type Marks, type Notes, REASONS, type Role, type Stored, type Terms } from './stored.ts';
+import {
+  HOLDS,
+  type Hold,
+  type Intent,
+  type Marks,
+  type Notes,
+  REASONS,
+  type Role,
+  type Stored,
+  type Terms,
+} from './stored.ts';
 
-const LABELS = { name: NAME_LABEL, hash: 'jobgate.io/hash', role: 'jobgate.io/role' };
+const LABELS = { name: NAME_LABEL, migration: MIGRATION_NAME_LABEL, hash: 'jobgate.io/hash', role: 'jobgate.io/role' };
 
 /** These describe one Job, so none of them passes to its replacement. */
 const KEYS = {
@@ -35,10 +53,13 @@ const KEYS = {
   restored: 'jobgate.io/restored',
   lastApplied: 'jobgate.io/last-applied',
   queueName: 'jobgate.io/queue-name',
+  startedAt: 'jobgate.io/started-at',
+  overrules: 'jobgate.io/overrules',
 };
 /** Addressed to the webhook, which removes them. */
 const REQUESTS = { runAgain: 'jobgate.io/run-again', ownCreate: 'jobgate.io/own-create' };
 const ORPHAN_KEY = 'jobgate.io/orphan';
+const INTENT_KEY = 'jobgate.io/replacing';
 
 const LAST_APPLIED = 'kubectl.kubernetes.io/last-applied-configuration';
 /** Follows that annotation until a write commits the Job. With the exact text, kubectl would send no such write. */
@@ -47,6 +68,9 @@ const KUEUE_LABEL = 'kueue.x-k8s.io/queue-name';
 
 /** Fields that would make a Job without pods invalid, or leave it hanging. */
 const NEEDS_PODS = removing(['successPolicy', 'maxFailedIndexes', 'backoffLimitPerIndex', 'managedBy']);
+const HELD_FIELDS = ['parallelism', 'activeDeadlineSeconds'];
+/** A Job's clock counts whole seconds, so a shorter hold is not worth a spec that differs from the manifest. */
+const NEGLIGIBLE_HOLD_SECONDS = 2;
 const NO_LABELS = removing(Object.values(LABELS));
 const NO_ANNOTATIONS = removing([...Object.values(KEYS), ...Object.values(REQUESTS)]);
 
@@ -68,6 +92,7 @@ const overriddenSchema = v.partial(
     ...v.entriesFromList(['podFailurePolicy', ...Object.keys(NEEDS_PODS)], v.unknown()),
   }),
 );
+const intentSchema = v.object({ replaces: v.string(), hash: v.string(), images: strings });
 const termsSchema = v.object({
   hash: v.string(),
   working: strings,
@@ -83,9 +108,12 @@ export function decode(job: Job): Stored {
   const [name, hash, clears] = [nameOf(job), labelOf(job, LABELS.hash) ?? '', read('clears')];
   const labelled = labelOf(job, LABELS.name);
   const isRenamed = labelled !== undefined && isRunName(name, labelled, hash);
+  const declaredName = isRenamed ? labelled : name;
+  // A version that does not know this key lets a replacement inherit it.
+  const isOwnStart = Date.parse(read('startedAt') ?? '') >= (createdAt(job) || 0);
   return {
     name,
-    declaredName: isRenamed ? labelled : name,
+    declaredName,
     isRenamed,
     hash,
     sequence: countOf(read('sequence')),
@@ -94,7 +122,9 @@ export function decode(job: Job): Stored {
     isRestored: read('restored') !== undefined,
     lastRevision: countOf(read('lastRevision')),
     replaces: read('replaces'),
-    ...notesOn(job),
+    startedAt: isOwnStart ? read('startedAt') : undefined,
+    overrules: read('overrules'),
+    ...notesOn(job, declaredName),
     ...roleOf(job),
   };
 }
@@ -119,10 +149,11 @@ function holdOf(job: Job): Hold | undefined {
   return hold === 'commit' && isCommitted ? 'queue' : hold;
 }
 
-function notesOn(object: KubeObject): Notes {
+function notesOn(object: KubeObject, declaredName: string): Notes {
   const read = (key: keyof typeof KEYS): string | undefined => annotationOf(object, KEYS[key]);
   const [release, revision, recordUid] = [parseRef(read('release')), countOf(read('revision')), read('recordUid')];
   return {
+    migration: labelOf(object, LABELS.migration) || declaredName,
     stamp: release && revision > 0 && recordUid ? { release, revision, recordUid } : undefined,
     origin: readJson(originSchema, read('origin')) ?? {},
     inputs: readJson(stringMap, read('inputs')),
@@ -136,8 +167,8 @@ function countOf(text: string | undefined): number {
 
 /** The Job to store, given the Job as it was declared. */
 export function encode(declared: Job, stored: Stored): Job {
-  const { name, declaredName, isRenamed, hash } = stored;
-  const labels = { [LABELS.name]: declaredName, [LABELS.hash]: hash };
+  const { name, isRenamed, hash } = stored;
+  const labels = { ...namesOf(stored), [LABELS.hash]: hash };
   const applied = annotationOf(declared, LAST_APPLIED);
   const job = marked(withRole(withMetadata(unmarked(declared), labels), stored), stored);
   if (!isRenamed) {
@@ -156,15 +187,25 @@ export function encode(declared: Job, stored: Stored): Job {
   return { ...renamed, metadata: { ...renamed.metadata, name } };
 }
 
+function namesOf({ declaredName, migration }: Marks): Changes {
+  return { [LABELS.name]: declaredName, [LABELS.migration]: migration === declaredName ? undefined : migration };
+}
+
 function withRole(job: Job, role: Stored): Job {
   if (role.is === 'execution') return role.hold ? held(job, role.hold) : job;
+  const isReceipt = role.isRenamed && role.counts === 'with its run';
   const shaped =
     role.state === 'succeeded' ? completed(job) : waiting(job, role.isRenamed || suitsIndexedJob(role.name));
   return withMetadata(
     role.state === 'failed' ? ended(shaped, 'failed') : shaped,
-    { [LABELS.role]: role.counts === 'with its run' ? 'receipt' : 'placeholder' },
-    { [KEYS.runUid]: role.runUid, [KEYS.done]: role.counts === 'for nothing' ? undefined : 'true' },
+    { [LABELS.role]: isReceipt ? 'receipt' : 'placeholder' },
+    { [KEYS.runUid]: role.runUid, [KEYS.done]: isReceipt || role.counts.startsWith('as ') ? 'true' : undefined },
   );
+}
+
+/** A stand-in that counted only with its run, once that run has succeeded. */
+export function confirmed(job: Job): Job {
+  return withMetadata(job, {}, { [KEYS.done]: 'true' });
 }
 
 /** Rewrites the marks that are named, and removes one that is `undefined`. */
@@ -187,6 +228,8 @@ export function marked<T extends KubeObject>(object: T, marks: Partial<Marks> & 
   set('isRestored', 'restored', marks.isRestored);
   set('lastRevision', 'lastRevision', marks.lastRevision);
   set('replaces', 'replaces', marks.replaces);
+  set('startedAt', 'startedAt', marks.startedAt);
+  set('overrules', 'overrules', marks.overrules);
   return withMetadata(object, marks.hash ? { [LABELS.hash]: marks.hash } : {}, changes);
 }
 
@@ -209,14 +252,45 @@ function unmarked(job: Job): Job {
  * Ready, and Argo CD reports a resumed one as Healthy.
  */
 export function held(job: Job, hold: Hold): Job {
-  const stopped =
-    annotationOf(job, KEYS.hold) && job.spec.parallelism === 0 ? job : overriding(job, { parallelism: 0 });
-  return withMetadata(stopped, {}, { [KEYS.hold]: hold });
+  return withMetadata(holdOf(job) ? job : stopped(job), {}, { [KEYS.hold]: hold });
 }
 
-export function unheld(job: Job): Job {
-  const restored = withSpec(job, { parallelism: overriddenIn(job).parallelism ?? 1 });
-  return withMetadata(restored, {}, removing([KEYS.hold, KEYS.declared]));
+/** The Job's clock runs during a hold, so its deadline is set aside. */
+function stopped(job: Job): Job {
+  return overriding(job, {
+    parallelism: 0,
+    ...(job.spec.activeDeadlineSeconds && { activeDeadlineSeconds: undefined }),
+  });
+}
+
+/** Without the time of the start, the Job is one that has yet to be stored. */
+export function unheld(job: Job, now?: number): Job {
+  const declared = withoutOverrides(withMetadata(asDeclared(job), {}, { [KEYS.hold]: undefined }));
+  const restored = withSpec(declared, { parallelism: overriddenIn(job).parallelism ?? 1 });
+  if (now === undefined) return restored;
+  const heldSeconds = Math.floor((now - Date.parse(job.status?.startTime ?? '')) / 1000);
+  const timed = withLaterDeadline(restored, heldSeconds > NEGLIGIBLE_HOLD_SECONDS ? heldSeconds : 0);
+  return marked(timed, { startedAt: new Date(now).toISOString().replace(/\.\d+/, '') });
+}
+
+function withLaterDeadline(job: Job, seconds: number): Job {
+  const { activeDeadlineSeconds: declared } = job.spec;
+  return declared && seconds > 0 ? overriding(job, { activeDeadlineSeconds: declared + seconds }) : job;
+}
+
+/** Forgets that the spec differs from the declared one. */
+export function withoutOverrides(job: Job): Job {
+  return withMetadata(job, {}, { [KEYS.declared]: undefined });
+}
+
+/** Kueue, or whatever else manages the Job, has a queue of its own and a say in `parallelism`. */
+export function isQueuedElsewhere(job: Job): boolean {
+  return Boolean(job.spec.managedBy) || labelOf(job, KUEUE_LABEL) !== undefined;
+}
+
+/** A write that went by while jobgate was down has undone its hold. */
+export function hasLostItsHold(job: Job): boolean {
+  return annotationOf(job, KEYS.hold) !== undefined && job.spec.parallelism !== 0;
 }
 
 /** Complete as soon as the Job controller sees it. Whatever can stay as declared does, so that no tool sees drift. */
@@ -305,10 +379,12 @@ export function asApplied(job: Job): Job {
 export function asUpdateOf(job: Job, old: Job): Job {
   const overridden = Object.keys(overriddenIn(old));
   const kept = withSpec(withLiveMarks(job, old), pick(old.spec, [...IMMUTABLE_FIELDS, ...overridden, 'selector']));
-  if (annotationOf(old, KEYS.hold) === undefined) return kept;
-  // An installer whose manifest states `parallelism` sends it with every write, perhaps with a new value.
-  const declared = JSON.stringify({ parallelism: asDeclared(job, old).spec.parallelism });
-  return withMetadata(kept, {}, { [KEYS.declared]: declared });
+  if (roleOf(old).is === 'stand-in' || overridden.length === 0) return kept;
+  // An installer whose manifest states these sends them with every write, perhaps with new values.
+  const declared = withoutOverrides(withSpec(kept, pick(asDeclared(job, old).spec, HELD_FIELDS)));
+  if (holdOf(old)) return stopped(declared);
+  const { activeDeadlineSeconds: before } = overriddenIn(old);
+  return withLaterDeadline(declared, before ? (old.spec.activeDeadlineSeconds ?? before) - before : 0);
 }
 
 /** A PUT is the manifest as written, so it lacks what the API server and jobgate added to the live Job. */
@@ -359,11 +435,27 @@ export function isOwnKey(key: string): boolean {
 }
 
 export function decodePod(pod: Pod): Notes & { terms?: Terms } {
-  return { ...notesOn(pod), terms: readJson(termsSchema, annotationOf(pod, ORPHAN_KEY)) };
+  const declaredName = labelOf(pod, LABELS.name) ?? labelOf(pod, JOB_NAME_LABEL) ?? '';
+  return { ...notesOn(pod, declaredName), terms: readJson(termsSchema, annotationOf(pod, ORPHAN_KEY)) };
 }
 
 /** A pod as it must be before it loses its Job. */
-export function encodePod(pod: Pod, { declaredName, stamp, origin, inputs, displaced }: Marks, terms: Terms): Pod {
+export function encodePod(pod: Pod, marks: Marks, terms: Terms): Pod {
+  const { stamp, origin, inputs, displaced } = marks;
   const noted = marked(pod, { stamp, origin, inputs, displaced });
-  return withMetadata(noted, { [LABELS.name]: declaredName }, { [ORPHAN_KEY]: JSON.stringify(terms) });
+  // Under label tracking, Argo CD takes a pod without an owner for the application's own, and would prune it.
+  const sparedByArgoCd = {
+    'argocd.argoproj.io/sync-options': 'Prune=false',
+    'argocd.argoproj.io/compare-options': 'IgnoreExtraneous',
+  };
+  return withMetadata(noted, namesOf(marks), { ...sparedByArgoCd, [ORPHAN_KEY]: JSON.stringify(terms) });
+}
+
+/** A replacement that has begun, as it is noted on the Migration. It is all that is left if jobgate dies halfway. */
+export function decodeIntent(migration: KubeObject): Intent | undefined {
+  return readJson(intentSchema, annotationOf(migration, INTENT_KEY));
+}
+
+export function withIntent<T extends KubeObject>(migration: T, intent: Intent | undefined): T {
+  return withMetadata(migration, {}, { [INTENT_KEY]: intent && JSON.stringify(intent) });
 }

@@ -8,6 +8,8 @@ export const RERUN_ANNOTATION = 'jobgate.io/rerun';
 
 /** Selects the Jobs and the orphans of a declared name. */
 export const NAME_LABEL = 'jobgate.io/name';
+/** Selects those of a migration whose declared name changes, such as `db-migrate` for `db-migrate-7`. */
+export const MIGRATION_NAME_LABEL = 'jobgate.io/migration-name';
 
 /** Labels that the API server adds to a Job's template. */
 export const JOB_NAME_LABEL = 'batch.kubernetes.io/job-name';

@@ -1,4 +1,4 @@
-// A lineage is everything that belongs to one migration.
+// A lineage is everything that belongs to one declared name. A migration whose name changes has several.
 import type { Job, Pod } from '../../cluster/kinds.ts';
 import { ABSENT, ifKnown, type Lookup } from '../../cluster/lookup.ts';
 import { createdAt, formatRef, labelOf } from '../../cluster/metadata.ts';
@@ -27,6 +27,8 @@ export interface Lineage {
   /** Newest first. */
   jobs: StoredJob[];
   orphans: Orphan[];
+  /** The unfinished runs that the same migration has under its other names. */
+  relatives: Run[];
   /** By release, for those that stamped its members. */
   records: Map<string, Records>;
 }
@@ -39,7 +41,7 @@ export function departedBeside({ uid }: StoredJob, departed: Departed[]): Depart
   return departed.filter(({ survivors }) => survivors.includes(uid));
 }
 
-export const EMPTY_LINEAGE: Lineage = { jobs: [], orphans: [], records: new Map() };
+export const EMPTY_LINEAGE: Lineage = { jobs: [], orphans: [], relatives: [], records: new Map() };
 
 /** A Job that only borrowed the label is left out. */
 export function lineageOf(declared: string, jobs: Job[], pods: Pod[], viewpoint: Viewpoint): Lineage {
@@ -58,14 +60,28 @@ export function lineageOf(declared: string, jobs: Job[], pods: Pod[], viewpoint:
     return member;
   });
   const orphans = [...podsByJob.values()].map((group) => readOrphan(group, viewpoint));
-  return { jobs: members.sort(newestFirst), orphans, records: new Map() };
+  return { jobs: members.sort(newestFirst), orphans, relatives: [], records: new Map() };
 }
 
 export function newestFirst(a: StoredJob, b: StoredJob): number {
   const byAge = createdAt(b.job) - createdAt(a.job) || 0;
+  if (a.overrules === b.uid || b.overrules === a.uid) return a.overrules === b.uid ? -1 : 1;
   if (a.isRenamed && b.isRenamed) return b.sequence - a.sequence || byAge || b.name.localeCompare(a.name);
   // No installer creates a Job while the declared name is taken, so within one second that name came last.
   return byAge || Number(a.isRenamed) - Number(b.isRenamed);
+}
+
+/** The lineages of one migration, newest first, each with the others' runs as its relatives. */
+export function related(lineages: Lineage[]): Lineage[] {
+  const ageOf = ({ jobs: [latest] }: Lineage): number => (latest ? createdAt(latest.job) : 0);
+  const revisionOf = ({ jobs: [latest] }: Lineage): number => latest?.stamp?.revision ?? 0;
+  return lineages
+    .map((lineage) => ({ ...lineage, relatives: lineages.filter((other) => other !== lineage).flatMap(unfinishedIn) }))
+    .sort((a, b) => ageOf(b) - ageOf(a) || revisionOf(b) - revisionOf(a));
+}
+
+export function migrationIn({ jobs, orphans }: Lineage): string | undefined {
+  return (jobs[0] ?? orphans.find(({ terms }) => terms))?.migration;
 }
 
 export function nextSequence({ jobs }: Lineage): number {
@@ -99,6 +115,11 @@ export function wantedIn(lineage: Lineage): Member | undefined {
 /** Whether a stand-in has yet to end as this run did. */
 export function isAwaited({ uid }: Member, { jobs }: Lineage): boolean {
   return jobs.some((job) => job.is === 'stand-in' && job.runUid === uid && !isFinished(job));
+}
+
+/** A rollback ended it at once so that Helm would go on, though the run that it stands for had not ended. */
+export function isProvisional(job: StoredJob): boolean {
+  return job.is === 'stand-in' && !job.isRenamed && job.counts === 'with its run';
 }
 
 /** Everything that has a pod, or may get one. */

@@ -52,11 +52,12 @@ export function readJob(job: Job, pods: Pod[], { sidecars, now }: Viewpoint): St
     declared: { ...asDeclared(job), metadata: { ...job.metadata, name: stored.declaredName } },
     uid: job.metadata.uid ?? '',
     isDeleting: Boolean(job.metadata.deletionTimestamp),
-    startedAt: job.status?.startTime ?? job.metadata.creationTimestamp ?? undefined,
+    startedAt: stored.startedAt ?? job.status?.startTime ?? job.metadata.creationTimestamp ?? undefined,
   };
   if (stored.is === 'stand-in') return { ...stored, ...live };
+  const keeper = { job, isHeld: stored.hold !== undefined, startedAt: live.startedAt };
   const working = workingNames(containersOf(job), sidecars);
-  return { ...stored, ...live, ...progressOf(pods, working, { job, isHeld: stored.hold !== undefined }, now) };
+  return { ...stored, ...live, ...progressOf(pods, working, keeper, now) };
 }
 
 /** Without its pods, the phase of an execution is exact only if it is queued or finished. */

@@ -1,3 +1,4 @@
+// The names that jobgate gives to Jobs.
 import { crc32 } from 'node:zlib';
 import type { Job } from '../../cluster/kinds.ts';
 
@@ -49,12 +50,4 @@ export function looksLikeRunOf(name: string, declared: string): boolean {
   const [, stem, hash = ''] = /^(.+)-([0-9a-f]{10})(?:-\d+)?$/.exec(name) ?? [];
   const wasShortened = name.length >= MAX_NAME_LENGTH - MAX_INDEX_LENGTH;
   return isRunName(name, declared, hash) && (stem?.length === declared.length || wasShortened);
-}
-
-/** A number or version on its own, or letters mixed with digits at the end. */
-const VARYING_PART = /(^|[-.])v?\d+([-.]|$)|\d{6}|[-.](?=[a-z]*\d)[a-z0-9]{4,}$/;
-
-/** Whether a name seems to carry a revision, a version, a date or a random part. */
-export function seemsToVary(name: string): boolean {
-  return VARYING_PART.test(name);
 }

@@ -15,7 +15,8 @@ export function canBeOrphaned({ job, pods }: Execution): boolean {
 
 export function termsFor({ job, hash, working, startedAt, pods }: Execution, keepsFailure: boolean): Terms {
   const { activeDeadlineSeconds, backoffLimit } = job.spec;
-  const deadline = activeDeadlineSeconds ? Date.parse(startedAt ?? '') + activeDeadlineSeconds * 1000 : undefined;
+  const clockStart = job.status?.startTime ?? startedAt;
+  const deadline = activeDeadlineSeconds ? Date.parse(clockStart ?? '') + activeDeadlineSeconds * 1000 : undefined;
   const restartLimit = backoffLimit ?? DEFAULT_RESTART_LIMIT;
   const deciding = pods.filter(({ metadata }) => !metadata.deletionTimestamp).map(nameOf);
   return { hash, working, startedAt, deadline, restartLimit, deciding, keepsFailure };
@@ -23,9 +24,9 @@ export function termsFor({ job, hash, working, startedAt, pods }: Execution, kee
 
 /** The limit of its Job that an unfinished orphan has passed, in the Job controller's words. */
 export function limitPassed(orphan: Orphan, now: number): 'DeadlineExceeded' | 'BackoffLimitExceeded' | undefined {
-  const { terms, pods, working, phase } = orphan;
+  const { terms, pods, phase } = orphan;
   if (!terms || (phase !== 'Running' && phase !== 'Starting')) return undefined;
   if (terms.deadline !== undefined && now >= terms.deadline) return 'DeadlineExceeded';
-  const restarts = pods.reduce((sum, pod) => sum + restartsOf(pod, working), 0);
+  const restarts = pods.reduce((sum, pod) => sum + restartsOf(pod), 0);
   return restarts >= Math.max(terms.restartLimit, 1) ? 'BackoffLimitExceeded' : undefined;
 }

@@ -1,7 +1,7 @@
 // The one answer to "has this content run?". Admission, the worker, the history, `audit` and the commands all ask here.
 import { type Content, type Difference, differenceOf } from './content/changes.ts';
 import { changedInputs, type Digests } from './content/inputs.ts';
-import { isOwnProof, type Lineage, runningIn, wantedIn } from './lineage.ts';
+import { isOwnProof, isProvisional, type Lineage, runningIn, wantedIn } from './lineage.ts';
 import { contentOf, isIn, type Member, type Run } from './members.ts';
 
 export type Outcome = (NotRun | Reached) & {
@@ -49,6 +49,7 @@ function witnessIn(lineage: Lineage): Member | undefined {
   const [latest] = lineage.jobs;
   if (!latest || latest.isSuperseded || (latest.is === 'stand-in' && latest.counts === 'for nothing')) return undefined;
   const wanted = wantedIn(lineage);
+  if (!wanted && isProvisional(latest)) return undefined;
   if (wanted && wanted.is !== 'orphan' && wanted.isSuperseded && !isOwnProof(latest)) return undefined;
   return [wanted, latest].find((member) => member && (member.is === 'orphan' || !member.isDeleting));
 }

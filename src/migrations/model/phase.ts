@@ -1,12 +1,14 @@
 // How far a run has come. A run whose Job is gone is judged by the same function as one that has a Job.
 import type { Job, Pod } from '../../cluster/kinds.ts';
 import { createdAt, nameOf } from '../../cluster/metadata.ts';
-import { endOfJob } from './job.ts';
+import { endOfJob, isPaused } from './job.ts';
 import { containerAtWork, endOf, isLive, lingeringIn, resultOf } from './pods.ts';
 import type { Terms } from './stored.ts';
 
 /** How long the Job controller and the kubelet get for the step from one pod to the next, or to the Job's end. */
 const NEXT_STEP_MS = 60_000;
+/** A Job that has no pod by then cannot get one, for lack of quota or of its service account. */
+const FIRST_POD_MS = 5000;
 
 /** docs/architecture.md has a diagram of these. */
 export const PHASES = ['Queued', 'Starting', 'Running', 'Terminating', 'Succeeded', 'Failed'] as const;
@@ -22,12 +24,15 @@ export interface Progress {
   container?: string;
   /** The sidecars that keep a pod alive although its work has ended. */
   lingering: string[];
+  /** It has only just been let start, so the Job controller may be creating its first pod at this moment. */
+  expectsPod: boolean;
 }
 
 /** What looks after the pods: their Job, jobgate on the terms of a Job that is gone, or nothing. */
 interface Keeper {
   job?: Job;
   isHeld?: boolean;
+  startedAt?: string;
   terms?: Terms;
 }
 
@@ -59,7 +64,10 @@ export function progressOf(pods: Pod[], working: string[], keeper: Keeper, now: 
     return isFinal(result, job, ended, now - Date.parse(endOf(ended, working) ?? '')) ? result : 'Starting';
   }
 
-  return { phase: phase(), pods: job ? live : pods, working, container, lingering };
+  const current = phase();
+  const isNew = now - Date.parse(keeper.startedAt ?? '') < FIRST_POD_MS;
+  const expectsPod = current === 'Starting' && live.length === 0 && isNew && job !== undefined && !isPaused(job);
+  return { phase: current, pods: job ? live : pods, working, container, lingering, expectsPod };
 }
 
 /** A Job that needs several pods is at work while it starts the next one. */

@@ -86,8 +86,11 @@ export function lingeringIn(pod: Pod, working: string[]): string[] {
   return (alive ?? []).map(({ name }) => name ?? '').filter((name) => !working.includes(name));
 }
 
-export function restartsOf(pod: Pod, working: string[]): number {
-  return statusesOf(pod, working).reduce((sum, { restartCount }) => sum + (restartCount ?? 0), 0);
+/** As the Job controller counts them: those of every container, and only under `restartPolicy: OnFailure`. */
+export function restartsOf({ spec, status }: Pod): number {
+  if (spec.restartPolicy !== 'OnFailure' || (status?.phase !== 'Running' && status?.phase !== 'Pending')) return 0;
+  const all = [...(status.initContainerStatuses ?? []), ...(status.containerStatuses ?? [])];
+  return all.reduce((sum, { restartCount }) => sum + (restartCount ?? 0), 0);
 }
 
 /** When the last of these pods' containers ended. */

@@ -46,10 +46,16 @@ export interface Marks extends Notes {
   lastRevision?: number;
   /** The version of the Job whose name it took. */
   replaces?: string;
+  /** When its hold was lifted. */
+  startedAt?: string;
+  /** The UID of the Job with the declared name that this skip overrules, until a stand-in has taken that name. */
+  overrules?: string;
 }
 
 /** What a Job hands on to its pods when they are parted from it. */
 export interface Notes {
+  /** The name of its migration: the declared name, less a revision or version at its end. */
+  migration: string;
   stamp?: Stamp;
   origin: Origin;
   inputs?: Digests;
@@ -78,8 +84,6 @@ export interface Origin {
   paused?: boolean;
   /** Its content only adds to that of the Job it replaced. */
   onlyAdds?: boolean;
-  /** The paths that it added, as text. */
-  added?: string;
   /** The `jobgate rerun` request that it answers. */
   request?: string;
 }
@@ -96,4 +100,11 @@ export interface Terms {
   deciding?: string[];
   /** Under `failed-pods: Keep`, it stays for its logs if it fails. */
   keepsFailure: boolean;
+}
+
+/** The content that is about to take the name of the Job with the UID `replaces`. */
+export interface Intent {
+  replaces: string;
+  hash: string;
+  images: string[];
 }

@@ -3,12 +3,14 @@ import { truncate } from '../../basics/text.ts';
 import { formatRef, type NamespacedRef } from '../../cluster/metadata.ts';
 import { owningRelease } from '../../helm/records.ts';
 import type { Action } from '../decide/circumstances.ts';
+import { decode } from '../model/codec.ts';
 import { differenceOf } from '../model/content/changes.ts';
 import type { Digests } from '../model/content/inputs.ts';
 import { endOfJob, isPaused } from '../model/job.ts';
 import { type Lineage, newestFirst } from '../model/lineage.ts';
 import { contentOf, isFinished, isIn, type Member, type StoredJob } from '../model/members.ts';
 import { containersOf, DEFAULT_SIDECARS, endOf, failureIn, type PodFailure, workingNames } from '../model/pods.ts';
+import type { Intent } from '../model/stored.ts';
 import type { Entry } from './migration.ts';
 
 const MAX_ENTRIES = 20;
@@ -17,7 +19,10 @@ const MAX_TEXT_LENGTH = 256;
 
 export interface Observation {
   ref: NamespacedRef;
+  /** The newest of its lineages. */
   lineage: Lineage;
+  earlier: Lineage[];
+  intent?: Intent;
   /** Jobs that a watch saw and that are gone already, newest first. */
   departed: StoredJob[];
   /** What the worker is about to do. */
@@ -30,10 +35,10 @@ export interface Observation {
 }
 
 export function nextHistory(previous: Entry[], observation: Observation): Entry[] {
-  const { lineage, departed } = observation;
-  const jobs = [...lineage.jobs, ...departed].sort(newestFirst);
+  const lineages = [observation.lineage, ...observation.earlier];
+  const jobs = [...lineages.flatMap((each) => each.jobs), ...observation.departed].sort(latestFirst).map(asItsSkip);
   // An orphan comes first, since it knows more than the last sight of its Job.
-  const members = [...lineage.orphans.filter(({ terms }) => terms), ...jobs];
+  const members = [...lineages.flatMap(({ orphans }) => orphans.filter(({ terms }) => terms)), ...jobs];
   const known = new Set(previous.map(({ uid }) => uid));
   const fresh = new Set([...jobs, ...members].filter(isEntry).map(({ uid }) => uid));
   const entries = [...[...fresh].filter((uid) => !known.has(uid)), ...known].flatMap((uid) => {
@@ -46,9 +51,20 @@ export function nextHistory(previous: Entry[], observation: Observation): Entry[
   return entries.sort((a, b) => (b.createdAt ?? '').localeCompare(a.createdAt ?? '')).slice(0, MAX_ENTRIES);
 }
 
+function latestFirst(a: StoredJob, b: StoredJob): number {
+  const byRevision = a.declaredName === b.declaredName ? 0 : (b.stamp?.revision ?? 0) - (a.stamp?.revision ?? 0);
+  return byRevision || newestFirst(a, b);
+}
+
+/** All the stand-ins that carry one skip on make one entry. */
+function asItsSkip(job: StoredJob): StoredJob {
+  if (job.is !== 'stand-in' || job.counts !== 'as skipped') return job;
+  return { ...job, uid: job.runUid ?? job.uid, name: job.overrules ? job.declaredName : job.name };
+}
+
 /** A stand-in is no run, but a skip is worth knowing of. */
 function isEntry(member: Member): boolean {
-  if (member.is === 'stand-in') return member.counts === 'as skipped' && !member.runUid;
+  if (member.is === 'stand-in') return member.counts === 'as skipped';
   return member.is === 'orphan' || member.hold !== 'facts';
 }
 
@@ -110,14 +126,14 @@ function progressOf(
 ): Partial<Entry> {
   if (entry.result && entry.result !== 'Unknown') return {};
   if (member?.is === 'stand-in') return { result: 'Skipped', finishedAt: endOfJob(member.job)?.at ?? entry.createdAt };
-  const { lineage, actions, failures } = observation;
+  const { departed, actions, failures } = observation;
   const job = member?.is === 'execution' ? member.job : undefined;
   const isQueued = member && !isFinished(member) && job && isPaused(job);
-  // A hold runs the Job's own clock, so its pods tell better when it started.
-  const hasWaited = member?.is === 'execution' && member.clears !== undefined && !isFinished(member);
-  const firstPod = member?.pods[0]?.metadata.creationTimestamp;
-  const startedAt =
-    entry.startedAt ?? (isQueued ? undefined : (firstPod ?? (hasWaited ? undefined : member?.startedAt)));
+  // A hold runs the Job's own clock. Where the end of the hold was not noted, its pods tell when it started.
+  const hasWaited = member?.is === 'execution' && member.clears !== undefined && !decode(member.job).startedAt;
+  const firstPod = hasWaited ? member.pods[0]?.metadata.creationTimestamp : undefined;
+  const own = hasWaited && !isFinished(member) ? undefined : member?.startedAt;
+  const startedAt = entry.startedAt ?? (isQueued ? undefined : (firstPod ?? own));
   const over = { startedAt, phase: undefined };
 
   if (member && isFinished(member)) {
@@ -132,7 +148,7 @@ function progressOf(
   const because = removal?.do === 'remove' ? removal.because : undefined;
   if (because?.is === 'limit') return { ...over, result: 'Failed', failure: { reason: because.limit } };
   if (because?.is === 'gave way') return { ...over, result: 'Superseded' };
-  if (member && (member.is === 'orphan' || lineage.jobs.includes(member)))
+  if (member && (member.is === 'orphan' || !departed.includes(member)))
     return { startedAt, phase: member.phase, result: undefined };
   // It is gone. Only a watch that saw it go unfinished, and saw what came after it, can say why.
   return { ...over, result: member && jobs[0] !== member ? 'Superseded' : 'Unknown' };

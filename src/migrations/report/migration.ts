@@ -4,7 +4,7 @@ import { kind, type ObjectOf } from '../../cluster/kinds.ts';
 import { PHASES } from '../model/phase.ts';
 import { REASONS } from '../model/stored.ts';
 
-export const MIGRATION_PHASES = [...PHASES, 'Skipped', 'NotRun'] as const;
+export const MIGRATION_PHASES = [...PHASES, 'Skipped', 'NotRun', 'Removed'] as const;
 export const RESULTS = ['Succeeded', 'Failed', 'Skipped', 'Superseded', 'Unknown'] as const;
 
 const text = v.optional(v.string());

@@ -4,7 +4,7 @@ import type { Job } from '../../cluster/kinds.ts';
 import { listPaths } from '../model/content/changes.ts';
 import { endOfJob, isPaused } from '../model/job.ts';
 import { unfinishedIn, wantedIn } from '../model/lineage.ts';
-import { isFinished } from '../model/members.ts';
+import { isFinished, isIn } from '../model/members.ts';
 import { currentOutcome, type Outcome } from '../model/outcome.ts';
 import { imagesOf, nextHistory, type Observation } from './history.ts';
 import {
@@ -43,16 +43,21 @@ export function nextStatus(previous: MigrationStatus, observation: Observation):
   const { lineage, actions, now } = observation;
   const time = new Date(now).toISOString().replace(/\.\d+/, '');
   const history = nextHistory(previous.history ?? [], observation);
-  const outcome = outcomeToTell(observation);
-  const subject = subjectOf(outcome, history, previous, observation);
+  const outcome = outcomeToTell(history, observation);
+  const removal = removalOf(previous, observation);
+  const told = subjectOf(outcome, history, previous, observation);
+  const subject = removal && unfinishedIn(lineage).length === 0 ? { ...told, phase: 'Removed' as const } : told;
+  const ready = removal ? notReady(NOT_READY.uninstalled, removal) : readiness(subject, outcome, observation);
+  const jobs = [lineage, ...observation.earlier].flatMap((each) => each.jobs);
   const dated = (condition: Condition): Condition => {
     const before = previous.conditions?.find(
       ({ type, status }) => type === condition.type && status === condition.status,
     );
     return { ...condition, lastTransitionTime: before?.lastTransitionTime ?? time };
   };
-  const isSettled = actions.length === 0 && lineage.orphans.length === 0 && lineage.jobs.every(isFinished);
-  const labelled = lineage.jobs.filter((each) => each.hash).map(({ job }) => job);
+  const isSettled =
+    actions.length === 0 && lineage.orphans.length + lineage.relatives.length === 0 && jobs.every(isFinished);
+  const labelled = jobs.filter((each) => each.hash).map(({ job }) => job);
   const isPhaseUnchanged = subject.phase === previous.phase && history[0]?.uid === previous.history?.[0]?.uid;
   const status = {
     phase: subject.phase,
@@ -62,7 +67,7 @@ export function nextStatus(previous: MigrationStatus, observation: Observation):
     revision: subject.revision,
     startedAt: subject.startedAt,
     duration: formatDuration(durationOf(subject)),
-    conditions: [readiness(subject, outcome, previous, observation), ...staleness(outcome, observation)].map(dated),
+    conditions: [ready, ...staleness(outcome, observation)].map(dated),
     history,
     settled: isSettled ? String(labelled.reduce(addToFingerprint, 0)) : undefined,
     goneAt: lineage.jobs.length > 0 ? undefined : (previous.goneAt ?? time),
@@ -71,22 +76,47 @@ export function nextStatus(previous: MigrationStatus, observation: Observation):
 }
 
 /** Nothing, if the Job of the content that was asked for last is gone. The history then knows more than the Jobs do. */
-function outcomeToTell({ lineage, actions, inputs }: Observation): Outcome | undefined {
+function outcomeToTell(history: Entry[], { lineage, actions, inputs }: Observation): Outcome | undefined {
   const [latest, wanted] = [lineage.jobs[0], wantedIn(lineage)];
   const isOutdated = actions.some(
     (action) => action.do === 'mark' && action.marks.isSuperseded && action.on === (wanted ?? latest),
   );
-  if (!latest || isOutdated) return undefined;
+  // Helm leaves the Job of a failed revision behind, and a TTL may have taken that of a later one.
+  const isLeftover =
+    isIn('Failed', latest) &&
+    history.findIndex(({ uid }) => uid === latest?.uid) > 0 &&
+    history[0]?.result === 'Succeeded';
+  if (!latest || isOutdated || (isLeftover && latest.migration !== latest.declaredName)) return undefined;
   const outcome = currentOutcome(lineage, inputs);
   const isDue = outcome.difference?.is === 'inputs' || (latest.is === 'stand-in' && latest.counts === 'for nothing');
   return outcome.is !== 'not run' || isDue ? outcome : undefined;
+}
+
+/** Why nobody wants this migration any more. A TTL is no such sign, and nor is tidying a success away. */
+function removalOf(
+  previous: MigrationStatus,
+  { lineage, departed, intent, isUninstalled }: Observation,
+): string | undefined {
+  if (lineage.jobs.length > 0) return undefined;
+  if (isUninstalled) return 'its Helm release was uninstalled';
+  const earlier = previous.conditions?.find(({ reason }) => reason === NOT_READY.uninstalled);
+  if (earlier || intent) return earlier?.message;
+  const [last] = departed;
+  const wasDeleted = last && typeof last.job.spec.ttlSecondsAfterFinished !== 'number';
+  return wasDeleted && previous.phase !== 'Succeeded' && previous.phase !== 'Skipped' && !isIn('Succeeded', last)
+    ? 'its Job was deleted'
+    : undefined;
+}
+
+function notReady(reason: string, message?: string): Condition {
+  return { type: 'Ready', status: 'False', reason, message };
 }
 
 function subjectOf(
   outcome: Outcome | undefined,
   history: Entry[],
   previous: MigrationStatus,
-  { lineage }: Observation,
+  { lineage, intent }: Observation,
 ): Subject {
   const entryOf = (uid: string | undefined): Entry | undefined => history.find((entry) => entry.uid === uid);
   const [latest] = lineage.jobs;
@@ -104,31 +134,20 @@ function subjectOf(
   const going = unfinishedIn(lineage).find(({ phase }) => phase !== 'Queued');
   if (going) return { images: imagesOf(going), ...entryOf(going.uid), phase: going.phase };
   if (outcome) return { ...asked, phase: 'NotRun' };
+  if (intent && !latest) return { ...intent, phase: 'NotRun' };
   if (previous.phase === 'NotRun' && history[0]?.uid === previous.history?.[0]?.uid)
     return { ...previous, images: previous.image ? [previous.image] : [], phase: 'NotRun' };
   const last = history.find(({ result }) => result !== 'Superseded');
   return { ...last, phase: MIGRATION_PHASES.find((phase) => phase === last?.result) };
 }
 
-function readiness(
-  subject: Subject,
-  outcome: Outcome | undefined,
-  previous: MigrationStatus,
-  observation: Observation,
-): Condition {
-  const { ref, lineage, actions, isUninstalled } = observation;
+function readiness(subject: Subject, outcome: Outcome | undefined, observation: Observation): Condition {
+  const { ref, lineage, actions, intent } = observation;
   const { phase } = subject;
   const [latest] = lineage.jobs;
-  const notReady = (reason: string, message?: string): Condition => ({
-    type: 'Ready',
-    status: 'False',
-    reason,
-    message,
-  });
-  const wasUninstalled = previous.conditions?.some(({ reason }) => reason === NOT_READY.uninstalled);
-  if (!latest && (isUninstalled || wasUninstalled))
-    return notReady(NOT_READY.uninstalled, 'its Helm release was uninstalled');
-  const wait = actions.find((action) => action.do === 'wait')?.wait;
+  if (intent && !latest)
+    return notReady(NOT_READY.notRun, 'its Job was deleted for new content, which has not run. Deploy it again');
+  const wait = actions.filter((action) => action.do === 'wait').find(({ on }) => lineage.jobs.includes(on))?.wait;
   if (wait) return notReady(wait.for === 'run' ? 'Queued' : NOT_READY.held, describeWait(ref, wait));
   if (outcome?.is === 'not run' || phase === 'NotRun')
     return notReady(NOT_READY.notRun, `its current content has not run. To run it: ${commandFor('rerun', ref)}`);

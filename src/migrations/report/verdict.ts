@@ -2,14 +2,15 @@
 import { allow, type Outcome, refuse, unchecked, type Verdict, withWarnings } from '../../admission/verdict.ts';
 import { patchBetween } from '../../cluster/edit.ts';
 import type { Job } from '../../cluster/kinds.ts';
-import { ifKnown } from '../../cluster/lookup.ts';
 import { nameOf } from '../../cluster/metadata.ts';
 import { owningRelease } from '../../helm/records.ts';
-import { isRollback, type ToRun, type ToStandIn } from '../decide/decision.ts';
+import type { ToRun, ToStandIn } from '../decide/decision.ts';
+import { migrationOf } from '../decide/form.ts';
 import type { Passing, Plan, Replacement } from '../decide/plans.ts';
 import { type Facts, failureIn, type Write } from '../decide/write.ts';
 import { decode } from '../model/codec.ts';
 import { MIGRATION_LABEL, NAME_LABEL, RERUN_ANNOTATION, STRATEGY_ANNOTATION } from '../model/keys.ts';
+import { aboutMigration } from './events.ts';
 import * as words from './words.ts';
 
 const EVENT_REASONS: Partial<Record<Outcome, string>> = {
@@ -44,13 +45,16 @@ export function inPlaceOf(refused: Verdict, { job }: Write, fallback: Job | unde
 }
 
 /** Adds the policy's warnings, and an Event. */
-export function told(verdict: Verdict, { ref }: Write, facts: Facts): Verdict {
+export function told(verdict: Verdict, { ref, job }: Write, facts: Facts): Verdict {
   const reason = EVENT_REASONS[verdict.outcome];
   const warned = withWarnings(verdict, facts.policy.warnings);
   if (!reason || !facts.hasCluster) return warned;
   const type = verdict.outcome === 'refused' || verdict.outcome === 'held' ? 'Warning' : 'Normal';
   const message = verdict.summary ?? verdict.reason;
-  return { ...warned, event: { about: { apiVersion: 'batch/v1', kind: 'Job', ...ref }, type, reason, message } };
+  const renaming = verdict.patch?.find(({ path }) => path === '/metadata/name');
+  const name = renaming && 'value' in renaming ? String(renaming.value) : ref.name;
+  const about = aboutMigration({ ...ref, name: migrationOf(job, facts) }, { name });
+  return { ...warned, event: { ...about, type, reason, message } };
 }
 
 function wordsFor(plan: Exclude<Plan, { do: 'refuse' }>, write: Write, facts: Facts | undefined): Verdict {
@@ -74,7 +78,7 @@ function wordsFor(plan: Exclude<Plan, { do: 'refuse' }>, write: Write, facts: Fa
     case 'create':
       return creating(plan, write, facts);
     case 'replace':
-      return replacing(plan, write, facts);
+      return replacing(plan, write);
   }
 }
 
@@ -150,18 +154,14 @@ function creating(
   };
 }
 
-function replacing({ decision, live }: Replacement, { ref, requester }: Write, facts: Facts | undefined): Verdict {
-  if (decision.is === 'stand in') return standingIn(decision, ref.name, 'a Job of that name');
+function replacing({ decision, isCreatedByRetry }: Replacement, { ref, isDryRun }: Write): Verdict {
+  // The create that follows is reviewed too, and tells how the new Job meets the earlier run.
+  const isToldLater = isCreatedByRetry && !isDryRun;
+  if (decision.is === 'stand in') {
+    const verdict = standingIn(decision, ref.name, 'a Job of that name');
+    return isToldLater ? { ...verdict, warnings: [] } : verdict;
+  }
   const reason = `Job ${ref.name} is replaced to run its new content (${words.whyItRuns(decision.cause)})`;
-  const warnings = [reason, ...words.remarksOn(ref.name, decision)];
-  // Client-side Helm patches from its last deployed manifest, so it never removes what a failed revision added.
-  const { stamp, origin } = live;
-  const hasFailed = ifKnown(facts?.records)?.some(
-    ({ revision, status }) => revision === stamp?.revision && status === 'failed',
-  );
-  if (!requester.isServerSideApply && hasFailed && origin.added && facts && !isRollback(facts.records))
-    warnings.push(
-      `Job ${ref.name} keeps what the failed revision ${stamp?.revision} added (${origin.added}), even if the chart has dropped it. Roll back or delete the Job before an upgrade to be rid of that`,
-    );
+  const warnings = [reason, ...(isToldLater ? [] : words.remarksOn(ref.name, decision))];
   return { outcome: outcomeOfRun(decision, 'replaced'), reason, warnings };
 }

@@ -79,11 +79,19 @@ export function remarksOn(name: string, { behind, stops, hold }: ToRun): string[
   const remarks = stops.map((run) => `the unfinished run ${run.name} gives way to it, and is deleted`);
   if (hold === 'facts') return [`Job ${name} is held until jobgate can see its earlier runs`];
   if (!behind || stops.includes(behind)) return remarks;
-  return [...remarks, `Job ${name} is queued behind ${describeRun(behind)}, and starts when that ends`];
+  return [...remarks, describeQueueing(name, behind)];
 }
 
-function describeRun({ is, name, pods, container }: Run): string {
-  const subject = is === 'execution' ? name : `pod ${pods[0]?.metadata.name}`;
+/** `kubectl get jobs` shows a held Job as Running. */
+export function describeQueueing(name: string, behind: Run): string {
+  return `Job ${name} is queued behind ${describeRun(behind)}, so it has no pod until that ends. See: kubectl get migrations`;
+}
+
+/** A run that was not renamed may share its Job's name with the one that waits for it, so its pod names it. */
+function describeRun(run: Run): string {
+  const { name, pods, container } = run;
+  const pod = run.is === 'execution' && run.isRenamed ? undefined : pods[0]?.metadata.name;
+  const subject = pod ? `pod ${pod}` : name;
   return container ? `${subject}, whose container ${container} is running` : subject;
 }
 
@@ -96,6 +104,11 @@ export function describeStandIn(name: string, standIn: string, decision: ToStand
         difference?.is === 'ignorable'
           ? `changed only in what is ignored (${listPaths(difference.paths)})`
           : 'is unchanged';
+      if (is === 'skipped') {
+        const who =
+          by.origin.reason === 'rollback' ? 'a rollback' : truncate(by.origin.requester ?? 'jobgate skip', 80);
+        return `Job ${name} ${change}, and this content was skipped by ${who}; ${standIn} starts no pod`;
+      }
       const status = `${is === 'queued' || is === 'running' ? 'is in progress' : 'already ran'} as ${by.name}`;
       return `Job ${name} ${change} and ${status}; ${standIn} stands for that run and starts no pod`;
     }
@@ -109,7 +122,6 @@ export function describeStandIn(name: string, standIn: string, decision: ToStand
 const ADVICE: Record<Obstacle, string> = {
   forbidden: `Annotate the Job or its Namespace with ${CONCURRENCY_ANNOTATION}=Queue to let it wait, or with ${CONCURRENCY_ANNOTATION}=Replace to end that run`,
   'unknown records': `Helm's records could not be read, and a rollback must not end that run. Use ${CONCURRENCY_ANNOTATION}=Queue to let it wait`,
-  deadline: 'It cannot be queued, because its activeDeadlineSeconds would run out while it waits',
   'more pods': 'It cannot be queued, because that run needs more pods and so must keep its Job',
   'cannot hold': 'It cannot be held, because jobgate lacks a permission that it needs to release it',
 };

@@ -5,31 +5,48 @@ import { createdAt, type NamespacedRef } from '../../cluster/metadata.ts';
 import type { Action } from '../../migrations/decide/circumstances.ts';
 import { perform } from '../../migrations/io/perform.ts';
 import { STRATEGY_ANNOTATION } from '../../migrations/model/keys.ts';
-import { commandFor, describeExpiry, describeRemoval, describeWait } from '../../migrations/report/words.ts';
+import type { StoredJob } from '../../migrations/model/members.ts';
+import { aboutMigration } from '../../migrations/report/events.ts';
+import {
+  commandFor,
+  describeExpiry,
+  describeQueueing,
+  describeRemoval,
+  describeWait,
+} from '../../migrations/report/words.ts';
 import type { Reporter } from '../reporter.ts';
+import type { Memo } from './memory.ts';
 
 /** A write and its Helm revision normally commit well within this. */
 export const REPORT_HOLD_AFTER_MS = 10_000;
 
+/** A migration, and the Job of it that an Event is to show on. */
+export interface Subject {
+  ref: NamespacedRef;
+  job?: StoredJob;
+}
+
 export function tell(
   { log, events }: Reporter,
-  ref: NamespacedRef,
+  { ref, job }: Subject,
   type: 'Normal' | 'Warning',
   reason: string,
   message: string,
 ): void {
   log[type === 'Normal' ? 'info' : 'warn'](ref, message);
-  events.record({ about: { apiVersion: 'batch/v1', kind: 'Job', ...ref }, type, reason, message });
+  events.record({ ...aboutMigration(ref, job), type, reason, message });
 }
 
 /** Another webhook's objection may quote the Job with its variables, so only the status is passed on to the log. */
 export async function act(
   cluster: Cluster,
-  ref: NamespacedRef,
+  subject: Subject,
   action: Action,
+  memo: Memo,
   reporter: Reporter,
   now: number,
 ): Promise<void> {
+  const { ref } = subject;
   try {
     await perform(cluster, ref.namespace, action);
   } catch (error) {
@@ -37,26 +54,31 @@ export async function act(
     const answer = `the API server answered HTTP ${error.status}`;
     if (action.do === 'start' && !hasStatus(error, 404, 409)) {
       const message = `Job ${action.on.name} could not be released: ${answer}. To see why, and start it: ${commandFor('resume', ref)}`;
-      tell(reporter, ref, 'Warning', 'MigrationStillHeld', message);
+      tell(reporter, { ref, job: action.on }, 'Warning', 'MigrationStillHeld', message);
     }
     throw new ApiError(error.status, `could not ${action.do}: ${answer}`);
   }
-  announce(ref, action, reporter, now);
+  announce(subject, action, memo, reporter, now);
 }
 
-function announce(ref: NamespacedRef, action: Action, reporter: Reporter, now: number): void {
-  const note = (reason: string, message: string): void => tell(reporter, ref, 'Normal', reason, message);
-  const warn = (reason: string, message: string): void => tell(reporter, ref, 'Warning', reason, message);
+function announce({ ref, job }: Subject, action: Action, memo: Memo, reporter: Reporter, now: number): void {
+  const { on } = action;
+  const subject = { ref, job: on && on.is !== 'orphan' && action.do !== 'remove' ? on : job === on ? undefined : job };
+  const note = (reason: string, message: string): void => tell(reporter, subject, 'Normal', reason, message);
+  const warn = (reason: string, message: string): void => tell(reporter, subject, 'Warning', reason, message);
   switch (action.do) {
     case 'remove': {
-      const { on, because } = action;
+      const {
+        because,
+        on: { is, name },
+      } = action;
       note(
         'MigrationRemoved',
-        `removed ${on.is === 'orphan' ? `the pods of ${on.name}` : on.name}: ${describeRemoval(because)}`,
+        `removed ${is === 'orphan' ? `the pods of ${name}` : name}: ${describeRemoval(because)}`,
       );
       // The webhook says this if the TTL controller comes first.
       if (because.is === 'expired' && because.reason !== 'not the latest success')
-        note('MigrationExpired', describeExpiry(on.name, because.reason));
+        note('MigrationExpired', describeExpiry(name, because.reason));
       reporter.count('run_removed');
       break;
     }
@@ -65,6 +87,10 @@ function announce(ref: NamespacedRef, action: Action, reporter: Reporter, now: n
       reporter.count('run_released');
       break;
     case 'wait':
+      if (action.wait.for === 'run' && action.wait.run.phase === 'Running' && memo.toldWait !== action.on.uid) {
+        memo.toldWait = action.on.uid;
+        note('MigrationQueued', describeQueueing(action.on.name, action.wait.run));
+      }
       if (action.wait.for !== 'run' && now - createdAt(action.on.job) >= REPORT_HOLD_AFTER_MS)
         warn('MigrationStillHeld', `Job ${action.on.name} has not started: ${describeWait(ref, action.wait)}`);
       break;
@@ -74,14 +100,14 @@ function announce(ref: NamespacedRef, action: Action, reporter: Reporter, now: n
       reporter.count('receipt_settled');
       break;
     case 'alias': {
-      const waits = `${action.waiter} waits for Job ${ref.name}, which runs as ${action.run.name}`;
+      const waits = `${action.waiter} waits for Job ${action.on.declaredName}, which runs as ${action.run.name}`;
       if (action.standIn) note('MigrationAwaited', `${waits}, so a Job of that name now stands for the run`);
       else warn('MigrationAwaited', `${waits}. Annotate it with ${STRATEGY_ANNOTATION}=replace`);
       break;
     }
     case 'report bypass': {
       const beside = action.beside ? `, beside ${action.beside.name}, which was still running` : '';
-      const message = `Job ${action.on.name} was created while jobgate was not enforcing, so it ran again${beside}. See: ${commandFor('status', ref)}`;
+      const message = `Job ${action.on.name} started while jobgate was not enforcing${beside || ', so it ran again'}. See: ${commandFor('status', ref)}`;
       warn(action.beside ? 'MigrationOverlapped' : 'MigrationBypassed', message);
     }
   }

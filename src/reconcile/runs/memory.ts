@@ -31,6 +31,12 @@ export interface Memo {
   sightings?: number;
   /** Its Jobs, as far as the watch has come. */
   uids?: string[];
+  /** Those that the watch saw being created, the latest first. */
+  arrivals?: string[];
+  /** Its declared names, if any differs from its own. */
+  names?: string[];
+  /** The last wait that people were told of. */
+  toldWait?: string;
 }
 
 export class Memory {

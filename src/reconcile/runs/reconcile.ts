@@ -16,11 +16,20 @@ import {
   lookUpWaiter,
   readInputs,
   readLineage,
+  readMigration,
 } from '../../migrations/io/observe.ts';
 import { configMapsOf } from '../../migrations/model/content/inputs.ts';
 import { isPaused } from '../../migrations/model/job.ts';
-import { type Departed, executionsIn, type Lineage, type Records } from '../../migrations/model/lineage.ts';
-import { holdOn, isFinished, type StoredJob } from '../../migrations/model/members.ts';
+import {
+  type Departed,
+  EMPTY_LINEAGE,
+  executionsIn,
+  type Lineage,
+  migrationIn,
+  type Records,
+} from '../../migrations/model/lineage.ts';
+import { holdOn, isFinished, type Member, type StoredJob } from '../../migrations/model/members.ts';
+import type { Observation } from '../../migrations/report/history.ts';
 import type { Reporter } from '../reporter.ts';
 import { act, REPORT_HOLD_AFTER_MS } from './act.ts';
 import type { Memo, Memory } from './memory.ts';
@@ -61,73 +70,102 @@ export async function reconcile(
   const key = formatRef(ref);
   const memo = memory.memo(key);
   const { uninstalled = [], sightings } = memo;
-  const read = (): Promise<Lineage> =>
-    readLineage(cluster, ref, { sidecars: settings.sidecars, withDeclared: true, withEnded: true });
+  const read = (): Promise<Lineage[]> => readOwn(cluster, ref, memo, settings);
   const firstRead = await read();
-  const records = await readRecordsOf(cluster, firstRead, settings.readsRecords);
-  let lineage = { ...firstRead, records };
+  const records = await readRecordsOf(cluster, firstRead.flatMap(membersOf), settings.readsRecords);
   const now = settings.clock.now();
-  const isAbsent = [...lineage.jobs, ...lineage.orphans].some((attempt) => isUnaccountedFor(attempt, lineage));
+  const isAbsent = firstRead.some((each) =>
+    membersOf(each).some((member) => isUnaccountedFor(member, { ...each, records })),
+  );
   memo.absentSince = isAbsent ? (memo.absentSince ?? now) : undefined;
-  const surroundings = await readSurroundings(cluster, ref, lineage, memo, settings, now);
-  const retention = settings.tidies ? settings.retention : undefined;
-  const departed = (): Departed[] =>
-    memory.departed(key).filter(({ uid }) => !lineage.jobs.some((run) => run.uid === uid));
-  const decide = (): Action[] =>
-    nextActions(lineage, {
-      ...surroundings,
-      now,
-      retention,
-      canCreate: settings.createsJobs,
-      departed: departed(),
-      uninstalled,
-      absentSince: memo.absentSince,
-    });
+  const surroundings = await readSurroundings(cluster, ref, firstRead[0] ?? EMPTY_LINEAGE, memo, settings, now);
+  const circumstances = {
+    ...surroundings,
+    now,
+    retention: settings.tidies ? settings.retention : undefined,
+    canCreate: settings.createsJobs,
+    uninstalled,
+    absentSince: memo.absentSince,
+  };
+  const decide = (found: Lineage[]): Decided =>
+    decideOn(
+      found.map((each) => ({ ...each, records })),
+      memory.departed(key),
+      { ...circumstances, arrivals: memo.arrivals ?? [] },
+    );
 
-  let actions = decide();
-  if (actions.some(isDrastic)) {
-    // Jobs and records cannot be read at one instant. An upgrade between the two reads would look like a release
+  let decided = decide(firstRead);
+  if (decided.actions.some(isDrastic)) {
+    // Jobs, pods and records cannot be read at one instant. An upgrade between two reads would look like a release
     // without its Job, so both orders must agree. This also spares a run that has started since.
-    const first = new Set(actions.filter(isDrastic).map(describe));
-    lineage = { ...(await read()), records };
-    actions = decide();
-    if (actions.some((action) => isDrastic(action) && !first.has(describe(action))))
+    const first = new Set(decided.actions.filter(isDrastic).map(describe));
+    decided = decide(await read());
+    if (decided.actions.some((action) => isDrastic(action) && !first.has(describe(action))))
       return { again: 0, countsInputs: false };
   }
 
+  const { lineage, earlier, actions } = decided;
+  const [latest] = lineage.jobs;
   const statuses = [...records.values()].map((each) => ifKnown(each)?.[0].status);
   // Helm writes a ConfigMap before its Job, which is not stale in between.
   const inputs = statuses.some(isPending) ? undefined : surroundings.inputs;
-  const observation = {
-    ref,
-    lineage,
-    departed: departed(),
-    actions,
-    inputs,
-    isUninstalled: uninstalled.length > 0,
-    now,
-  };
+  const observation = { ...decided, ref, inputs, isUninstalled: uninstalled.length > 0, now };
   const recording = settings.tidies ? record(cluster, observation, memo, settings.historyDays, reporter) : undefined;
-  await performAll(actions, recording, (action) => act(cluster, ref, action, reporter, now));
+  await performAll(actions, recording, (action) => act(cluster, { ref, job: latest }, action, memo, reporter, now));
   const expiresAt = await recording;
 
-  const [latest] = lineage.jobs;
   if (surroundings.knowsWaiter) memo.searched = { uid: latest?.uid, at: now };
   const isStillUninstalling = statuses.includes('uninstalling') || actions.some((action) => action.do === 'remove');
   if (memo.uninstalled === uninstalled && !isStillUninstalling) memo.uninstalled = undefined;
-  const isOver = !latest && lineage.orphans.length === 0 && expiresAt === undefined;
+  const isOver = [lineage, ...earlier].flatMap(membersOf).length === 0 && expiresAt === undefined;
   if (isOver && memo.sightings === sightings) memory.memos.delete(key);
 
   const times = [
     expiresAt,
     ...actions.map((action) => nextLookFor(action, now)),
-    nextPoll(lineage, surroundings.mayGetWaiter, now),
+    ...[lineage, ...earlier].map((each) => nextPoll(each, surroundings.mayGetWaiter, now)),
   ];
   const at = Math.min(...times.flatMap((time) => time ?? []));
   return {
     again: Number.isFinite(at) ? Math.max(at - now, 0) : undefined,
     countsInputs: surroundings.inputs !== undefined,
   };
+}
+
+/** Newest first. A Job that has this migration's name may belong to another, of a shorter name. */
+async function readOwn(
+  cluster: Cluster,
+  ref: NamespacedRef,
+  { names }: Memo,
+  { sidecars }: RunSettings,
+): Promise<Lineage[]> {
+  const reading = { sidecars, withDeclared: true, withEnded: true };
+  const lineages = names
+    ? await readMigration(cluster, ref, reading, names)
+    : [await readLineage(cluster, ref, reading)];
+  return lineages.filter((lineage) => (migrationIn(lineage) ?? ref.name) === ref.name);
+}
+
+function membersOf({ jobs, orphans }: Lineage): Member[] {
+  return [...jobs, ...orphans];
+}
+
+type Decided = Pick<Observation, 'lineage' | 'earlier' | 'departed' | 'actions'>;
+
+function decideOn(lineages: Lineage[], gone: Departed[], circumstances: Omit<Circumstances, 'departed'>): Decided {
+  const [lineage = EMPTY_LINEAGE, ...earlier] = lineages;
+  const departed = gone.filter(({ uid }) => !lineages.some(({ jobs }) => jobs.some((job) => job.uid === uid)));
+  const all = lineages.toReversed().flatMap((each) =>
+    nextActions(each, {
+      ...circumstances,
+      // What was read about the surroundings is about the newest name.
+      ...(each !== lineage && { inputs: undefined, waiter: undefined }),
+      departed: departed.filter(({ declaredName }) => declaredName === each.jobs[0]?.declaredName),
+    }),
+  );
+  // Two names may each have a Job ready. The older one goes first.
+  const start = all.find((action) => action.do === 'start');
+  return { lineage, earlier, departed, actions: all.filter((action) => action.do !== 'start' || action === start) };
 }
 
 /** The record comes before a removal, which erases what it tells. Neither it nor a refused chore holds up a start. */
@@ -139,7 +177,7 @@ async function performAll(
   const recorded = Promise.allSettled([recording]);
   let refusal: unknown;
   for (const action of actions) {
-    if (action.do === 'remove') await recorded;
+    if (action.do === 'remove' || action.do === 'skip') await recorded;
     await carryOut(action).catch((error: unknown) => {
       if (!hasStatus(error, 403) || (action.do === 'remove' && !isFinished(action.on))) throw error;
       refusal ??= error;
@@ -150,21 +188,15 @@ async function performAll(
 
 /** These cannot be taken back. */
 function isDrastic(action: Action): boolean {
-  return action.do === 'fail' || (action.do === 'remove' && action.because.is !== 'retention');
+  return action.do === 'fail' || action.do === 'start' || (action.do === 'remove' && action.because.is !== 'retention');
 }
 
 function describe(action: Action): string {
   return `${action.do} ${action.on?.uid}`;
 }
 
-async function readRecordsOf(
-  cluster: Cluster,
-  { jobs, orphans }: Lineage,
-  mayRead: boolean,
-): Promise<Map<string, Records>> {
-  const releases = new Map(
-    [...jobs, ...orphans].flatMap(({ stamp }) => (stamp ? [[formatRef(stamp.release), stamp.release]] : [])),
-  );
+async function readRecordsOf(cluster: Cluster, members: Member[], mayRead: boolean): Promise<Map<string, Records>> {
+  const releases = new Map(members.flatMap(({ stamp }) => (stamp ? [[formatRef(stamp.release), stamp.release]] : [])));
   const records = new Map<string, Records>();
   for (const [key, release] of releases) {
     const found = mayRead ? await lookUpRecords(cluster, release) : UNREADABLE;
@@ -196,7 +228,7 @@ async function readSurroundings(
   const [inputs, release, waiter] = await Promise.all([
     countsInputs ? readInputs(cluster, ref.namespace, latest.job) : undefined,
     undecided && (settings.readsRecords ? lookUpRelease(cluster, undecided.job) : { records: UNREADABLE }),
-    looksForWaiter ? lookUpWaiter(cluster, ref) : undefined,
+    looksForWaiter ? lookUpWaiter(cluster, { ...ref, name: latest.declaredName }) : undefined,
   ]);
   if (waiter?.is === 'failed' && !waiter.isLasting && !holdOn(latest)) throw new Error(waiter.cause);
   const knowsWaiter = waiter !== undefined && waiter.is !== 'failed' && !undecided;

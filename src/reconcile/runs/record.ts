@@ -2,7 +2,11 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Cluster } from '../../cluster/client.ts';
 import { ignoreStatus } from '../../cluster/errors.ts';
-import { readPodsOf } from '../../migrations/io/observe.ts';
+import { ifKnown } from '../../cluster/lookup.ts';
+import { parseRef } from '../../cluster/metadata.ts';
+import { lookUpRecords, readPodsOf } from '../../migrations/io/observe.ts';
+import { decodeIntent, withIntent } from '../../migrations/model/codec.ts';
+import { wantedIn } from '../../migrations/model/lineage.ts';
 import { failureIn, type PodFailure } from '../../migrations/model/pods.ts';
 import type { Observation } from '../../migrations/report/history.ts';
 import { durationOf, MIGRATION_RESOURCES, type MigrationStatus, statusOf } from '../../migrations/report/migration.ts';
@@ -30,18 +34,27 @@ export async function record(
   const stored = await cluster.get(MIGRATION_RESOURCES, ref).catch(ignoreStatus(403));
   if (!stored && lineage.jobs.length + lineage.orphans.length + departed.length === 0) return undefined;
   const previous = statusOf(stored);
-  const status = nextStatus(previous, { ...seen, failures: await readFailures(cluster, seen, previous) });
+  const noted = stored && decodeIntent(stored);
+  const isCarriedOut =
+    lineage.jobs.some(({ uid }) => uid !== noted?.replaces) ||
+    departed.some(({ uid, hash }) => uid !== noted?.replaces && hash === noted?.hash);
+  const intent = isCarriedOut ? undefined : noted;
+  const [failures, isUninstalled] = await Promise.all([
+    readFailures(cluster, seen, previous),
+    seen.isUninstalled || (lineage.jobs.length === 0 && (await isReleaseGone(cluster, previous))),
+  ]);
+  const status = nextStatus(previous, { ...seen, failures, intent, isUninstalled });
 
   const expiresAt = status.goneAt ? Date.parse(status.goneAt) + historyDays * DAY_MS : undefined;
   if (stored && expiresAt !== undefined && now >= expiresAt)
     return void (await cluster.delete(MIGRATION_RESOURCES, stored));
   const standing = standingOf(status);
   let isStored = stored !== undefined;
-  if (!isDeepStrictEqual(status, stored?.status)) {
+  if (!isDeepStrictEqual(status, stored?.status) || intent !== noted) {
     const migration = {
       apiVersion: MIGRATION_RESOURCES.apiVersion,
       kind: 'Migration',
-      metadata: stored?.metadata ?? ref,
+      metadata: stored ? withIntent(stored, intent).metadata : ref,
       status,
     };
     // Without the CRD, or in a namespace that is being deleted, everything else goes on.
@@ -60,14 +73,23 @@ export async function record(
   return expiresAt !== undefined && mayBeDropped ? Math.min(expiresAt, now + FORGETTING_MS) : expiresAt;
 }
 
+/** An uninstall that no watch saw. A run has a revision only if its release had a record that jobgate could read. */
+async function isReleaseGone(cluster: Cluster, { phase, history: [last] = [] }: MigrationStatus): Promise<boolean> {
+  const release = last?.revision && phase !== 'Removed' ? parseRef(last.release) : undefined;
+  const records = release && (await lookUpRecords(cluster, release));
+  return records?.is === 'absent' || ifKnown(records)?.[0].status === 'uninstalled';
+}
+
 /** The pods of a failed Job are read once, when its failure is first recorded. */
 async function readFailures(
   cluster: Cluster,
-  { ref, lineage, departed }: Omit<Observation, 'failures'>,
+  { ref, lineage, earlier, departed }: Omit<Observation, 'failures'>,
   { history }: MigrationStatus,
 ): Promise<Map<string, PodFailure>> {
   const failures = new Map<string, PodFailure>();
-  for (const { uid, phase, working } of [...lineage.jobs, ...departed].filter((job) => job.is === 'execution')) {
+  for (const { uid, phase, working } of [...[lineage, ...earlier].flatMap(({ jobs }) => jobs), ...departed].filter(
+    (job) => job.is === 'execution',
+  )) {
     if (phase !== 'Failed' || history?.some((entry) => entry.uid === uid && entry.result)) continue;
     const failure = failureIn(await readPodsOf(cluster, ref.namespace, uid), working);
     if (failure) failures.set(uid, failure);
@@ -78,16 +100,18 @@ async function readFailures(
 function announce(
   previous: MigrationStatus,
   status: MigrationStatus,
-  { ref }: Pick<Observation, 'ref'>,
+  { ref, lineage }: Pick<Observation, 'ref' | 'lineage'>,
   reporter: Reporter,
 ): void {
   for (const entry of status.history ?? []) {
     const before = previous.history?.find(({ uid }) => uid === entry.uid);
     if (entry.result && !before?.result) reporter.runEnded(entry.result, durationOf(entry));
   }
+  const wanted = wantedIn(lineage);
+  const subject = { ref, job: wanted && wanted.is !== 'orphan' ? wanted : lineage.jobs[0] };
   for (const { type, reason, message = '' } of status.conditions ?? []) {
     if (previous.conditions?.some((each) => each.type === type && each.message === message)) continue;
-    if (type === 'Stale') tell(reporter, ref, 'Warning', 'MigrationStale', `Job ${ref.name}: ${message}`);
-    if (reason === 'Failed') tell(reporter, ref, 'Warning', 'MigrationFailed', `Job ${ref.name}: ${message}`);
+    if (type === 'Stale') tell(reporter, subject, 'Warning', 'MigrationStale', `Job ${ref.name}: ${message}`);
+    if (reason === 'Failed') tell(reporter, subject, 'Warning', 'MigrationFailed', `Job ${ref.name}: ${message}`);
   }
 }

@@ -10,7 +10,7 @@ import { RECORD_LABELS, RECORD_METADATA, recordOf } from '../../helm/records.ts'
 import { decode } from '../../migrations/model/codec.ts';
 import { configMapsOf } from '../../migrations/model/content/inputs.ts';
 import { endOfJob } from '../../migrations/model/job.ts';
-import { NAME_LABEL } from '../../migrations/model/keys.ts';
+import { MIGRATION_NAME_LABEL, NAME_LABEL } from '../../migrations/model/keys.ts';
 import { MIGRATION_RESOURCES, statusOf } from '../../migrations/report/migration.ts';
 import { addToFingerprint } from '../../migrations/report/status.ts';
 import type { Reporter } from '../reporter.ts';
@@ -25,6 +25,8 @@ const CONFIG_MAP_DELAY_MS = 2000;
 const SWEEP_PAUSE_MS = 50;
 /** A leader that steps down has this long to record the Jobs that only it has seen. */
 const PARTING_MS = 1500;
+/** A name that has lost its Job is remembered for the sake of its last pods, which nothing labels. */
+const MAX_NAMES = 3;
 
 /** Watches Jobs, orphans and releases, and reconciles a migration whenever any of them changes. */
 export class RunWorker {
@@ -138,7 +140,11 @@ export class RunWorker {
         const status = statusOf(migration);
         // One without Jobs is looked at again, so that it is removed when its time is up.
         const settled = status.goneAt ? undefined : status.settled;
-        Object.assign(this.#memory.memo(formatRef(refOf(migration))), { settled, standing: standingOf(status) });
+        Object.assign(this.#memory.memo(formatRef(refOf(migration))), {
+          settled,
+          standing: standingOf(status),
+          ...(status.goneAt && { release: status.history?.[0]?.release }),
+        });
       }
     } catch {
       this.#reporter.log.info('the Migration resource cannot be listed, so every migration is looked at again');
@@ -149,11 +155,14 @@ export class RunWorker {
     const name = labelOf(job, NAME_LABEL) ?? '';
     const { isRenamed, stamp } = decode(job);
     if (!isRenamed && nameOf(job) !== name) return undefined;
-    const key = formatRef({ namespace: refOf(job).namespace, name });
+    const key = this.#keyOf(job);
     const memo = this.#memory.memo(key);
+    const uid = job.metadata.uid ?? '';
+    if (seenAs === 'changed' && !memo.uids?.includes(uid)) memo.arrivals = [uid, ...(memo.arrivals ?? [])];
+    if (seenAs === 'deleted') memo.arrivals = memo.arrivals?.filter((each) => each !== uid);
     memo.sightings = (memo.sightings ?? 0) + 1;
-    const others = (memo.uids ?? []).filter((uid) => uid !== job.metadata.uid);
-    memo.uids = seenAs === 'deleted' ? others : [job.metadata.uid ?? '', ...others];
+    const others = (memo.uids ?? []).filter((each) => each !== uid);
+    memo.uids = seenAs === 'deleted' ? others : [uid, ...others];
     if (stamp && (formatRef(stamp.release) !== memo.release || stamp.revision > (memo.revision ?? 0))) {
       memo.release = formatRef(stamp.release);
       // Helm itself removes a Job that has its declared name, so no revision calls for a look at that one.
@@ -170,6 +179,17 @@ export class RunWorker {
     return key;
   }
 
+  /** The migration of a Job or an orphan. */
+  #keyOf(member: KubeObject): string {
+    const declared = labelOf(member, NAME_LABEL) ?? '';
+    const name = labelOf(member, MIGRATION_NAME_LABEL) || declared;
+    const key = formatRef({ ...refOf(member), name });
+    if (name === declared) return key;
+    const memo = this.#memory.memo(key);
+    memo.names = [...new Set([declared, ...(memo.names ?? [])])].slice(0, MAX_NAMES);
+    return key;
+  }
+
   #depart(key: string, job: Job): void {
     this.#memory.depart(key, job);
     this.#unrecorded.add(key);
@@ -179,7 +199,7 @@ export class RunWorker {
     this.#follow({
       kind: metadataOf(PODS),
       query: { namespace, labelSelector: NAME_LABEL },
-      onObject: (pod) => this.#soon(formatRef({ ...refOf(pod), name: labelOf(pod, NAME_LABEL) ?? '' })),
+      onObject: (pod) => this.#soon(this.#keyOf(pod)),
     });
     // A Job that was created while jobgate was not called has no labels, and outdates the renamed runs before it.
     this.#follow({

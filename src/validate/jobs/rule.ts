@@ -10,7 +10,9 @@ import { labelOf, nameOf } from '../../cluster/metadata.ts';
 import { expiryOf, reasonToLetExpire } from '../../migrations/decide/expiry.ts';
 import { type Policy, policyOf } from '../../migrations/decide/policy.ts';
 import { lookUpNamespace, readLineage } from '../../migrations/io/observe.ts';
+import { decode } from '../../migrations/model/codec.ts';
 import { NAME_LABEL } from '../../migrations/model/keys.ts';
+import { aboutMigration } from '../../migrations/report/events.ts';
 import { describeExpiry, whyItExpires } from '../../migrations/report/words.ts';
 import { CONTROLLER_MANAGER, EXPIRY, TTL_CONTROLLER } from './declaration.ts';
 
@@ -56,9 +58,9 @@ async function review(request: AdmissionRequest, { cluster }: Context, settings:
     );
   const message = describeExpiry(nameOf(job), reason);
   if (reason === 'not the latest success') return allow(message);
-  const about = { apiVersion: 'batch/v1', kind: 'Job', ...ref };
+  const about = aboutMigration({ ...ref, name: decode(job).migration }, undefined);
   return {
     ...allow(message),
-    event: { about, type: 'Normal', reason: 'MigrationExpired', message },
+    event: { ...about, type: 'Normal', reason: 'MigrationExpired', message },
   };
 }

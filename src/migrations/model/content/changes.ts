@@ -66,10 +66,6 @@ export function onlyAdds(before: Job, after: Job): boolean {
   return operationsBetween(specOf(before), specOf(after)).every(({ op }) => op === 'add');
 }
 
-export function addedPaths(before: Job, after: Job): string[] {
-  return operationsBetween(specOf(before), specOf(after)).flatMap(({ op, path }) => (op === 'add' ? path : []));
-}
-
 /** Variables are compared by name, which says more than a place in the list and is what `ignore: env/NAME` needs. */
 function operationsBetween(before: JsonObject, after: JsonObject): { op: string; path: string }[] {
   const byName = (spec: JsonObject): JsonObject =>

@@ -14,6 +14,7 @@ export const CODES = [
   'misplaced-key',
   'invalid-value',
   'empty-input',
+  'pod-replacement',
 ] as const;
 
 export type Code = (typeof CODES)[number];

@@ -46,6 +46,7 @@ export interface Forecast extends Located<Job> {
 }
 
 export function forecast(input: Input, { words, defaults, isServerSideApply }: Assumptions): Forecast[] {
+  const names = input.jobs.map(({ object }) => nameOf(object));
   return input.jobs.map((located) => {
     const { object } = located;
     // A Job that was exported from a cluster is forecast as its manifest would be.
@@ -66,6 +67,7 @@ export function forecast(input: Input, { words, defaults, isServerSideApply }: A
       waiter: known(waiters[0]),
       quota: known(input.quotaFor(job)),
       canHold: true,
+      declarations: { revision: 1, now: names, before: [] },
     };
     const planned = plan(write, facts);
     const handling = planned.do === 'create' ? { ...handlingOf(planned), waiters } : undefined;

@@ -7,6 +7,7 @@ import type { Warning } from './codes.ts';
 import { type Assumptions, type Forecast, forecast } from './forecast.ts';
 import { Input, type Located } from './input.ts';
 import { misspeltOnJob, misspeltOnNamespace } from './spelling.ts';
+import { suggestionsFor } from './suggestions.ts';
 import { forecastUpgrade, type Revision, type Upgrade, type Upgraded } from './upgrade.ts';
 import { warningsOn } from './warnings.ts';
 
@@ -39,6 +40,7 @@ export interface WarningReport extends Warning {
 export interface Report {
   jobs: JobReport[];
   warnings: WarningReport[];
+  suggestions: WarningReport[];
   errors: FileProblem[];
 }
 
@@ -67,6 +69,7 @@ export function reportOn(loaded: Loaded, deployed: Loaded | undefined, assumptio
         ]),
       ),
     ],
+    suggestions: after.jobs.flatMap((job) => about('Job', job, suggestionsFor(job))),
     errors: [...loaded.problems, ...after.input.problems, ...earlierErrors],
   };
 }

@@ -1,0 +1,17 @@
+// An Event shows on the Job as it is stored, and on its Migration.
+import type { Notice } from '../../cluster/events.ts';
+import { JOBS } from '../../cluster/kinds.ts';
+import type { NamespacedRef } from '../../cluster/metadata.ts';
+import { MIGRATION_RESOURCES } from './migration.ts';
+
+export function aboutMigration(
+  migration: NamespacedRef,
+  job: { name: string; uid?: string | null } | undefined,
+): Pick<Notice, 'about' | 'alsoAbout'> {
+  const { apiVersion } = MIGRATION_RESOURCES;
+  const record = { apiVersion, kind: 'Migration', ...migration, resource: MIGRATION_RESOURCES };
+  if (!job) return { about: record };
+  const { namespace } = migration;
+  const about = { apiVersion: JOBS.apiVersion, kind: 'Job', namespace, name: job.name, uid: job.uid, resource: JOBS };
+  return { about, alsoAbout: record };
+}
