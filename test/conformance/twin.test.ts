@@ -35,13 +35,16 @@ test.for(seeds)('the histories of seed %i are no worse with jobgate', { timeout:
   await inEach(({ player, number }) => player.enter(`seed-${seed}-${number}`));
   for (const [round, today] of weather.entries()) {
     if (today === 'down') await stage.crash();
+    if (typeof today === 'number') stage.killBeforeWrite(today);
+    const thaw = today === 'paused' && (await stage.pauseLeader());
     await inEach(async ({ player, steps }) => {
       await player.act(steps[round], today);
       if (today === 'up') await player.judge();
     });
     if (today === 'up') continue;
-    await stage.crash();
-    await stage.recover();
+    if (thaw) await thaw();
+    else if (typeof today === 'number') await stage.spare();
+    else await stage.crash().then(() => stage.recover());
     await inEach(({ player }) => player.judge());
   }
 

@@ -16,13 +16,16 @@ function sinceLastRun({ gated, turns }: Scene, run: Run): Turn[] {
 /** The gated namespace's last run was the same as this one, and nothing was uninstalled since. */
 function isRepeat(scene: Scene, run: Run): boolean {
   const last = before(scene.gated, run);
-  const wasRemoved = sinceLastRun(scene, run).some(({ move }) => move.do === 'uninstall' || move.do === 'drop the Job');
+  const wasRemoved = sinceLastRun(scene, run).some(({ move }) =>
+    ['uninstall', 'drop the Job', 'delete the namespace'].includes(move.do),
+  );
   return !wasRemoved && last?.work === run.work && (last.trim === run.trim || Boolean(scene.turn.policies.ignore));
 }
 
+const isDone = ({ state, wasSkipped }: Run) => wasSkipped || state === 'succeeded';
 const asksFor = ({ manifest }: Turn, run: Run) => workOf(jobOf(manifest, '').spec.template.spec) === run.work;
 const isRollback = ({ move, results }: Turn) =>
-  move.do === 'roll back' || (move.do === 'deploy atomically' && results.gated.code !== 0);
+  move.do === 'roll back' || (['deploy atomically', 'time out'].includes(move.do) && results.gated.code !== 0);
 
 /** What a policy is there to spare or to add. */
 const ASKED_FOR: Record<string, Exception> = {
@@ -37,7 +40,8 @@ const ASKED_FOR: Record<string, Exception> = {
     excuses: ['skipped'],
     when: ({ gated, turn }, run) => {
       const [last, asked] = [before(gated), turn.caughtUpWith ?? turn];
-      const wasWell = last?.state === 'succeeded' || last?.state === 'running' || last?.to > asked.number;
+      const wasWell =
+        last?.wasSkipped || last?.state === 'succeeded' || last?.state === 'running' || last?.to > asked.number;
       return asked.policies.ignore && last?.work === run.work && wasWell;
     },
   },
@@ -47,7 +51,7 @@ const ASKED_FOR: Record<string, Exception> = {
       const isKept = sinceLastRun(scene, run).some(({ manifest, policies }) => manifest.hasTtl && policies.ttl);
       // What was kept is also in a backup, and a restored Job runs.
       const isSparedOrRestored = scene.twin.runs.includes(run) || scene.turn.move.do === 'restore';
-      return isKept && isSparedOrRestored && isRepeat(scene, run) && before(scene.gated, run).state === 'succeeded';
+      return isKept && isSparedOrRestored && isRepeat(scene, run) && isDone(before(scene.gated, run));
     },
   },
   'rollback: Skip': {
@@ -90,7 +94,7 @@ const INHERENT: Record<string, Exception> = {
   },
   'A write that no replica answers': {
     excuses: ['again', 'at once'],
-    when: ({ turn }) => turn.weather === 'down' && turn.metRenamed,
+    when: ({ turn }) => (turn.weather === 'down' || typeof turn.weather === 'number') && turn.metRenamed,
   },
   'A revision that left no Job': {
     excuses: ['again'],

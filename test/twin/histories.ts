@@ -60,7 +60,11 @@ export type Fate = 'succeed' | 'fail' | 'run';
 export type Move =
   /** An admission policy refuses every Job that one user writes, and every Job with one image. */
   | { do: 'deploy'; edit: keyof typeof EDITS; refused?: 'user' | 'image' }
-  | { do: 'deploy atomically' | 'roll back' | 'drop the Job' | 'uninstall' | 'restore' | 'switch policies' }
+  | { do: 'deploy atomically' | 'time out' | 'race' | 'roll back' | 'drop the Job' | 'uninstall' | 'switch policies' }
+  | { do: 'restore'; elsewhere: boolean }
+  | { do: 'delete the namespace' }
+  /** `jobgate skip` is killed before its write with this number. */
+  | { do: 'skip'; write: number }
   | { do: 'end the run'; outcome: 'succeed' | 'fail' };
 
 export interface Step {
@@ -77,8 +81,11 @@ export interface History {
   steps: Step[];
 }
 
-/** jobgate is `down` while a round's commands run, or `crashes` just after them. It is back before they are judged. */
-export type Weather = 'up' | 'down' | 'crashes';
+/**
+ * jobgate is `down` while a round's commands run, or `crashes` just after them. It is back before they are judged.
+ * A number says before which of its writes in the round it is killed. A `paused` leader outsleeps its Lease.
+ */
+export type Weather = 'up' | 'down' | 'crashes' | 'paused' | number;
 
 /** Takes pairs of a weight and a value or arbitrary. */
 function weighted(...choices: [number, unknown][]) {
@@ -131,7 +138,11 @@ const move = weighted(
   [6, { do: 'roll back' }],
   [3, { do: 'deploy atomically' }],
   [3, { do: 'uninstall' }],
-  [3, { do: 'restore' }],
+  [2, { do: 'time out' }],
+  [3, { do: 'race' }],
+  [3, fc.record({ do: fc.constant('restore'), elsewhere: fc.boolean() })],
+  [2, { do: 'delete the namespace' }],
+  [3, fc.record({ do: fc.constant('skip'), write: fc.integer({ min: 2, max: 5 }) })],
   [1, { do: 'drop the Job' }],
   [1, { do: 'switch policies' }],
 );
@@ -148,7 +159,10 @@ const exactly = (length: number, each) => fc.array(each, { minLength: length, ma
 export function historiesOf(seed: number): { histories: History[]; weather: Weather[] } {
   const season = fc.record({
     histories: exactly(HISTORIES_PER_SEED, fc.record({ setup, steps: exactly(STEPS_PER_HISTORY, step) })),
-    weather: exactly(STEPS_PER_HISTORY, weighted([14, 'up'], [1, 'down'], [1, 'crashes'])),
+    weather: exactly(
+      STEPS_PER_HISTORY,
+      weighted([28, 'up'], [2, 'down'], [2, 'crashes'], [3, fc.integer({ min: 1, max: 10 })], [1, 'paused']),
+    ),
   });
   return fc.sample(season, { seed, numRuns: 1, unbiased: true })[0];
 }

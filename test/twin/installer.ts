@@ -49,13 +49,17 @@ export class Installer {
     return this.#tool !== 'kubectl';
   }
 
-  deploy(manifest: Manifest, { asRefusedUser = false, isAtomic = false } = {}): Promise<Result> {
+  deploy(manifest: Manifest, { asRefusedUser = false, isAtomic = false, seconds = 60 } = {}): Promise<Result> {
     const objects = this.#objectsOf(manifest);
     const as = this.isHelm ? ['--kube-as-user', '--kube-as-group'] : ['--as', '--as-group'];
     const user = asRefusedUser ? [as[0], REFUSED_USER, as[1], 'system:masters'] : [];
     if (!this.isHelm) return this.#run(['apply', '-f-', '--validate=false', ...this.#mode, ...user], toYaml(objects));
 
-    const atomic = [this.#tool === 'helm3' ? '--atomic' : '--rollback-on-failure', '--wait-for-jobs', '--timeout=60s'];
+    const atomic = [
+      this.#tool === 'helm3' ? '--atomic' : '--rollback-on-failure',
+      '--wait-for-jobs',
+      `--timeout=${seconds}s`,
+    ];
     const flags = ['--install', SKIP_SCHEMA_CHECK, ...user, ...(isAtomic ? atomic : [])];
     return this.#revise('upgrade', this.#space.bed.chart(objects), ...flags);
   }

@@ -1,5 +1,6 @@
 // Plays one history in two namespaces, helps the twin as a person would, and judges each step.
 import type { Result } from '../support/exec.ts';
+import { killedBeforeWrite } from '../support/proxy.ts';
 import { until } from '../support/until.ts';
 import { excuseFor } from './exceptions.ts';
 import {
@@ -7,6 +8,7 @@ import {
   FIRST_MANIFEST,
   type Manifest,
   type Move,
+  NUMBERED,
   type Policies,
   RECOMMENDED,
   type Setup,
@@ -64,30 +66,42 @@ export class Player implements Scene {
   }
 
   async enter(name: string) {
+    [this.twin, this.gated] = (await this.#spacesFor(name)).map((space) => new Side(this.#stage, space, this.setup));
+  }
+
+  #spacesFor(name: string) {
     const { bed } = this.#stage;
     const annotations = Object.fromEntries(Object.entries(annotationsFor(this.#policies)).filter(([, value]) => value));
-    this.twin = new Side(this.#stage, await bed.space({ name: `${name}-twin`, enabled: false }), this.setup);
-    this.gated = new Side(this.#stage, await bed.space({ name, annotations }), this.setup);
+    return Promise.all([bed.space({ name: `${name}-twin`, enabled: false }), bed.space({ name, annotations })]);
+  }
+
+  async #moveOn() {
+    const [twin, gated] = await this.#spacesFor(`${this.gated.space.name}-${this.turn.number}`);
+    this.twin.moveTo(twin);
+    this.gated.moveTo(gated);
   }
 
   /** The first half of a step: does the same on both sides. */
   async act({ moves, fate, api }: Step, weather: Weather) {
-    const move = await this.#firstPossible(moves);
+    const move = await this.#firstPossible(moves, weather);
+    const isWaiting = ['deploy atomically', 'time out', 'skip'].includes(move.do);
+    const fates = { 'deploy atomically': fate === 'run' ? 'fail' : fate, 'time out': 'run', race: 'run' };
     this.turns.push({
       number: this.turns.length + 1,
       move,
+      fate: fates[move.do] ?? fate,
       // An atomic upgrade waits for its Job, and so for a worker that may need the API server.
-      fate: move.do === 'deploy atomically' && fate === 'run' ? 'fail' : fate,
-      api: move.do === 'deploy atomically' && api === 'failing' ? 'well' : api,
+      api: move.do === 'time out' || (isWaiting && api === 'failing') ? 'well' : api,
       weather,
       manifest: this.#manifest,
       policies: this.#policies,
-      metRun: this.gated.running.length > 0,
+      metRun: this.gated.running.length > 0 || move.do === 'time out',
       metRenamed: this.gated.jobs.some(({ metadata }) => /-[0-9a-f]{10}(-\d+)?$/.test(metadata.name)),
     });
     await this.#onBoth((side) => side.begin(this.turn.number, this.turn.fate));
-    this.#stage.trouble(this.gated.space.name, this.turn.api);
-    await this.#play(move).finally(() => this.#stage.trouble(this.gated.space.name, 'well'));
+    const { name } = this.gated.space;
+    this.#stage.trouble(name, this.turn.api);
+    await this.#play(move).finally(() => this.#stage.trouble(name, 'well'));
   }
 
   /** The second half: lets both sides come to rest, and throws if an invariant is broken. */
@@ -109,22 +123,35 @@ export class Player implements Scene {
     if (excused.length > 0) await this.#rest();
   }
 
-  async #firstPossible(moves: Move[]): Promise<Move> {
+  async #firstPossible(moves: Move[], weather: Weather): Promise<Move> {
     const { isHelm } = this.twin.installer;
     const isInstalled = this.#releases.length > 0;
     const isSteady = isInstalled && !this.#owed;
     const isIdle = this.twin.running.length + this.gated.running.length === 0;
     const latest = this.#releases.at(-1)?.manifest;
+    const canBeAtomic =
+      isHelm && isSteady && isIdle && latest === this.#manifest && !latest.hasTtl && this.setup.historyMax > 2;
     const isPossible: Record<Move['do'], () => unknown> = {
       deploy: () => true,
       'end the run': () => !isIdle,
       'roll back': () => this.#canReturnTo(this.#rollbackTarget()),
       // Helm's wait fails at random when a TTL removes the Job, with or without jobgate.
-      'deploy atomically': () =>
-        isHelm && isSteady && isIdle && latest === this.#manifest && !latest.hasTtl && this.setup.historyMax > 2,
+      'deploy atomically': () => canBeAtomic && typeof weather !== 'number' && weather !== 'paused',
+      'time out': () => canBeAtomic && weather === 'up',
+      // Two Helms that prune each other's records leave either side in any state.
+      race: () =>
+        weather === 'up' && isIdle && !this.#owed && this.setup.jobName !== NUMBERED && !(this.setup.historyMax <= 2),
+      'delete the namespace': () => !isIdle,
+      skip: () =>
+        isSteady &&
+        this.twin.running.length === 1 &&
+        this.gated.running.length === 1 &&
+        this.setup.jobName !== NUMBERED &&
+        weather !== 'down',
       'drop the Job': () => isHelm && isInstalled,
       uninstall: () => isInstalled,
-      restore: () => isSteady,
+      // The twin cannot skip, so its backup holds a Job that runs when it is restored.
+      restore: () => isSteady && !this.gated.runs.at(-1)?.wasSkipped,
       'switch policies': () => isSteady,
     };
     for (const move of moves) if (await isPossible[move.do]()) return move;
@@ -152,9 +179,31 @@ export class Player implements Scene {
         if (move.refused === 'image') this.#manifest = { ...wanted };
         return;
       }
+      case 'race': {
+        const { release, send } = deployment(edited(EDITS['the next image'](this.#manifest)));
+        const both = async (side) => (await Promise.all([send(side), send(side)])).sort((a, b) => a.code - b.code)[0];
+        return this.#send({ release, send: both });
+      }
+      case 'skip': {
+        const [[own], [twins]] = [this.gated.running, this.twin.running];
+        const args = ['skip', `${this.gated.space.name}/${this.setup.jobName}`, '--yes'];
+        await Promise.all([killedBeforeWrite(this.#stage.bed, move.write, args), this.twin.end(twins, 'succeed')]);
+        own.wasSkipped = true;
+        return;
+      }
+      case 'delete the namespace':
+        [this.#releases, this.#owed] = [[], undefined];
+        await this.#onBoth((side) => side.deleteNamespace());
+        return this.#moveOn();
+      case 'time out':
       case 'deploy atomically': {
         const previous = this.#releases.at(-1);
-        await this.#send(deployment(edited(EDITS['the next image'](this.#manifest)), { isAtomic: true }));
+        await this.#send(
+          deployment(edited(EDITS['the next image'](this.#manifest)), {
+            isAtomic: true,
+            seconds: move.do === 'time out' ? 10 : 60,
+          }),
+        );
         if (this.turn.results.gated.code === 0) return;
         this.#manifest = previous.manifest;
         // Helm's own rollback meets the failed Job, and then a person has to finish it.
@@ -174,6 +223,7 @@ export class Player implements Scene {
       case 'restore': {
         const restores = await this.#onBoth((side) => side.lose());
         await this.#rest();
+        if (move.elsewhere) await this.#moveOn();
         return void (await Promise.all([restores.twin(), restores.gated()]));
       }
       case 'switch policies': {
@@ -196,6 +246,11 @@ export class Player implements Scene {
     const isOnItsOwn = turn.weather === 'down' || turn.api === 'failing';
     if (isOnItsOwn && isImmutable(results.gated) && results.twin.code === 0 && gated.running.length === 0) {
       await gated.deleteJob();
+      results.gated = await this.#sendTo(gated, command);
+    }
+    // A write that met jobgate's death fails, and says so. A person applies it again.
+    if (typeof turn.weather === 'number' && results.gated.code !== 0 && !turn.move.refused) {
+      await this.#stage.isBack();
       results.gated = await this.#sendTo(gated, command);
     }
     turn.results = results;

@@ -2,6 +2,7 @@
 import { GENERATED_LABELS } from '../../src/migrations/model/keys.ts';
 import { OUTCOME_ANNOTATION } from '../../src/sandbox/kubelet.ts';
 import { type Space, stateOf } from '../support/space.ts';
+import { until } from '../support/until.ts';
 import type { Fate, Manifest, Setup } from './histories.ts';
 import { Installer, jobOf } from './installer.ts';
 import type { Stage } from './stage.ts';
@@ -20,6 +21,7 @@ export interface Run {
   to?: number;
   /** How many ran once it had started, itself included. */
   atOnce: number;
+  wasSkipped?: boolean;
   state: 'running' | 'ending' | 'succeeded' | 'failed' | 'killed';
 }
 
@@ -31,23 +33,31 @@ export function workOf(podSpec): string {
 const ignoreMissing = (error) => (error.status === 404 ? undefined : Promise.reject(error));
 
 export class Side {
-  readonly space: Space;
-  readonly installer: Installer;
+  space: Space;
+  installer: Installer;
   readonly runs: Run[] = [];
   /** As they were when it last came to rest. */
   jobs = [];
   pods = [];
   script = 0;
   readonly #jobName: string;
+  readonly #stage: Stage;
+  readonly #setup: Setup;
   readonly #watched = { jobs: new Map(), pods: new Map() };
   #step = 0;
   #fates: Fate[] = [];
 
   constructor(stage: Stage, space: Space, setup: Setup) {
-    this.space = space;
-    this.installer = new Installer(space, setup);
     this.#jobName = setup.jobName;
-    stage.watchers.set(space.name, (plural, object, isGone) => {
+    this.#stage = stage;
+    this.#setup = setup;
+    this.moveTo(space);
+  }
+
+  moveTo(space: Space) {
+    this.space = space;
+    this.installer = new Installer(space, this.#setup);
+    this.#stage.watchers.set(space.name, (plural, object, isGone) => {
       if (isGone) this.#watched[plural].delete(object.metadata.uid);
       else this.#watched[plural].set(object.metadata.uid, object);
       if (plural === 'pods') this.#see(object, isGone);
@@ -101,7 +111,8 @@ export class Side {
   }
 
   #looksAtRest(mayKeep: boolean): boolean {
-    if (this.runs.some(({ state }) => state === 'ending')) return false;
+    if (this.runs.some(({ state, wasSkipped }) => state === 'ending' || (wasSkipped && state === 'running')))
+      return false;
     const ownerOf = (pod) => pod.metadata.ownerReferences?.[0].uid;
     const running = this.pods.filter(({ status }) => status.phase === 'Running');
 
@@ -154,19 +165,25 @@ export class Side {
       ['v1', 'configmaps'],
       ['v1', 'secrets'],
     ]) {
-      const path = this.space.path(apiVersion, plural);
-      for (const item of await this.space.list(apiVersion, plural)) backup.push({ path, item });
+      for (const item of await this.space.list(apiVersion, plural)) backup.push({ apiVersion, plural, item });
       await this.#delete(apiVersion, plural);
     }
     await this.#delete('v1', 'pods');
     return async () => {
-      for (const { path, item } of backup) {
+      for (const { apiVersion, plural, item } of backup) {
+        const path = this.space.path(apiVersion, plural);
         const { name, managedFields } = item.metadata;
         await this.space.bed.api('POST', `${path}?fieldManager=restorer`, copyOf(item));
         // Otherwise the restorer owns every field, and each later server-side apply conflicts on both sides.
         await this.space.bed.api('PATCH', `${path}/${name}`, { metadata: { managedFields } }).catch(ignoreMissing);
       }
     };
+  }
+
+  async deleteNamespace() {
+    const path = `/api/v1/namespaces/${this.space.name}`;
+    await this.space.bed.api('DELETE', path);
+    await until(async () => !(await this.space.bed.find(path)), 120_000);
   }
 
   #delete(apiVersion: string, rest: string) {

@@ -1,12 +1,14 @@
 // What all histories share: a control plane, one jobgate behind a proxy, a refusing policy and watches on Jobs and pods.
+import { hostname } from 'node:os';
 import { pino } from 'pino';
 import { follow } from '../../src/cluster/follow.ts';
 import { JOBS, PODS } from '../../src/cluster/kinds.ts';
 import { Jobgate } from '../../src/sandbox/jobgate.ts';
 import type { Bed } from '../support/bed.ts';
 import { ok } from '../support/exec.ts';
+import { metric } from '../support/metrics.ts';
 import { job, object } from '../support/objects.ts';
-import { type Fault, failing, slow, startProxy, throttling } from '../support/proxy.ts';
+import { type Fault, failing, isWrite, slow, startProxy, throttling } from '../support/proxy.ts';
 import { until } from '../support/until.ts';
 import type { Step } from './histories.ts';
 
@@ -22,6 +24,8 @@ export class Stage {
   readonly #faults = new Map<string, Fault | undefined>();
   #flags: string[];
   #jobgate: Jobgate;
+  #writesLeft = Number.POSITIVE_INFINITY;
+  #killing?: Promise<void>;
 
   constructor(bed: Bed) {
     this.bed = bed;
@@ -30,6 +34,8 @@ export class Stage {
   async start() {
     const proxy = await startProxy(this.bed);
     proxy.fault = (call, answer, forward) => {
+      if (isWrite(call) && this.#writesLeft-- === 0) this.#killing = this.crash().then(() => this.recover());
+      if (isWrite(call) && this.#writesLeft === -1) return answer.destroy();
       const fault = this.#faults.get(/\/namespaces\/([^/?]+)/.exec(call.url)?.[1]);
       return fault ? fault(call, answer, forward) : forward();
     };
@@ -53,6 +59,39 @@ export class Stage {
 
   async recover() {
     this.#jobgate = await Jobgate.registered(this.bed.sandbox, this.#flags, { port: this.#jobgate.port });
+  }
+
+  /** jobgate is killed before its write with this number, and starts again at once. */
+  killBeforeWrite(number: number) {
+    this.#writesLeft = number - 1;
+  }
+
+  /** Resolves once a jobgate that was killed is back. */
+  async isBack() {
+    await this.#killing;
+  }
+
+  async spare() {
+    this.#writesLeft = Number.POSITIVE_INFINITY;
+    await this.isBack();
+  }
+
+  /** Makes a second replica the leader, and freezes it. The function that it returns thaws it after the first has taken over. */
+  async pauseLeader(): Promise<() => Promise<void>> {
+    const { folder, kubeconfig } = this.bed.sandbox;
+    const standby = await Jobgate.start(folder, [`--kubeconfig=${kubeconfig}`, '--audit-interval=0']);
+    this.bed.onStop(() => standby.daemon.stop('SIGKILL'));
+    const leads = (replica) => metric(replica, 'jobgate_leader');
+    const spec = { holderIdentity: `${hostname()}:${standby.port}` };
+    await this.bed.api('PATCH', '/apis/coordination.k8s.io/v1/namespaces/jobgate-system/leases/jobgate', { spec });
+    await until(async () => (await leads(standby)) && !(await leads(this.#jobgate)));
+    process.kill(standby.daemon.pid, 'SIGSTOP');
+    return async () => {
+      await until(() => leads(this.#jobgate));
+      process.kill(standby.daemon.pid, 'SIGCONT');
+      await until(async () => !(await leads(standby)));
+      await standby.daemon.stop('SIGKILL');
+    };
   }
 
   trouble(namespace: string, api: Step['api']) {

@@ -4,7 +4,11 @@ import type { Manifest } from './histories.ts';
 import { describeRun, type Scene, type Turn } from './invariants.ts';
 import type { Side } from './side.ts';
 
-const WEATHER = { down: 'while jobgate is down', crashes: 'and then jobgate crashes' };
+const WEATHER = {
+  down: 'while jobgate is down',
+  crashes: 'and then jobgate crashes',
+  paused: 'while the leader is paused',
+};
 
 function listed(settings: object): string {
   const given = Object.entries(settings).filter(([, value]) => value);
@@ -24,7 +28,11 @@ function describeMove({ move, manifest, policies }: Turn): string {
     'roll back': `roll back to ${content}`,
     'drop the Job': `deploy ${content}`,
     uninstall: 'uninstall',
-    restore: 'lose everything and restore a backup',
+    'time out': `deploy ${content} with --atomic, which times out`,
+    race: `deploy ${content} twice at once`,
+    skip: `skip the run, and kill the command before its write ${move.write}`,
+    'delete the namespace': 'delete the namespace',
+    restore: `lose everything and restore a backup${move.elsewhere ? ' into another namespace' : ''}`,
     'switch policies': `set the policies to ${listed(policies)}`,
     'end the run': `let what is running ${move.outcome}`,
   };
@@ -45,7 +53,7 @@ export function tell({ setup: { installer, policies, ...setup }, twin, gated, tu
     const api = turn.api !== 'well' && `while the API server is ${turn.api}`;
     const late = turn.caughtUpWith ? `repeated step ${turn.caughtUpWith.number}; ` : '';
     return [
-      `${String(turn.number).padStart(2)}. ${[describeMove(turn), api, WEATHER[turn.weather]].filter(Boolean).join(', ')}`,
+      `${String(turn.number).padStart(2)}. ${[describeMove(turn), api, typeof turn.weather === 'number' ? `and jobgate is killed before its write ${turn.weather}` : WEATHER[turn.weather]].filter(Boolean).join(', ')}`,
       `      twin:  ${late}${describeEffects(twin, turn, turn.results?.twin)}`,
       `      gated: ${describeEffects(gated, turn, turn.results?.gated)}`,
     ];
