@@ -134,8 +134,16 @@ spec:
                           type: string
                         exitCode:
                           type: integer
+                        message:
+                          description: The end of the container's termination message.
+                          type: string
+                        podsGone:
+                          description: Its pods, and so its logs, went when it failed.
+                          type: boolean
                         reason:
                           type: string
+                        restarts:
+                          type: integer
                       type: object
                     finishedAt:
                       format: date-time
@@ -143,6 +151,9 @@ spec:
                     hash:
                       description: The content hash.
                       type: string
+                    hook:
+                      description: The Job was a Helm hook.
+                      type: boolean
                     images:
                       items:
                         type: string
@@ -292,7 +303,7 @@ rules:
   - apiGroups: [helm.toolkit.fluxcd.io]
     resources: [helmreleases]
     verbs: [get]
-  # Helm's records, and the Jobs that they declare. RBAC cannot tell them from other Secrets.
+  # Helm's records, and under inputs: All the Secrets that a migration reads.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch]
@@ -302,6 +313,10 @@ rules:
     verbs: [create, update]
   - apiGroups: [""]
     resources: [pods]
+    verbs: [patch]
+  # A stand-in shows a succeeded pod, for waiters that count them.
+  - apiGroups: [batch]
+    resources: [jobs/status]
     verbs: [patch]
   # Noticing that an input has changed. jobgate watches the metadata alone.
   - apiGroups: [""]
@@ -538,6 +553,48 @@ webhooks:
       scope: Namespaced
     sideEffects: NoneOnDryRun
     timeoutSeconds: 10
+  - admissionReviewVersions:
+    - v1
+    clientConfig:
+      service:
+        name: jobgate
+        namespace: jobgate-system
+        port: 443
+    failurePolicy: Ignore
+    matchConditions:
+    - expression: has(object.metadata.annotations) && 'helm.sh/hook' in object.metadata.annotations
+        && object.metadata.annotations['helm.sh/hook'].matches('upgrade|rollback')
+      name: an-upgrade-hook
+    - expression: '!has(object.metadata.generateName)'
+      name: no-generated-name
+    name: hooks.jobgate.io
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - jobgate-system
+      matchLabels:
+        jobgate.io/migrations: enabled
+    objectSelector:
+      matchExpressions:
+      - key: jobgate.io/migration
+        operator: NotIn
+        values:
+        - "false"
+    rules:
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - jobs
+      scope: Namespaced
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 5
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -637,7 +694,7 @@ spec:
       expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:jobgate-system:jobgate'
   matchConstraints:
     resourceRules:
-      - { apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE, UPDATE, DELETE] }
+      - { apiGroups: [batch], apiVersions: [v1], resources: [jobs, jobs/status], operations: [CREATE, UPDATE, DELETE] }
   variables:
     - name: labels
       expression: namespaceObject.metadata.labels
@@ -648,6 +705,11 @@ spec:
   validations:
     - expression: request.operation != 'CREATE' || variables.isSelected
       message: jobgate may create Jobs only in the namespaces that its migrations rule selects
+      reason: Forbidden
+    - expression: >-
+        request.?subResource.orValue('') == '' ||
+        oldObject.metadata.?labels[?'jobgate.io/role'].orValue('') in ['receipt', 'placeholder']
+      message: jobgate may write the status only of a Job that it made without pods
       reason: Forbidden
     # By the label that the Job had before, so that jobgate cannot give itself a Job. Clean-up outlasts a namespace's label.
     - expression: >-

@@ -4,6 +4,7 @@ import yaml from 'js-yaml';
 import { routeOf } from '../src/admission/rule.ts';
 import { webhookEntry } from '../src/admission/webhooks.ts';
 import { HANDOVER } from '../src/mutate/bundledeployments/declaration.ts';
+import { HOOKS } from '../src/mutate/hooks/declaration.ts';
 import { MIGRATIONS } from '../src/mutate/jobs/declaration.ts';
 import { ROOT } from '../src/sandbox/paths.ts';
 import { run } from '../src/sandbox/run.ts';
@@ -18,7 +19,7 @@ export const INSTALL_FILE = join(ROOT, 'manifests/install.yaml');
 
 export function webhooksText(): string {
   const handover = [HANDOVER, RELEASE_OBSERVER, ...DELETION_GUARDS];
-  const entries = [MIGRATIONS, EXPIRY, GITREPO_GUARD, ...handover].map((each) => [
+  const entries = [MIGRATIONS, HOOKS, EXPIRY, GITREPO_GUARD, ...handover].map((each) => [
     each.name,
     { route: routeOf(each), ...webhookEntry(each) },
   ]);

@@ -3,6 +3,7 @@ migrations:
   defaults:
     concurrency: Queue
     failedPods: Keep
-    inputs: ConfigMaps
+    inputs: All
     ignore: [labels, resources, scheduling]
     ttl: KeepLatest
+    strategy: suffix-for-helm

@@ -79,7 +79,7 @@ function migrationNeeds({ migrations, migrationNamespaces, readHelmRecords, audi
     ...when(migrations === 'enforce', [
       // RBAC does not tell a dry run from a write, so `create` is needed under --create-jobs=false too.
       ...need('create update', 'jobs.batch', places),
-      ...need('patch', 'pods', places),
+      ...need('patch', 'pods jobs.batch/status', places),
       ...need('list watch', 'configmaps', places),
       ...need('list watch', 'namespaces', named(migrationNamespaces)),
       ...need('get list create update patch delete', 'migrations.migrations.jobgate.io', places),

@@ -1,6 +1,7 @@
 import { hasStatus } from '../cluster/errors.ts';
 import type { Check, Finding, Scope } from './check.ts';
 import { installation, NotInstalledError } from './installation.ts';
+import { leftoverHooks } from './leftover-hooks.ts';
 import { unguardedMigrations } from './migrations.ts';
 import { missedDeployments } from './missed-deployments.ts';
 import { duplicateReleases, ownershipConflicts } from './releases.ts';
@@ -13,6 +14,7 @@ export const CHECKS: Check[] = [
   ownershipConflicts,
   unguardedMigrations,
   unhandledJobs,
+  leftoverHooks,
   unhealthyMigrations,
   heldMigrations,
   overlappedMigrations,

@@ -68,8 +68,10 @@ export function adviceOnStatus(ref: NamespacedRef, status: MigrationStatus, now:
   const { reason, message = '' } = conditions.find(({ type }) => type === 'Ready') ?? {};
   if (reason === NOT_READY.uninstalled || reason === NOT_READY.suspended) return undefined;
   if (phase === 'Failed') {
-    const problem = `its latest run failed; read why, then deploy a fix, or use jobgate rerun or jobgate skip`;
-    return { problem, remedy: `${commandFor('logs', ref)} --failed` };
+    // Without a Job there is nothing to run again or to skip.
+    const problem = `its latest run failed; read why, then deploy a fix${status.goneAt ? '' : ', or use jobgate rerun or jobgate skip'}`;
+    const hasLogs = !status.goneAt && !newest?.failure?.podsGone;
+    return { problem, remedy: hasLogs ? `${commandFor('logs', ref)} --failed` : commandFor('status', ref) };
   }
   if (message.includes(LINGERS) && now - Date.parse(since) > PATIENCE_MS.Terminating) {
     const problem = `${message}; make that container a native sidecar, or have the migration end it`;
@@ -86,11 +88,17 @@ export function adviceOnStatus(ref: NamespacedRef, status: MigrationStatus, now:
   }
   if (isLate('Running')) return { problem: `it has been Running since ${since}`, remedy: commandFor('logs', ref) };
   if (reason === NOT_READY.notRun && status.goneAt) return { problem: message, remedy: commandFor('status', ref) };
+  const unread = conditions.find(({ type }) => type === 'InputsUnread')?.message;
+  if (unread)
+    return {
+      problem: `${unread}; let jobgate read it, or leave it out with jobgate.io/ignore`,
+      remedy: commandFor('status', ref),
+    };
   const remedy = commandFor('rerun', ref);
   const isStale = conditions.some(({ type, status: value }) => type === 'Stale' && value === 'True');
   if (!isStale && (reason !== NOT_READY.notRun || phase === 'Running')) return undefined;
   const problem = isStale
-    ? 'a ConfigMap that it uses has changed since it ran'
+    ? 'a ConfigMap or Secret that it uses has changed since it ran'
     : 'its current content has not run, because an earlier run was left to finish when it was deployed';
   return { problem, remedy };
 }

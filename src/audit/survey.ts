@@ -6,6 +6,7 @@ import { seemsToVary } from '../migrations/decide/naming.ts';
 import { policyOf } from '../migrations/decide/policy.ts';
 import { nameLessRelease, recognize } from '../migrations/decide/recognition.ts';
 import { decode, hasLostItsHold } from '../migrations/model/codec.ts';
+import { endOfJob, isHook, withoutHook } from '../migrations/model/job.ts';
 import { NAME_LABEL } from '../migrations/model/keys.ts';
 import type { Scope } from './check.ts';
 
@@ -14,6 +15,8 @@ export interface Survey {
   held: NamespacedRef[];
   /** Migrations with renamed runs or orphans, and with a Job of the declared name that started without jobgate. */
   bypassed: NamespacedRef[];
+  /** Finished Helm hooks that would be migrations if they were not hooks. */
+  hooks: NamespacedRef[];
   /** Jobs of a fixed name that nothing marks as migrations, in a Helm release that has a handled Job. */
   unhandled: (NamespacedRef & { release: string })[];
 }
@@ -29,7 +32,7 @@ export function surveyJobs(scope: Scope): Promise<Survey> {
 async function readJobs({ cluster, namespace, words }: Scope): Promise<Survey> {
   const held = new Map<string, NamespacedRef>();
   const [withEarlierRuns, releases] = [new Set<string>(), new Set<string>()];
-  const unseen: NamespacedRef[] = [];
+  const [unseen, hooks]: [NamespacedRef[], NamespacedRef[]] = [[], []];
   const unmarked: Survey['unhandled'] = [];
   for await (const job of cluster.each(JOBS, { namespace })) {
     const owner = owningRelease(job);
@@ -44,6 +47,7 @@ async function readJobs({ cluster, namespace, words }: Scope): Promise<Survey> {
       continue;
     }
     const { is } = recognize(job, words, false);
+    if (isHook(job) && endOfJob(job) && recognize(withoutHook(job), words, false).handled) hooks.push(refOf(job));
     if (is === 'excluded') continue;
     unseen.push(refOf(job));
     const isFixed = !seemsToVary(nameLessRelease(job));
@@ -55,6 +59,7 @@ async function readJobs({ cluster, namespace, words }: Scope): Promise<Survey> {
   for (const pod of orphans) withEarlierRuns.add(formatRef({ ...refOf(pod), name: labelOf(pod, NAME_LABEL) ?? '' }));
   return {
     held: [...held.values()],
+    hooks,
     bypassed: unseen.filter((ref) => withEarlierRuns.has(formatRef(ref))),
     unhandled: unmarked.filter(({ release }) => releases.has(release)),
   };

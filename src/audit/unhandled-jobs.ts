@@ -15,7 +15,7 @@ async function* run(scope: Scope): AsyncGenerator<Finding> {
     if (!home || policyOf({ metadata: {} }, home).jobs === 'All') continue;
     yield {
       subject: `Job ${formatRef(ref)}`,
-      problem: `jobgate handles another Job of release ${release} but not this one, so its next change will fail with "field is immutable"; if it is safe to run again, label it, in its chart too, and otherwise set the label to false`,
+      problem: `jobgate handles another Job of release ${release} but not this one, so its next change will fail with "field is immutable"; if it is safe to run again, label it, in its chart too, or annotate its Namespace with jobgate.io/jobs=All; otherwise set the label to false`,
       remedy: command('kubectl', 'label', 'job', ref.name, '-n', ref.namespace, `${MIGRATION_LABEL}=true`),
     };
   }

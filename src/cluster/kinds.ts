@@ -75,7 +75,14 @@ export type Job = ObjectOf<typeof JOBS>;
 const containerState = v.nullish(
   v.object({
     running: v.nullish(jsonObject),
-    terminated: v.nullish(v.object({ exitCode: optionalNumber, reason: optionalString, finishedAt: optionalString })),
+    terminated: v.nullish(
+      v.object({
+        exitCode: optionalNumber,
+        reason: optionalString,
+        message: optionalString,
+        finishedAt: optionalString,
+      }),
+    ),
   }),
 );
 const containerStatuses = v.nullish(

@@ -5,6 +5,7 @@ import { Coverage } from '../admission/coverage.ts';
 import { SYSTEM_CLOCK } from '../basics/clock.ts';
 import { causeOf } from '../basics/errors.ts';
 import { pause } from '../basics/pause.ts';
+import { inputKeyIn } from '../certs/input-key.ts';
 import { Cluster } from '../cluster/client.ts';
 import { serverCredentials } from '../cluster/credentials.ts';
 import { EventRecorder } from '../cluster/events.ts';
@@ -14,6 +15,7 @@ import { wordPattern } from '../migrations/decide/recognition.ts';
 import type { MigrationSettings } from '../migrations/io/facts.ts';
 import { RESULTS } from '../migrations/report/migration.ts';
 import { handoverRule } from '../mutate/bundledeployments/rule.ts';
+import { hookRule } from '../mutate/hooks/rule.ts';
 import { MIGRATIONS } from '../mutate/jobs/declaration.ts';
 import { migrationsRule } from '../mutate/jobs/rule.ts';
 import { runBackground } from '../reconcile/background.ts';
@@ -79,6 +81,9 @@ function migrationSettings(options: ServeOptions, permissions: Permissions | und
     defaults: policyFrom(options),
     readsRecords: options.readHelmRecords,
     createsJobs: options.createJobs,
+    inputKey: inputKeyIn(
+      options.certSecret ? { namespace: options.namespace, name: options.certSecret } : options.certDir,
+    ),
     abilities: permissions,
     coverage: permissions && new Coverage(options.webhookConfiguration, MIGRATIONS),
   };
@@ -91,6 +96,7 @@ function rulesOf(options: ServeOptions, migrations: MigrationSettings, inventory
   const guards = DELETION_GUARDS.map((declaration) => deletionRule(declaration, observer));
   const rules: ActiveRule[] = [
     { rule: migrationsRule(migrations), mode: options.migrations },
+    { rule: hookRule(migrations), mode: options.migrations },
     { rule: expiryRule(migrations), mode: options.migrations },
     { rule: gitRepoRule(userPattern(options.exemptUsers)), mode: options.gitrepos },
     { rule: handoverRule(namespace), mode: options.releases },

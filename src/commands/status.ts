@@ -4,6 +4,7 @@ import { JOBS, NAMESPACES } from '../cluster/kinds.ts';
 import { formatRef, type NamespacedRef, refOf } from '../cluster/metadata.ts';
 import { decode } from '../migrations/model/codec.ts';
 import {
+  describeFailure,
   durationOf,
   type Entry,
   formatDuration,
@@ -94,16 +95,20 @@ function describeOne({ namespace, name, phase, since, conditions = [], history =
     ]),
   );
   return [
-    ...fields.map(([label, value]) => `${`${label}:`.padEnd(12)}${value}`),
+    ...fields.map(([label, value]) => `${`${label}: `.padEnd(12)}${value}`),
     ...(history.length > 0 ? ['', heading] : []),
     ...history.flatMap((entry, index) => [rows[index] ?? '', ...detailsOf(entry)]),
   ];
 }
 
 function detailsOf({ changes = [], failure }: Entry): string[] {
-  const exit = failure?.container && `container ${failure.container} exited with ${failure.exitCode}`;
-  const cause = exit && failure.reason ? `${exit} (${failure.reason})` : exit || failure?.reason;
-  return [...changes.map((path) => `  changed  ${path}`), ...(cause ? [`  failed   ${cause}`] : [])];
+  const reason = failure?.container && failure.reason ? ` (${failure.reason})` : '';
+  const cause = failure?.container ? describeFailure(failure) + reason : failure?.reason;
+  return [
+    ...changes.map((path) => `  changed  ${path}`),
+    ...(cause ? [`  failed   ${cause}`] : []),
+    ...(failure?.message?.split('\n') ?? []).map((line) => `  said     ${line}`),
+  ];
 }
 
 function ageOf(time: string | undefined): string | undefined {

@@ -10,7 +10,7 @@ import { type RetirementSettings, RetirementWorker } from '../handover/worker/wo
 import { wordPattern } from '../migrations/decide/recognition.ts';
 import type { Abilities } from '../migrations/io/facts.ts';
 import type { Reporter } from './reporter.ts';
-import type { RunSettings } from './runs/reconcile.ts';
+import type { RunSettings } from './runs/surroundings.ts';
 import { RunWorker } from './runs/worker.ts';
 
 /** The first audit waits, so that it does not compete with the reviews that follow a restart. */

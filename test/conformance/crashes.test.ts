@@ -51,6 +51,7 @@ test('skip, killed before each of its writes, is whole or not made', async () =>
       await eventually(() => statusOf(space)).toMatchObject({ phase: 'Skipped', image: 'shop:2' });
       expect((await statusOf(space)).history.filter(({ result }) => result === 'Skipped')).toHaveLength(1);
       if (installer.strategy === 'replace') await eventually(() => space.jobNames()).toEqual(['db-migrate']);
+      await until(() => ok(installer.deploy(space, [job({ image: 'shop:3' })])));
     }),
   );
 });

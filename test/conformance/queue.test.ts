@@ -127,12 +127,6 @@ describe.concurrent('a hold', () => {
     await eventually(async () => (await space.list('v1', 'pods')).length).toEqual(1);
   });
 
-  test('is refused for a Job whose deadline would run out meanwhile', async () => {
-    const space = await queueBehind(bed, QUEUEING[0], []);
-    const refusal = await fails(HELM_3.deploy(space, [slow('shop:2', { spec: { activeDeadlineSeconds: 600 } })]));
-    expect(refusal).toContain('activeDeadlineSeconds');
-  });
-
   test("ends when an orphan passes its Job's deadline", async () => {
     const space = await bed.space({ annotations: QUEUE });
     await ok(APPLY_SERVER_SIDE.deploy(space, [slow('shop:1', { spec: { activeDeadlineSeconds: 600 } })]));
@@ -238,16 +232,6 @@ describe.concurrent.each([APPLY, HELM_4])('under $name', (installer) => {
     await ok(installer.deploy(space, [job({ image: 'shop:2' })]));
     expect(await space.ran()).toEqual(['shop:2']);
   });
-});
-
-test.concurrent('client-side Helm is warned that it keeps what a failed revision added', async () => {
-  const space = await bed.space({ annotations: REPLACE });
-  await ok(HELM_3.deploy(space, [job()]));
-  await space.ran();
-  const risky = job({ image: 'shop:2', outcome: 'stuck', container: { env: [{ name: 'DROP_TABLES', value: 'yes' }] } });
-  await fails(HELM_3.deploy(space, [risky], '--wait', '--wait-for-jobs', '--timeout=5s'));
-  const { stderr } = await ok(HELM_3.deploy(space, [job({ image: 'shop:3' })]));
-  expect(stderr).toMatch(/keeps what the failed revision 2 added \(.*env/);
 });
 
 test.concurrent('a changed ConfigMap alone is not refused where the Job cannot be replaced', async () => {

@@ -162,5 +162,21 @@ describe.concurrent('on a remote cluster, with label tracking and Replace=true',
     ]);
   });
 
+  test('a sync prunes neither an orphan at work nor a pod that is kept for its logs', async () => {
+    const app = await application(mode);
+    const podLabels = { 'app.kubernetes.io/instance': app.space.name };
+    await app.commit([job({ image: 'shop:1', outcome: 'run', podLabels })]);
+    const { metadata } = await app.space.running('shop:1');
+    const next = job({ image: 'shop:2', podLabels });
+    await app.commit([next]);
+    await isQueued(app.space, 'shop:2');
+    await app.commit([next, configMap('later')]);
+    await until(async () => (await app.space.names('v1', 'configmaps')).includes('later'));
+    await app.space.finish('fail', 'shop:1');
+    await app.deploy([next]);
+    await app.expectNoDrift();
+    expect(await app.space.names('v1', 'pods')).toContain(metadata.name);
+  });
+
   testMode(mode);
 });

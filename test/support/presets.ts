@@ -23,3 +23,10 @@ export async function defineCertManagerTypes(bed) {
     bed.kubectl('wait', '--for=condition=Established', ...definitions.map(({ metadata }) => `crd/${metadata.name}`)),
   );
 }
+
+/** The recommended policies, as annotations of one namespace. */
+export function recommendedAnnotations() {
+  const keyOf = (name) => `jobgate.io/${name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
+  const policies = Object.entries(preset('recommended').migrations.defaults);
+  return Object.fromEntries(policies.map(([name, value]) => [keyOf(name), String(value)]));
+}

@@ -1,15 +1,17 @@
 // Every difference from the twin that is allowed. docs/twin-test.md gives the same list, with the reasons.
 import { jobOf } from './installer.ts';
-import { type Breach, before, type Scene, type Turn } from './invariants.ts';
+import { type Breach, before, isDone, type Scene, type Turn } from './invariants.ts';
 import { type Run, workOf } from './side.ts';
 
 interface Exception {
   excuses: Breach['invariant'][];
   when(scene: Scene, run: Run): unknown;
+  /** For the two invariants about waiters, which last from step to step. */
+  whenWaiting?(scene: Scene, breach: Breach): unknown;
 }
 
 /** The steps since the gated namespace last started a pod, other than this run's. */
-function sinceLastRun({ gated, turns }: Scene, run: Run): Turn[] {
+function sinceLastRun({ gated, turns }: Scene, run?: Run): Turn[] {
   return turns.slice((before(gated, run)?.from ?? 1) - 1);
 }
 
@@ -22,14 +24,14 @@ function isRepeat(scene: Scene, run: Run): boolean {
   return !wasRemoved && last?.work === run.work && (last.trim === run.trim || Boolean(scene.turn.policies.ignore));
 }
 
-const isDone = ({ state, wasSkipped }: Run) => wasSkipped || state === 'succeeded';
+const BY_POD = 'a pod by its label';
 const asksFor = ({ manifest }: Turn, run: Run) => workOf(jobOf(manifest, '').spec.template.spec) === run.work;
 const isRollback = ({ move, results }: Turn) =>
   move.do === 'roll back' || (['deploy atomically', 'time out'].includes(move.do) && results.gated.code !== 0);
 
 /** What a policy is there to spare or to add. */
 const ASKED_FOR: Record<string, Exception> = {
-  'inputs: ConfigMaps': {
+  inputs: {
     excuses: ['again'],
     when: (scene, run) =>
       sinceLastRun(scene, run).some(
@@ -51,8 +53,13 @@ const ASKED_FOR: Record<string, Exception> = {
       const isKept = sinceLastRun(scene, run).some(({ manifest, policies }) => manifest.hasTtl && policies.ttl);
       // What was kept is also in a backup, and a restored Job runs.
       const isSparedOrRestored = scene.twin.runs.includes(run) || scene.turn.move.do === 'restore';
-      return isKept && isSparedOrRestored && isRepeat(scene, run) && isDone(before(scene.gated, run));
+      const last = before(scene.gated, run);
+      const wasKept =
+        last && (isDone(last) || sinceLastRun(scene, run).some(({ policies }) => policies['failed-pods']));
+      return isKept && isSparedOrRestored && isRepeat(scene, run) && wasKept;
     },
+    whenWaiting: (scene, { waiter }) =>
+      waiter === BY_POD && sinceLastRun(scene).some(({ manifest }) => manifest.hasTtl),
   },
   'rollback: Skip': {
     excuses: ['skipped'],
@@ -61,6 +68,7 @@ const ASKED_FOR: Record<string, Exception> = {
       const asked = turn.move.do === 'restore' ? turns.findLast(({ results }) => results) : (turn.caughtUpWith ?? turn);
       return turn.policies.rollback && gated.installer.isHelm && isRollback(asked);
     },
+    whenWaiting: (scene) => sinceLastRun(scene).some((turn) => turn.policies.rollback && isRollback(turn)),
   },
   'failed-pods: Keep': {
     excuses: ['left'],
@@ -75,7 +83,9 @@ const ASKED_FOR: Record<string, Exception> = {
 const INHERENT: Record<string, Exception> = {
   'A retry': {
     excuses: ['again'],
-    when: ({ gated, turn }, run) => turn.metRenamed && before(gated, run)?.state === 'failed',
+    when: ({ gated, turn }, run) =>
+      (turn.metRenamed || (turn.policies.inputs === 'All' && gated.installer.isHelm)) &&
+      before(gated, run)?.state === 'failed',
   },
   'A TTL that comes or goes': {
     excuses: ['skipped', 'again'],
@@ -91,6 +101,8 @@ const INHERENT: Record<string, Exception> = {
       scene.gated.installer.isHelm &&
       scene.turn.caughtUpWith &&
       sinceLastRun(scene, run).some((turn) => isRollback(turn) && turn.metRun && asksFor(turn, run)),
+    whenWaiting: (scene) =>
+      scene.gated.installer.isHelm && sinceLastRun(scene).some((turn) => isRollback(turn) && turn.metRun),
   },
   'A write that no replica answers': {
     excuses: ['again', 'at once'],
@@ -103,6 +115,10 @@ const INHERENT: Record<string, Exception> = {
       return gated.installer.isHelm && turn.metRenamed && previous?.results.gated.code;
     },
   },
+  'A user who may not write Jobs': {
+    excuses: ['succeeds'],
+    when: ({ turn }) => turn.move.refused === 'user' && turn.metRenamed,
+  },
   'An uninstall that jobgate does not see': {
     excuses: ['left'],
     when: ({ gated, turn }) =>
@@ -113,8 +129,8 @@ const INHERENT: Record<string, Exception> = {
 export const EXCEPTIONS = { ...ASKED_FOR, ...INHERENT };
 
 /** The name of the exception that covers a breach, if there is one. */
-export function excuseFor({ invariant, run }: Breach, scene: Scene): string | undefined {
-  return Object.entries(EXCEPTIONS).find(
-    ([, { excuses, when }]) => excuses.includes(invariant) && when(scene, run),
-  )?.[0];
+export function excuseFor(breach: Breach, scene: Scene): string | undefined {
+  const covers = ({ excuses, when, whenWaiting }: Exception) =>
+    breach.waiter ? whenWaiting?.(scene, breach) : excuses.includes(breach.invariant) && when(scene, breach.run);
+  return Object.entries(EXCEPTIONS).find(([, exception]) => covers(exception))?.[0];
 }

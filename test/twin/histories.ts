@@ -38,7 +38,7 @@ export type Policies = Record<string, string | undefined>;
 export const RECOMMENDED: Policies = {
   concurrency: 'Queue',
   'failed-pods': 'Keep',
-  inputs: 'ConfigMaps',
+  inputs: 'All',
   ignore: 'labels,resources,scheduling',
   ttl: 'KeepLatest',
 };
@@ -47,6 +47,8 @@ export interface Setup {
   installer: 'Helm 3' | 'Helm 4' | 'Helm 4, client-side' | 'kubectl apply' | 'kubectl apply --server-side';
   jobName: string;
   hasTtl: boolean;
+  /** A Deployment names the Job, as one that waits for it does. */
+  hasWaiter: boolean;
   policies: Policies;
   driver?: 'secret' | 'configmap';
   historyMax?: number;
@@ -98,7 +100,7 @@ const sometimes = (...values: string[]) => weighted([1, undefined], [1, fc.const
 const anyPolicies = fc.record({
   concurrency: weighted([1, undefined], [1, 'Queue'], [2, 'Replace']),
   'failed-pods': sometimes('Keep'),
-  inputs: sometimes('ConfigMaps'),
+  inputs: sometimes('ConfigMaps', 'All'),
   ignore: sometimes(RECOMMENDED.ignore),
   ttl: sometimes('KeepLatest'),
   rollback: sometimes('Skip'),
@@ -116,7 +118,8 @@ const setup = fc
     jobName: weighted([8, 'db-migrate'], [1, NUMBERED], [1, 'create-user']),
     hasTtl: weighted([5, false], [1, true]),
     policies: weighted([1, {}], [1, RECOMMENDED], [1, anyPolicies]),
-    strategy: weighted([7, undefined], [2, 'replace'], [1, 'suffix']),
+    strategy: weighted([5, undefined], [2, 'replace'], [1, 'suffix'], [2, 'suffix-for-helm']),
+    hasWaiter: weighted([2, false], [1, true]),
     driver: weighted([6, 'secret'], [1, 'configmap']),
     historyMax: weighted([4, 10], [1, 2], [1, 1]),
   })
@@ -124,8 +127,9 @@ const setup = fc
     // Asking for `suffix` switches off the guess that a name varies, so the two are not mixed.
     const asked = jobName === NUMBERED && strategy === 'suffix' ? undefined : strategy;
     const policies = { ...drawn.policies, strategy: asked, jobs: jobName === 'create-user' ? 'All' : undefined };
-    if (installer.startsWith('Helm')) return { installer, jobName, hasTtl, policies, driver, historyMax };
-    return { installer, jobName: jobName === NUMBERED ? 'db-migrate' : jobName, hasTtl, policies };
+    const hasWaiter = drawn.hasWaiter && jobName !== NUMBERED && strategy !== 'suffix';
+    if (installer.startsWith('Helm')) return { installer, jobName, hasWaiter, hasTtl, policies, driver, historyMax };
+    return { installer, jobName: jobName === NUMBERED ? 'db-migrate' : jobName, hasWaiter, hasTtl, policies };
   });
 
 const edit = weighted([5, 'nothing'], [2, 'the next image'], [8, fc.constantFrom(...Object.keys(EDITS))]);

@@ -1,7 +1,7 @@
 // The commands of a history, as the real kubectl and Helm carry them out in one namespace.
 import { SKIP_SCHEMA_CHECK } from '../support/bed.ts';
 import { exec, type Result } from '../support/exec.ts';
-import { job, object, toYaml } from '../support/objects.ts';
+import { deployment, job, object, toYaml } from '../support/objects.ts';
 import type { Space } from '../support/space.ts';
 import type { Manifest, Setup } from './histories.ts';
 import { REFUSED_USER } from './stage.ts';
@@ -83,7 +83,10 @@ export class Installer {
 
   #objectsOf(manifest: Manifest) {
     const scripts = object('v1', 'ConfigMap', 'scripts', { data: { 'up.sql': `-- ${manifest.script}` } });
-    return manifest.hasJob ? [scripts, jobOf(manifest, this.#setup.jobName)] : [scripts];
+    const { jobName, hasWaiter } = this.#setup;
+    const waiter = deployment('api', { args: ['job-wr', jobName] });
+    waiter.spec.replicas = 0;
+    return [scripts, ...(hasWaiter ? [waiter] : []), ...(manifest.hasJob ? [jobOf(manifest, jobName)] : [])];
   }
 
   #revise(verb: string, ...args: string[]) {

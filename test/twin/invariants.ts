@@ -1,7 +1,9 @@
-// The six things that must hold after every step. "Gated" is the namespace with jobgate, and "twin" the one without.
+// The things that must hold after every step. "Gated" is the namespace with jobgate, and "twin" the one without.
 import type { Result } from '../support/exec.ts';
+import { passing } from '../support/waiters.ts';
 import { type Manifest, type Move, NUMBERED, type Policies, type Setup, type Step, type Weather } from './histories.ts';
-import type { Run, Side } from './side.ts';
+import { jobOf } from './installer.ts';
+import { type Run, type Side, workOf } from './side.ts';
 
 /** A step as it was played. */
 export interface Turn extends Omit<Step, 'moves'> {
@@ -14,6 +16,8 @@ export interface Turn extends Omit<Step, 'moves'> {
   metRun: boolean;
   metRenamed: boolean;
   results?: { twin: Result; gated: Result };
+  /** What the gated side took last. */
+  deployed?: Manifest;
   /** The earlier step whose command the twin has now repeated, since a running Job had made it fail. */
   caughtUpWith?: Turn;
 }
@@ -31,8 +35,10 @@ export interface Breach {
   invariant: keyof typeof INVARIANTS;
   what: string;
   run?: Run;
+  waiter?: string;
 }
 
+export const isDone = ({ state, wasSkipped }: Run) => Boolean(wasSkipped) || state === 'succeeded';
 export const describeRun = ({ work, trim }: Run) => `${work} (${trim})`;
 
 /** The run before this one on its side, or without one, the side's latest. */
@@ -105,10 +111,27 @@ export const INVARIANTS = {
       .filter((run) => !isLate(run))
       .map((run) => ({ run, what: `${describeRun(run)} ran only with jobgate` }));
   },
+
+  /** A waiter that goes on in the twin goes on with jobgate, once the run is done there too. */
+  waits({ setup: { jobName, hasWaiter }, twin, gated }: Scene) {
+    const run = before(gated);
+    if (!hasWaiter || !run || !isDone(run)) return [];
+    // A skip leaves no pod that succeeded, and the twin has nothing like it.
+    const expected = passing(jobName, twin).filter((waiter) => !run.wasSkipped || waiter !== 'a pod by its label');
+    const stuck = expected.filter((waiter) => !passing(jobName, gated).includes(waiter));
+    return stuck.map((waiter) => ({ run, waiter, what: `a waiter for ${waiter} goes on only in the twin` }));
+  },
+
+  /** No waiter goes on for content that has not run. */
+  early({ setup: { jobName }, gated, turn: { deployed } }: Scene) {
+    const run = gated.runs.findLast(isDone);
+    if (!deployed?.hasJob || run?.work === workOf(jobOf(deployed, '').spec.template.spec)) return [];
+    return passing(jobName, gated).map((waiter) => ({ run, waiter, what: `a waiter for ${waiter} goes on too early` }));
+  },
 };
 
 /** Breaches of these may yet be mended by jobgate's background work. */
-export const EVENTUAL = ['skipped', 'left'];
+export const EVENTUAL = ['skipped', 'left', 'waits', 'early'];
 
 export function breachesIn(scene: Scene): Breach[] {
   return Object.entries(INVARIANTS).flatMap(([invariant, check]) =>

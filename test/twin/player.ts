@@ -83,7 +83,7 @@ export class Player implements Scene {
 
   /** The first half of a step: does the same on both sides. */
   async act({ moves, fate, api }: Step, weather: Weather) {
-    const move = await this.#firstPossible(moves, weather);
+    const move = await this.#firstPossible(moves, weather, api);
     const isWaiting = ['deploy atomically', 'time out', 'skip'].includes(move.do);
     const fates = { 'deploy atomically': fate === 'run' ? 'fail' : fate, 'time out': 'run', race: 'run' };
     this.turns.push({
@@ -106,7 +106,9 @@ export class Player implements Scene {
 
   /** The second half: lets both sides come to rest, and throws if an invariant is broken. */
   async judge() {
+    this.turn.deployed = this.#releases.at(-1)?.manifest;
     await this.#rest();
+    await this.#awaitRedeployment();
     await this.#catchUp();
     const unexcused = () => breachesIn(this).filter((breach) => !excuseFor(breach, this));
     const isDecided = () => !unexcused().length || unexcused().some(({ invariant }) => !EVENTUAL.includes(invariant));
@@ -118,12 +120,25 @@ export class Player implements Scene {
     this.excuses.push(...excused.map((each) => excuseFor(each, this)));
     if (excused.some(({ invariant }) => invariant === 'left')) await this.gated.deleteByLabel();
     // A run that only one side has would make every later step differ too.
-    for (const { run } of excused.filter(({ run }) => run?.state === 'running'))
+    for (const { run } of excused.filter(({ run, waiter }) => !waiter && run?.state === 'running'))
       await (this.twin.runs.includes(run) ? this.twin : this.gated).end(run, 'succeed');
     if (excused.length > 0) await this.#rest();
   }
 
-  async #firstPossible(moves: Move[], weather: Weather): Promise<Move> {
+  /** Under `inputs: All` the worker may send a write a moment after the installer has sent none. */
+  async #awaitRedeployment() {
+    const { gated, turn } = this;
+    const last = gated.runs.at(-1);
+    const hasName = gated.jobs.some(({ metadata }) => metadata.name === this.setup.jobName);
+    if (turn.policies.inputs !== 'All' || !hasName || !last?.to) return;
+    const isRetried = last.state === 'failed' && last.to < turn.number && turn.results && gated.installer.isHelm;
+    const isDue = last.script !== gated.script && (turn.results || last.to === turn.number);
+    if (!isRetried && !isDue) return;
+    await until(() => gated.runs.at(-1) !== last, 8000).catch(() => undefined);
+    await this.#rest();
+  }
+
+  async #firstPossible(moves: Move[], weather: Weather, api: Step['api']): Promise<Move> {
     const { isHelm } = this.twin.installer;
     const isInstalled = this.#releases.length > 0;
     const isSteady = isInstalled && !this.#owed;
@@ -134,7 +149,10 @@ export class Player implements Scene {
     const isPossible: Record<Move['do'], () => unknown> = {
       deploy: () => true,
       'end the run': () => !isIdle,
-      'roll back': () => this.#canReturnTo(this.#rollbackTarget()),
+      // A rollback that fails may prune the revision that a second try would need.
+      'roll back': () =>
+        !(this.setup.historyMax <= 2 && (weather !== 'up' || api === 'failing')) &&
+        this.#canReturnTo(this.#rollbackTarget()),
       // Helm's wait fails at random when a TTL removes the Job, with or without jobgate.
       'deploy atomically': () => canBeAtomic && typeof weather !== 'number' && weather !== 'paused',
       'time out': () => canBeAtomic && weather === 'up',

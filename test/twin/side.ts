@@ -132,7 +132,8 @@ export class Side {
       }
       if (job.spec.ttlSecondsAfterFinished === undefined) return true;
       // Nothing shows that a deletion was refused, other than that the Job is still here well after its time.
-      return mayKeep && pods.length === 0 && Date.now() - Date.parse(job.status.completionTime) > 2500;
+      const endedAt = Date.parse(job.status.conditions.at(-1).lastTransitionTime);
+      return mayKeep && (pods.length === 0 || stateOf(job) === 'Failed') && Date.now() - endedAt > 2500;
     };
     return running.length === this.running.length && this.pods.every(podRests) && this.jobs.every(jobRests);
   }

@@ -290,6 +290,21 @@ describe('a Job keeps its name', () => {
       wasRenamed: true,
       is: 'watched',
     })),
+    {
+      name: 'from Tilt',
+      client: 'kubectl-client-side-apply',
+      labels: { 'app.kubernetes.io/managed-by': 'tilt' },
+      is: 'watched',
+    },
+    {
+      name: 'from Skaffold',
+      client: 'kubectl-client-side-apply',
+      labels: { 'skaffold.dev/run-id': '1' },
+      is: 'watched',
+    },
+    { name: 'from werf', client: 'helm', by: { ...BY_HELM, 'werf.io/version': '2' }, is: 'watched' },
+    { name: 'outside Helm, under suffix-for-helm', policy: { strategy: 'suffix-for-helm' }, is: 'policy' },
+    { name: 'unless it was renamed before', policy: { strategy: 'suffix-for-helm' }, wasRenamed: true, is: undefined },
     { name: 'from an unknown client', client: 'deployer', is: 'unknown client' },
     { name: 'from one whose Jobs were renamed before', client: 'deployer', wasRenamed: true, is: undefined },
     { name: 'from one that asks for a suffix', client: 'deployer', policy: { strategy: 'suffix' }, is: undefined },
@@ -307,10 +322,10 @@ describe('a Job keeps its name', () => {
     { name: 'for a waiter', waiter: known('Deployment/api'), is: 'waiter' },
     { name: 'for one that comes after a rename', waiter: known('Deployment/api'), wasRenamed: true, is: undefined },
     { name: 'recognised by a wider word', recognition: 'wider match', is: 'wider match' },
-  ])('$name: $is', ({ name: _, client, jobName, by, is, wasRenamed, ...given }) => {
+  ])('$name: $is', ({ name: _, client, jobName, by, labels, is, wasRenamed, ...given }) => {
     const requester = requesterOf({}, client ? created(client) : job());
     const facts = { requester, records: upgrading, jobs: wasRenamed ? [run(1)] : [], ...given };
-    expect(reasonToKeepName(...situation(job({ name: jobName, annotations: by }), facts))?.is).toBe(is);
+    expect(reasonToKeepName(...situation(job({ name: jobName, labels, annotations: by }), facts))?.is).toBe(is);
   });
 });
 
@@ -436,7 +451,7 @@ describe('an update', () => {
       old: live({ role: 'placeholder', notes: { counts: 'as done' } }),
       is: 'kept as done placeholder',
     },
-    { name: 'of what is ignored', edit: setLabel, policy: { ignore: ['labels'] }, is: 'replaced by done placeholder' },
+    { name: 'of what is ignored', edit: setLabel, policy: { ignore: ['labels'] }, is: 'orphaned for done placeholder' },
     {
       name: 'of it during a run',
       old: live({ state: 'Running' }),

@@ -12,16 +12,16 @@ migrations:
         - batch
       apiVersions:
         - v1
-      resources:
+      resources: &ref_0
         - jobs
       operations:
         - CREATE
         - UPDATE
       scope: Namespaced
-  namespaceSelector:
+  namespaceSelector: &ref_1
     matchLabels:
       jobgate.io/migrations: enabled
-  objectSelector:
+  objectSelector: &ref_2
     matchExpressions:
       - key: jobgate.io/migration
         operator: NotIn
@@ -36,6 +36,30 @@ migrations:
       expression: "!has(object.metadata.generateName)"
     - name: not-being-deleted
       expression: "!has(object.metadata.deletionTimestamp)"
+hooks:
+  route: /mutate/hooks
+  name: hooks.jobgate.io
+  admissionReviewVersions:
+    - v1
+  failurePolicy: Ignore
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 5
+  rules:
+    - apiGroups:
+        - batch
+      apiVersions:
+        - v1
+      resources: *ref_0
+      operations:
+        - CREATE
+      scope: Namespaced
+  namespaceSelector: *ref_1
+  objectSelector: *ref_2
+  matchConditions:
+    - name: an-upgrade-hook
+      expression: has(object.metadata.annotations) && 'helm.sh/hook' in object.metadata.annotations && object.metadata.annotations['helm.sh/hook'].matches('upgrade|rollback')
+    - name: no-generated-name
+      expression: "!has(object.metadata.generateName)"
 expiry:
   route: /validate/jobs
   name: expiry.jobgate.io

@@ -35,7 +35,7 @@
   resources: [helmreleases]
   verbs: [get]
 {{- if .Values.migrations.readHelmRecords }}
-# Helm's records, and the Jobs that they declare. RBAC cannot tell them from other Secrets.
+# Helm's records, and under inputs: All the Secrets that a migration reads.
 - apiGroups: [""]
   resources: [secrets]
   verbs: [get, list, watch]
@@ -48,6 +48,10 @@
   verbs: [create, update]
 - apiGroups: [""]
   resources: [pods]
+  verbs: [patch]
+# A stand-in shows a succeeded pod, for waiters that count them.
+- apiGroups: [batch]
+  resources: [jobs/status]
   verbs: [patch]
 # Noticing that an input has changed. jobgate watches the metadata alone.
 - apiGroups: [""]

@@ -5,7 +5,7 @@
 {{ include "jobgate.fence.policy" (dict "root" . "name" "jobs") }}
   matchConstraints:
     resourceRules:
-      - { apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE, UPDATE, DELETE] }
+      - { apiGroups: [batch], apiVersions: [v1], resources: [jobs, jobs/status], operations: [CREATE, UPDATE, DELETE] }
   variables:
     {{- include "jobgate.fence.selection" $migrations | nindent 4 }}
   validations:
@@ -17,6 +17,11 @@
       message: jobgate may create Jobs only in a dry run
       reason: Forbidden
     {{- end }}
+    - expression: >-
+        request.?subResource.orValue('') == '' ||
+        oldObject.metadata.?labels[?'jobgate.io/role'].orValue('') in ['receipt', 'placeholder']
+      message: jobgate may write the status only of a Job that it made without pods
+      reason: Forbidden
     # By the label that the Job had before, so that jobgate cannot give itself a Job. Clean-up outlasts a namespace's label.
     - expression: >-
         request.operation == 'CREATE' || variables.isSelected ||

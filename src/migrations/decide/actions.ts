@@ -1,4 +1,5 @@
 // The one function that says what a lineage needs next. The worker carries its actions out.
+import { withoutKeys } from '../../cluster/edit.ts';
 import { ifKnown } from '../../cluster/lookup.ts';
 import { createdAt } from '../../cluster/metadata.ts';
 import { owningRelease } from '../../helm/records.ts';
@@ -12,7 +13,8 @@ import {
   manifestOf,
   withoutOverrides,
 } from '../model/codec.ts';
-import { endOfJob, isPaused } from '../model/job.ts';
+import { underLostKey } from '../model/content/inputs.ts';
+import { endOfJob, isHook, isPaused } from '../model/job.ts';
 import {
   departedBeside,
   executionsIn,
@@ -24,6 +26,7 @@ import {
   nextSequence,
   type Records,
   standsFor,
+  unfinishedIn,
   wantedIn,
   withoutQueue,
 } from '../model/lineage.ts';
@@ -43,7 +46,9 @@ import { endOf } from '../model/pods.ts';
 import type { Action, Circumstances } from './circumstances.ts';
 import { cleanUp, lastRevisionOf } from './cleanup.ts';
 import { causeToRun } from './decision.ts';
+import { expiryOf } from './expiry.ts';
 import { following, unrenamed } from './form.ts';
+import { withOwnersRestored } from './ownership.ts';
 import { DEFAULT_POLICY } from './policy.ts';
 import { advanceQueue } from './queue.ts';
 import { stepsOfSkip } from './skip.ts';
@@ -67,12 +72,15 @@ export function nextActions(lineage: Lineage, given: Partial<Circumstances> & { 
   const doomed = new Set(tidying.flatMap((action) => (action.do === 'remove' ? action.on : [])));
   const others = [
     ...(circumstances.retention ? keepBooks(lineage, circumstances) : []),
+    ...(circumstances.retention ? count(lineage) : []),
+    ...redeploy(lineage, circumstances),
     ...reportBypass(lineage),
     ...lineage.orphans.flatMap((orphan) => tend(orphan, lineage, circumstances)),
     ...lineage.jobs.flatMap((job) => (job.is === 'stand-in' ? settle(job, lineage, circumstances) : [])),
     ...endLingering(lineage),
     ...lineage.jobs.flatMap((job) => amend(job, lineage)),
     ...moveQueue(lineage, circumstances),
+    ...lineage.jobs.flatMap(restoreOwners),
   ];
   return [...tidying, ...others.filter(({ on }) => !(on && doomed.has(on)))];
 }
@@ -137,6 +145,11 @@ function amend(on: StoredJob, lineage: Lineage): Action[] {
   return hasLaterDeadline ? [{ do: 'amend', on, job: withoutOverrides(asDeclared(job)) }] : [];
 }
 
+function restoreOwners(on: StoredJob): Action[] {
+  const managedFields = on.isRenamed || on.isDeleting ? undefined : withOwnersRestored(on.job);
+  return managedFields ? [{ do: 'restore owners', on, managedFields }] : [];
+}
+
 /** Nothing else would ever end the sidecars of an earlier run. */
 function endLingering(lineage: Lineage): Action[] {
   const [latest] = lineage.jobs;
@@ -181,6 +194,23 @@ function settle(standIn: StandIn, lineage: Lineage, { departed, canCreate }: Cir
   ];
 }
 
+/** Some waiters count succeeded pods instead of reading conditions. The Job controller leaves a finished Job alone. */
+function count(lineage: Lineage): Action[] {
+  if (unfinishedIn(lineage).length > 0) return [];
+  return lineage.jobs.flatMap((on) => {
+    if (on.is !== 'stand-in' || on.isDeleting || on.job.status?.succeeded || on.declared.spec.completions === 0)
+      return [];
+    const isWell =
+      endOfJob(on.job)?.result === 'Succeeded' && !isProvisional(on) && !isIn('Failed', standsFor(on, lineage));
+    return isWell ? { do: 'count', on } : [];
+  });
+}
+
+function redeploy({ jobs: [on] }: Lineage, { redeployAt: at, now }: Circumstances): Action[] {
+  if (!on || at === undefined) return [];
+  return [now < at ? { do: 'revisit', at } : { do: 'redeploy', on }];
+}
+
 /** No controller looks after an orphan, so the worker enforces its Job's limits and removes it when it has ended. */
 function tend(orphan: Orphan, lineage: Lineage, { now }: Circumstances): Action[] {
   const { terms, phase, startedAt = '' } = orphan;
@@ -195,6 +225,13 @@ function tend(orphan: Orphan, lineage: Lineage, { now }: Circumstances): Action[
   const keptUntil = Date.parse(startedAt) + KEPT_FAILURE_MS;
   if (phase === 'Failed' && terms.keepsFailure && isLatestFailure && now < keptUntil)
     return [{ do: 'revisit', at: keptUntil }];
+  // It is the pod of the latest Job in all but name, and goes when that Job's own pod would.
+  const [latest] = lineage.jobs;
+  if (phase === 'Succeeded' && latest && !latest.isRenamed && !latest.isDeleting && wantedIn(lineage) === orphan) {
+    const at = expiryOf(latest.job);
+    if (at === undefined) return [];
+    if (now < at) return [{ do: 'revisit', at }];
+  }
   const isOnlyProof = lineage.jobs.some((job) => amend(job, lineage).length > 0);
   return isAwaited(orphan, lineage) || isOnlyProof ? [] : [{ do: 'remove', on: orphan, because: { is: 'ended' } }];
 }
@@ -230,8 +267,10 @@ function keepBooks(lineage: Lineage, { departed, inputs, waiter, canCreate }: Ci
   const { by } = outcome;
   // Until a pod has started, the ConfigMaps can still change what it will read.
   const hasStarted = by.is !== 'orphan' && (isIn('Running', by) || isFinished(by));
-  if (hasStarted && Object.keys(inputs ?? {}).some((use) => !Object.hasOwn(by.inputs ?? {}, use)))
-    actions.push({ do: 'mark', on: by, marks: { inputs: { ...inputs, ...by.inputs } } });
+  if (hasStarted && !isHook(by.job) && Object.keys(inputs ?? {}).some((use) => !Object.hasOwn(by.inputs ?? {}, use))) {
+    const recorded = withoutKeys(by.inputs, underLostKey(by.inputs, inputs));
+    actions.push({ do: 'mark', on: by, marks: { inputs: { ...inputs, ...recorded } } });
+  }
   if (waiter && seen.jobs.every((job) => job.isRenamed && holdOn(job) !== 'facts')) {
     const form = {
       ...unrenamed(contentOf(latest), latest.migration),
@@ -260,6 +299,6 @@ function reportBypass(lineage: Lineage): Action[] {
     const endedAt = each.is === 'orphan' ? endOf(each.pods, each.working) : endOfJob(each.job)?.at;
     return each.phase === 'Running' || Date.parse(endedAt ?? '') > createdAt(latest.job);
   });
-  const isRepeat = run !== undefined && !latest.hash && !(run.isSuperseded && isFinished(run));
+  const isRepeat = run !== undefined && !latest.hash && !isHook(latest.job) && !(run.isSuperseded && isFinished(run));
   return isRepeat || beside ? [{ do: 'report bypass', on: latest, beside }] : [];
 }

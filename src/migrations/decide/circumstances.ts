@@ -1,6 +1,7 @@
 // What `nextActions` is given besides a lineage, and what it can ask for.
 
 import type { Job } from '../../cluster/kinds.ts';
+import type { ManagedFieldsEntry } from '../../cluster/metadata.ts';
 import type { Digests } from '../model/content/inputs.ts';
 import type { Departed, Records } from '../model/lineage.ts';
 import type { Execution, Member, Run, StandIn, StoredJob } from '../model/members.ts';
@@ -28,10 +29,12 @@ export interface Circumstances {
   uninstalled: string[];
   /** Since when a release has had no record that accounts for its runs, if it has none now. */
   absentSince?: number;
-  /** The digests of the ConfigMaps as they are now, under `inputs: ConfigMaps`. */
+  /** The digests of its inputs as they are now. */
   inputs?: Digests;
   /** Of the release of a Job that was held for lack of facts. */
   records?: Records;
+  /** When the latest Job is to be written again. */
+  redeployAt?: number;
   /** Something that waits for a renamed Job by its declared name. */
   waiter?: string;
 }
@@ -50,6 +53,11 @@ export type Action =
   | { do: 'complete' | 'fail'; on: StandIn; replacement?: Job }
   /** Writes a Job as it should have become by now. */
   | { do: 'amend'; on: StoredJob; job: Job }
+  | { do: 'restore owners'; on: StoredJob; managedFields: ManagedFieldsEntry[] }
+  /** Gives a finished stand-in the count of succeeded pods that a run would have. */
+  | { do: 'count'; on: StandIn }
+  /** Writes a Job again, for an installer that sent no write. */
+  | { do: 'redeploy'; on: StoredJob }
   | { do: 'skip'; on: Member; step: Step }
   | { do: 'mark'; on: StoredJob; marks: Partial<Marks> }
   /** Something waits for the declared name, which gets a `standIn` if jobgate may create one. */

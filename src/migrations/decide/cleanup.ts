@@ -132,6 +132,6 @@ function expire(lineage: Lineage, { policy, now }: Circumstances, planned: Actio
     if (now < at) return [{ do: 'revisit', at }];
     const reason = reasonToLetExpire(on, lineage, policy);
     if (reason) return [{ do: 'remove', on, because: { is: 'expired', reason } }];
-    return on.is === 'execution' ? [{ do: 'expire pods', on }] : [];
+    return on.is === 'execution' && on.phase !== 'Failed' ? [{ do: 'expire pods', on }] : [];
   });
 }

@@ -38,6 +38,9 @@ export function planCreate(write: Write, facts: Facts): Plan {
     // A rerun comes with no Helm revision of its own, and the next upgrade needs to find the last one.
     const isRerun = form.origin.reason === 'rerun' && !isPending(ifKnown(facts.records)?.[0].status);
     if (isRerun) form.stamp = ifKnown(facts.lineage)?.jobs[0]?.stamp;
+    // The same goes for a Job that is made anew between two revisions.
+    const [record] = ifKnown(facts.records) ?? [];
+    if (keepsName && record?.status === 'deployed') form.stamp ??= { ...record, recordUid: record.uid };
     const isReceipt =
       !keepsName && decision.is === 'stand in' && decision.why === 'unchanged' && form.is === 'stand-in';
     const stored = isReceipt ? { ...form, ...following(decision.outcome, 'with its run'), state: form.state } : form;

@@ -65,6 +65,8 @@ export interface Encounter {
   /** A new Job that cannot be renamed. */
   keepsName?: boolean;
   isRerun: boolean;
+  /** A new Helm revision asks for a failed run's content again. */
+  isRetry?: boolean;
   /** A plain create asks for one more run, even of the content that is running. */
   isDeclarative: boolean;
   canHold: boolean;
@@ -87,13 +89,16 @@ export function decide(encounter: Encounter): Decision {
 
 /** A stand-in skips a migration, so every doubt ends in a run. The first row that matches decides. */
 export function causeToRun(
-  encounter: Pick<Encounter, 'content' | 'outcome' | 'lineage' | 'records' | 'live' | 'keepsName' | 'isRerun'>,
+  encounter: Pick<
+    Encounter,
+    'content' | 'outcome' | 'lineage' | 'records' | 'live' | 'keepsName' | 'isRerun' | 'isRetry'
+  >,
 ): Cause | undefined {
-  const { outcome, live, keepsName, isRerun } = encounter;
+  const { outcome, live, keepsName, isRerun, isRetry } = encounter;
   if (isRerun) return { reason: 'rerun', difference: live && outcome.difference };
   if (outcome.is === 'not run') return causeOfChange(outcome.difference);
   // An installer leaves a Job that it finds unchanged, as it would without jobgate, even one that has failed.
-  if (live) return undefined;
+  if (live && !isRetry) return undefined;
   // `jobgate skip` has freed the name for a stand-in, and the installer got there first.
   if (outcome.by.is === 'stand-in' && outcome.by.overrules) return undefined;
   if (outcome.is === 'failed') return { reason: 'retry' };

@@ -1,15 +1,16 @@
-// `ttlSecondsAfterFinished` erases the evidence of a run. Under `ttl: KeepLatest`, the latest success outlives it.
+// `ttlSecondsAfterFinished` erases the evidence of a run. Under `ttl: KeepLatest`, the latest run outlives it.
 import type { Job } from '../../cluster/kinds.ts';
 import { defaultPullPolicy } from '../model/content/defaults.ts';
 import { configMapsOf } from '../model/content/inputs.ts';
-import { endOfJob } from '../model/job.ts';
+import { endOfJob, isHook } from '../model/job.ts';
 import { isOwnProof, type Lineage, withoutQueue } from '../model/lineage.ts';
 import type { StoredJob } from '../model/members.ts';
 import { currentOutcome } from '../model/outcome.ts';
 import { containersOf } from '../model/pods.ts';
 import type { Policy } from './policy.ts';
 
-export type ExpiryReason = 'policy' | 'not the latest success' | 'untracked' | 'moving tag' | 'uncounted ConfigMap';
+export type ExpiryReason =
+  'policy' | 'hook' | 'not the latest success' | 'untracked' | 'moving tag' | 'uncounted ConfigMap';
 
 /** When a finished Job's TTL ends, in milliseconds since the epoch. */
 export function expiryOf(job: Job): number | undefined {
@@ -21,8 +22,11 @@ export function expiryOf(job: Job): number | undefined {
 /** Why the TTL may delete this Job, or nothing if it is to be kept. */
 export function reasonToLetExpire(stored: StoredJob, lineage: Lineage, policy: Policy): ExpiryReason | undefined {
   if (policy.ttl !== 'KeepLatest') return 'policy';
+  if (isHook(stored.job)) return 'hook';
   const unqueued = withoutQueue(lineage);
   const { is, by } = currentOutcome(unqueued);
+  // Whoever comes to look needs its logs, and `rerun` and `skip` need its content.
+  if (is === 'failed' && stored === by && policy['failed-pods'] === 'Keep') return undefined;
   const isProven = (is === 'succeeded' || is === 'skipped') && isOwnProof(by);
   if (!isProven || (stored !== by && stored !== unqueued.jobs[0])) return 'not the latest success';
   // `kubectl delete -f` misses such a Job, so the next install, on a new database, would get a receipt.

@@ -3,10 +3,10 @@ import { annotationOf, type KubeObject } from '../../cluster/metadata.ts';
 
 /** The policies that take one of a few values. The first is the default, except that `strategy` has none. */
 export const CHOICES = {
-  strategy: ['suffix', 'replace'],
+  strategy: ['suffix', 'replace', 'suffix-for-helm'],
   concurrency: ['Forbid', 'Queue', 'Replace'],
   'failed-pods': ['Delete', 'Keep'],
-  inputs: ['None', 'ConfigMaps'],
+  inputs: ['None', 'ConfigMaps', 'All'],
   ttl: ['Honor', 'KeepLatest'],
   rollback: ['Run', 'Skip'],
   jobs: ['Migrations', 'All'],
@@ -34,7 +34,7 @@ export const POLICY_NAMES = [...Object.keys(CHOICES), 'ignore'] as (keyof Policy
 
 const ANNOTATIONS = POLICY_NAMES.map((name) => [name, `jobgate.io/${name}`] as const);
 
-const IGNORABLE = /^(labels|resources|scheduling|annotations|all|(annotations|env)\/\S+)$/;
+const IGNORABLE = /^(labels|resources|scheduling|annotations|all|(annotations|env|secrets)\/\S+)$/;
 
 /** The value that this text gives a policy, or nothing if it is not a valid one. */
 export function parsePolicy(name: keyof Policy, text: string): string | string[] | undefined {
@@ -45,7 +45,7 @@ export function parsePolicy(name: keyof Policy, text: string): string | string[]
 
 export function validValues(name: keyof Policy): string {
   if (name === 'ignore')
-    return 'a list of labels, resources, scheduling, annotations, annotations/KEY, env/NAME or all';
+    return 'a list of labels, resources, scheduling, annotations, annotations/KEY, env/NAME, secrets/NAME or all';
   return new Intl.ListFormat('en-GB', { type: 'disjunction' }).format(CHOICES[name]);
 }
 
@@ -68,4 +68,9 @@ export function policyOf(
     }
   }
   return { ...defaults, ...chosen, warnings };
+}
+
+/** Whether jobgate chooses, from what it finds about the Job. */
+export function leavesStrategyOpen({ strategy }: Policy): boolean {
+  return strategy !== 'suffix' && strategy !== 'replace';
 }

@@ -2,8 +2,10 @@ import { literalPattern } from '../../basics/text.ts';
 import type { Job } from '../../cluster/kinds.ts';
 import { annotationOf, labelOf, nameOf } from '../../cluster/metadata.ts';
 import { owningRelease } from '../../helm/records.ts';
+import { isHook } from '../model/job.ts';
 import { MIGRATION_LABEL } from '../model/keys.ts';
 import { isJobName } from '../model/name.ts';
+import { beginsByCopying, harmfulCommandIn, migrationCommandIn } from './commands.ts';
 
 /** A leading `*` lets the word be the end of a longer one, as in `automigrate`. */
 export const DEFAULT_WORDS = [
@@ -29,11 +31,22 @@ const DESTRUCTIVE_WORDS = patternOf(
   'backup restore dump import export drop delete clean cleanup reset purge rollback undo down'.split(' '),
 );
 
+/** A name with one of each is recognised too, in either order. */
+const DATABASES = patternOf(
+  'db database postgres postgresql pg psql mysql mariadb mongo mongodb sql clickhouse cassandra'.split(' '),
+);
+const VERBS = patternOf('init initialize install prepare setup bootstrap upgrade'.split(' '));
+/** What is migrated is not a schema. */
+const STORAGE_WORDS = patternOf(
+  'pv pvs pvc pvcs volume volumes disk disks storageclass storage-class storage-version'.split(' '),
+);
+
 const COMPONENT_LABELS = ['app.kubernetes.io/component', 'component'];
 
 export interface Words {
   usual: RegExp;
-  wider: RegExp;
+  /** Absent if the words are the operator's own. */
+  wider?: RegExp;
 }
 
 export interface Recognition {
@@ -41,11 +54,13 @@ export interface Recognition {
   is: 'migration' | 'wider match' | 'unmarked' | 'excluded';
   handled: boolean;
   reason: string;
+  /** It has a migration's name, but moves storage. Earlier versions renamed such a Job. */
+  movesStorage?: boolean;
 }
 
 export function wordPattern(words: string[]): Words {
   const isDefault = words.join() === DEFAULT_WORDS.join();
-  return { usual: patternOf(words), wider: patternOf(isDefault ? WIDER_WORDS : []) };
+  return { usual: patternOf(words), wider: isDefault ? patternOf(WIDER_WORDS) : undefined };
 }
 
 function patternOf(words: string[]): RegExp {
@@ -61,11 +76,29 @@ export function recognize(job: Job, words: Words, isFromArgoCd: boolean): Recogn
   if (exclusion) return { is: 'excluded', handled: false, reason: exclusion };
   const isLabelled = labelOf(job, MIGRATION_LABEL) === 'true';
   const usual = isLabelled ? `it is labelled ${MIGRATION_LABEL}=true` : findWord(job, words.usual);
+  if (
+    usual &&
+    !isLabelled &&
+    !migrationCommandIn(job) &&
+    (STORAGE_WORDS.test(nameLessRelease(job)) || beginsByCopying(job))
+  ) {
+    const reason = `it moves storage, not a schema; label it ${MIGRATION_LABEL}=true if it is safe to repeat`;
+    return { is: 'unmarked', handled: false, reason, movesStorage: true };
+  }
   if (usual) return { is: 'migration', handled: true, reason: usual };
-  const wider = !DESTRUCTIVE_WORDS.test(nameLessRelease(job)) && findWord(job, words.wider);
+  const wider =
+    words.wider && !DESTRUCTIVE_WORDS.test(nameLessRelease(job)) && (findWord(job, words.wider) ?? infer(job));
   if (wider) return { is: 'wider match', handled: true, reason: wider };
   const reason = `nothing marks it as a migration; label it ${MIGRATION_LABEL}=true if it is one`;
   return { is: 'unmarked', handled: false, reason };
+}
+
+function infer(job: Job): string | undefined {
+  if (harmfulCommandIn(job)) return undefined;
+  const [database, verb] = [DATABASES, VERBS].map((words) => words.exec(nameLessRelease(job))?.[0]);
+  if (database && verb) return `its name says "${database}" and "${verb}"`;
+  const command = migrationCommandIn(job);
+  return command && `it runs "${command}"`;
 }
 
 function findWord(job: Job, words: RegExp): string | undefined {
@@ -81,7 +114,7 @@ function findWord(job: Job, words: RegExp): string | undefined {
 function exclusionOf(job: Job, isFromArgoCd: boolean): string | undefined {
   const { metadata, spec } = job;
   if (labelOf(job, MIGRATION_LABEL) === 'false') return `it is labelled ${MIGRATION_LABEL}=false`;
-  if (annotationOf(job, 'helm.sh/hook') !== undefined) return 'it is a Helm hook';
+  if (isHook(job)) return 'it is a Helm hook';
   if (metadata.ownerReferences?.some((owner) => owner.controller)) return 'a controller owns it';
   if (metadata.generateName) return 'it uses generateName';
   if (spec.manualSelector) return 'it uses manualSelector';

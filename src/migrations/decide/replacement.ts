@@ -31,6 +31,7 @@ export interface Change {
   outcome: Outcome;
   difference: Difference;
   isRerun: boolean;
+  isRetry: boolean;
 }
 
 export function planReplacement(write: Write, facts: Facts, change: Change): Plan {
@@ -83,6 +84,9 @@ function replacing(decision: ToRun | ToStandIn, write: Write, facts: Facts, chan
   // Even under `Replace` the pod is spared for now, since the write may yet be refused. The worker ends it afterwards.
   const runsOn = live.is === 'execution' && live.phase === 'Running' && canBeOrphaned(live);
   const keepsLogs = isIn('Failed', live) && facts.policy['failed-pods'] === 'Keep' && facts.canHold;
+  // Its pod still has the logs of the last run, and is what some waiters look for.
+  const isStoodFor =
+    isIn('Succeeded', live) && decision.is === 'stand in' && decision.why === 'unchanged' && facts.canHold;
   return {
     do: 'replace',
     job: forcingRetry(write, live.job, content, difference),
@@ -90,7 +94,7 @@ function replacing(decision: ToRun | ToStandIn, write: Write, facts: Facts, chan
     difference,
     live,
     replacement: replacementFor(decision, write, facts, change),
-    orphans: runsOn || keepsLogs,
+    orphans: runsOn || keepsLogs || isStoodFor,
     stops: decision.is === 'run' ? decision.stops.filter((run) => run !== live) : [],
     isCreatedByRetry: isCreatedByRetry(decision, write),
     displaced: isIn('Queued', live) ? displacedIn(lineage) : [],

@@ -18,6 +18,18 @@ const FOLLOWING_CLIENTS = /^(kubectl|helm|terraform-provider-helm)/i;
 /** Clients that keep a record of the name they sent, or check on it afterwards. */
 const TRACKING_CLIENTS = /^(HashiCorp|pulumi|kapp|zarf|fleetagent)/i;
 
+/** What such tools leave on a Job. Some of them send it with kubectl's or Helm's code, and so under those names. */
+const TRACKING_MARKS = {
+  'argocd.argoproj.io/tracking-id': 'Argo CD',
+  'objectset.rio.cattle.io/hash': 'Fleet',
+  'applyset.kubernetes.io/part-of': 'its ApplySet',
+  'kapp.k14s.io/app': 'kapp',
+  'skaffold.dev/run-id': 'Skaffold',
+  'werf.io/version': 'werf',
+  'project.werf.io/name': 'werf',
+  'moniker.spinnaker.io/application': 'Spinnaker',
+};
+
 export type NameReason =
   | { is: 'server-side apply' | 'exists' | 'copy' | 'wider match' | 'policy' | 'no record' | 'varies' }
   | { is: 'watched' | 'unknown client' | 'waiter' | 'quota'; by: string }
@@ -55,6 +67,8 @@ function reasonInCluster({ job, requester }: Write, facts: Facts): NameReason | 
       ? lineage.value.jobs.length > 0
       : lineage.is === 'failed' && !lineage.isLasting && facts.canHold;
   if (wasRenamed) return undefined;
+  // Only Helm's records tell jobgate of a tear-down, which `kubectl delete -f` would not do to a renamed Job.
+  if (policy.strategy === 'suffix-for-helm' && !owningRelease(job)) return { is: 'policy' };
   const hasFormerName = declarations && formerNames(nameOf(job), declarations).length > 0;
   if (owningRelease(job) && (hasFormerName || seemsToVary(nameLessRelease(job)))) return { is: 'varies' };
   const { client, fieldManager } = requester;
@@ -80,9 +94,11 @@ export function installerNeedsName({ job, requester, recognition }: Write, manag
 }
 
 function watchingInstaller(job: Job, { isArgoCd, client = '' }: Requester, managers: string[]): string | undefined {
-  if (isArgoCd || annotationOf(job, 'argocd.argoproj.io/tracking-id') !== undefined) return 'Argo CD';
-  if (labelOf(job, 'objectset.rio.cattle.io/hash') !== undefined) return 'Fleet';
-  if (labelOf(job, 'applyset.kubernetes.io/part-of') !== undefined) return 'its ApplySet';
-  if (labelOf(job, 'kapp.k14s.io/app') !== undefined) return 'kapp';
+  if (isArgoCd) return 'Argo CD';
+  const marked = Object.entries(TRACKING_MARKS).find(
+    ([key]) => (labelOf(job, key) ?? annotationOf(job, key)) !== undefined,
+  );
+  if (marked) return marked[1];
+  if (labelOf(job, 'app.kubernetes.io/managed-by') === 'tilt') return 'Tilt';
   return managers.includes(client) || TRACKING_CLIENTS.test(client) ? client : undefined;
 }

@@ -2,6 +2,7 @@
 import type { Job } from '../../cluster/kinds.ts';
 import { ifKnown } from '../../cluster/lookup.ts';
 import { annotationOf } from '../../cluster/metadata.ts';
+import { isPending, owningRelease } from '../../helm/records.ts';
 import { adopted, asDeclared, asUpdateOf, held, marked, requestIn, unheld, withLiveMarks } from '../model/codec.ts';
 import { type Content, type Difference, differenceOf, RERUN_PATH } from '../model/content/changes.ts';
 import { contentHash } from '../model/content/hash.ts';
@@ -14,6 +15,7 @@ import { currentOutcome, type Outcome, outcomeOf } from '../model/outcome.ts';
 import { startsThroughLeader } from './decision.ts';
 import { afresh, withoutInheritedPause } from './inheritance.ts';
 import type { Plan } from './plans.ts';
+import { retries } from './redeployment.ts';
 import { forcingRetry, planReplacement } from './replacement.ts';
 import { ARGO_CD_MANAGER, appliesWholeJob, entryOf, installerEntries, isApplied } from './requester.ts';
 import type { Facts, Write } from './write.ts';
@@ -33,7 +35,12 @@ export function planOrdinaryUpdate(write: Write, old: Job): Plan | undefined {
     return { do: 'pass', why: 'outdated version' };
 
   const outcome = currentOutcome({ ...EMPTY_LINEAGE, jobs: [live] });
-  const needsFacts = isRerunRequest(job, live) || isDue(write, outcome) || commits(write, live) || live.inputs;
+  const needsFacts =
+    isRerunRequest(job, live) ||
+    isDue(write, outcome) ||
+    commits(write, live) ||
+    live.inputs ||
+    (outcome.is === 'failed' && owningRelease(job) && isInstallers(write));
   if (needsFacts || changedUnknownFields(old, job).length > 0) return undefined;
   if (differenceOf(contentOf(live), contentOfUpdate(job, old)).is !== 'none')
     return mayBeAccepted(write) && isMutableChange(old, job) ? accept(job, live) : undefined;
@@ -64,7 +71,10 @@ export function planUpdate(write: Write, old: Job, facts: Facts): Plan {
   const isRerun = isRerunRequest(job, live);
   if (difference.is === 'inputs' && isDiffWithoutWrite(write, old))
     return { do: 'keep', job: kept(job, live), outcome };
-  if (difference.is === 'none' && !isRerun && !isDue(write, outcome))
+  const [record] = ifKnown(facts.records) ?? [];
+  const isRetry =
+    outcome.is === 'failed' && isPending(record?.status) && isInstallers(write) && retries(live, record, facts.policy);
+  if (difference.is === 'none' && !isRerun && !isRetry && !isDue(write, outcome))
     return { do: 'keep', job: committed(kept(job, live), write, live, facts), outcome };
 
   // Unchanged content must still pass over a stand-in, whose spec differs from it.
@@ -73,7 +83,7 @@ export function planUpdate(write: Write, old: Job, facts: Facts): Plan {
   if (!read.jobs.includes(live))
     return { do: 'pass', why: 'overtaken', job: forcingRetry(write, old, sent, difference) };
   const content = contentOfReplacement(sent, live, difference, facts.manifest);
-  return planReplacement(write, facts, { live, lineage, content, outcome, difference, isRerun });
+  return planReplacement(write, facts, { live, lineage, content, outcome, difference, isRerun, isRetry });
 }
 
 function contentOfUpdate(job: Job, old: Job): Content {

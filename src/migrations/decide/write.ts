@@ -41,6 +41,8 @@ export interface Facts {
   formerRuns: Execution[];
   /** Something that waits for the Job by name, such as `Deployment/api`. */
   waiter: Lookup<string>;
+  /** A workload that takes any Job without a pod for finished. */
+  earlyWaiter?: string;
   /** The name of a ResourceQuota on the number of Jobs. */
   quota: Lookup<string>;
   /** The API server takes this update as it is, as a dry run has shown. */

@@ -8,22 +8,22 @@ import { readDeclaredJobs } from '../../helm/declared.ts';
 import { isPending, type ReleaseRecord } from '../../helm/records.ts';
 import { formerNames } from '../decide/naming.ts';
 import { isCopy } from '../decide/plan.ts';
-import { type Policy, policyOf } from '../decide/policy.ts';
+import { leavesStrategyOpen, type Policy, policyOf } from '../decide/policy.ts';
 import type { Words } from '../decide/recognition.ts';
 import { heedsWaiter, installerNeedsName, reasonToKeepName } from '../decide/strategy.ts';
 import { BLANK_FACTS, type Facts, type Write } from '../decide/write.ts';
 import { decode } from '../model/codec.ts';
 import { changedPaths } from '../model/content/changes.ts';
-import { configMapsOf } from '../model/content/inputs.ts';
-import { EMPTY_LINEAGE, executionsIn, type Lineage, migrationIn, type Records } from '../model/lineage.ts';
+import { EMPTY_LINEAGE, executionsIn, type Lineage, migrationIn, type Records, runningIn } from '../model/lineage.ts';
+import { type InputKey, readInputs } from './inputs.ts';
 import {
+  lookUpEarlyWaiter,
   lookUpNamespace,
   lookUpQuota,
   lookUpRecords,
   lookUpRelease,
   lookUpWaiter,
   NO_RELEASE,
-  readInputs,
   readLineage,
 } from './observe.ts';
 
@@ -40,6 +40,7 @@ export interface MigrationSettings {
   defaults: Policy;
   readsRecords: boolean;
   createsJobs: boolean;
+  inputKey: InputKey;
   /** Both are absent when jobgate runs without a cluster. */
   abilities?: Abilities;
   coverage?: Coverage;
@@ -65,7 +66,8 @@ export async function gatherFacts(
   if (!cluster) return { ...given, hasCluster: false, lineage: known(EMPTY_LINEAGE) };
 
   // Begun with the other lookups if the write alone does not rule a new name out.
-  const mayBeRenamed = !old && !isCopy(write) && !given.policy.strategy && !installerNeedsName(write, watchingManagers);
+  const mayBeRenamed =
+    !old && !isCopy(write) && leavesStrategyOpen(given.policy) && !installerNeedsName(write, watchingManagers);
   const quota = mayBeRenamed ? lookUpQuota(cluster, ref.namespace) : undefined;
   const [namespace, lineage, release, canHold] = await Promise.all([
     lookUpNamespace(cluster, ref.namespace),
@@ -78,15 +80,24 @@ export async function gatherFacts(
   const policy = policyOf(job, ifKnown(namespace), defaults);
   const read = { ...given, namespace, policy, lineage, ...release, canHold };
   const facts = { ...read, ...ifKnown(await look(askHelm(cluster, write, read, settings))) };
-  const countsInputs = policy.inputs === 'ConfigMaps' && configMapsOf(job).length > 0;
-  const isNameOpen = quota !== undefined && !policy.strategy && !reasonToKeepName(write, facts);
-  const [inputs, waiter] = await Promise.all([
-    countsInputs ? readInputs(cluster, ref.namespace, job) : undefined,
+  const mayQueue = lineage.is === 'known' && runningIn(lineage.value) && policy.concurrency === 'Queue';
+  const isNameOpen = quota !== undefined && leavesStrategyOpen(policy) && !reasonToKeepName(write, facts);
+  const [inputs, waiter, earlyWaiter] = await Promise.all([
+    readInputs(cluster, ref.namespace, job, policy, settings.inputKey),
     // The dearest lookup, so it is made only where it can decide.
-    isNameOpen && heedsWaiter(facts) ? lookUpWaiter(cluster, ref) : ABSENT,
+    isNameOpen && heedsWaiter(facts) ? lookUpWaiter(cluster, ref, job) : ABSENT,
+    mayQueue ? lookUpEarlyWaiter(cluster, ref) : ABSENT,
     lineage.is === 'known' && addRecords(cluster, lineage.value, release.records),
   ]);
-  return { ...facts, inputs, waiter, quota: isNameOpen ? await quota : ABSENT };
+  const warnings = [...policy.warnings, ...(inputs?.problems ?? [])];
+  return {
+    ...facts,
+    policy: { ...policy, warnings },
+    inputs: inputs?.digests,
+    waiter,
+    earlyWaiter: ifKnown(earlyWaiter),
+    quota: isNameOpen ? await quota : ABSENT,
+  };
 }
 
 /** What only the manifests in Helm's records can tell. They are large, so they are read only where they may matter. */

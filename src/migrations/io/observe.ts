@@ -3,7 +3,6 @@ import * as v from 'valibot';
 import { optionalString } from '../../basics/wire.ts';
 import type { Cluster } from '../../cluster/client.ts';
 import {
-  CONFIG_MAPS,
   JOBS,
   type Job,
   kind,
@@ -13,13 +12,13 @@ import {
   QUOTAS,
   ROLES,
   WORKLOADS,
+  type Workload,
 } from '../../cluster/kinds.ts';
 import { ABSENT, ifKnown, type Lookup, look, readNamespace, shared, sharedAmong } from '../../cluster/lookup.ts';
 import { formatRef, type KubeObject, labelOf, type NamespacedRef, nameOf } from '../../cluster/metadata.ts';
 import { isLabelValue, selectorFor } from '../../cluster/selectors.ts';
 import { isPending, owningRelease, readRecords } from '../../helm/records.ts';
-import { limitsJobs, roleWaitsFor, workloadWaitsFor } from '../decide/dependents.ts';
-import { configMapsOf, type Digests, digestsOf } from '../model/content/inputs.ts';
+import { limitsJobs, roleWaitsFor, takesHoldForEnd, workloadSelects, workloadWaitsFor } from '../decide/dependents.ts';
 import { CONTROLLER_UID_LABEL, JOB_NAME_LABEL, MIGRATION_NAME_LABEL, NAME_LABEL } from '../model/keys.ts';
 import { EMPTY_LINEAGE, type Lineage, lineageOf, migrationIn, type Records, related } from '../model/lineage.ts';
 import { looksLikeRunOf } from '../model/name.ts';
@@ -175,40 +174,39 @@ async function lookUpOwnRecords(cluster: Cluster, release: NamespacedRef, job: J
   return isDeploying(beside) || named.is === 'absent' ? beside : named;
 }
 
-/** Something that waits for the Job by name, such as `Deployment/api`. */
-export function lookUpWaiter(cluster: Cluster, ref: NamespacedRef): Promise<Lookup<string>> {
+/** Something that waits for the Job by its name or its labels, such as `Deployment/api`. */
+export function lookUpWaiter(cluster: Cluster, ref: NamespacedRef, job: Job): Promise<Lookup<string>> {
   const { namespace, name } = ref;
   const find = async (): Promise<string | undefined> => {
-    const waiters = await Promise.all([
-      ...Object.entries(WORKLOADS).map(async ([kindName, workloads]) => {
-        const found = await cluster.find(workloads, { namespace }, (workload) => workloadWaitsFor(workload, name));
-        return found && `${kindName}/${nameOf(found)}`;
-      }),
-      cluster
-        .find(ROLES, { namespace }, (role) => roleWaitsFor(role, name))
-        .then((role) => role && `Role/${nameOf(role)}`),
+    const [workload, role] = await Promise.all([
+      findWorkload(cluster, namespace, (each) => workloadWaitsFor(each, name) || workloadSelects(each, job)),
+      cluster.find(ROLES, { namespace }, (each) => roleWaitsFor(each, name)),
     ]);
-    return waiters.find(Boolean);
+    return workload ?? (role && `Role/${nameOf(role)}`);
   };
   return look(shared(cluster, `waiter ${formatRef(ref)}`, find));
+}
+
+export function lookUpEarlyWaiter(cluster: Cluster, { namespace, name }: NamespacedRef): Promise<Lookup<string>> {
+  return look(findWorkload(cluster, namespace, (each) => takesHoldForEnd(each, name)));
+}
+
+async function findWorkload(
+  cluster: Cluster,
+  namespace: string,
+  test: (each: Workload) => boolean,
+): Promise<string | undefined> {
+  const found = await Promise.all(
+    Object.entries(WORKLOADS).map(async ([kindName, workloads]) => {
+      const workload = await cluster.find(workloads, { namespace }, test);
+      return workload && `${kindName}/${nameOf(workload)}`;
+    }),
+  );
+  return found.find(Boolean);
 }
 
 /** The name of a ResourceQuota on the number of Jobs. */
 export function lookUpQuota(cluster: Cluster, namespace: string): Promise<Lookup<string>> {
   const reading = shared(cluster, `quota ${namespace}`, () => cluster.find(QUOTAS, { namespace }, limitsJobs));
   return look(reading.then((quota) => quota && nameOf(quota)));
-}
-
-/** Never fails: a ConfigMap that cannot be read gets no digest. */
-export async function readInputs(cluster: Cluster, namespace: string, job: Job): Promise<Digests> {
-  const lookups = await Promise.all(
-    configMapsOf(job).map(async (name) => ({
-      name,
-      lookup: await look(
-        shared(cluster, `configmap ${namespace}/${name}`, () => cluster.get(CONFIG_MAPS, { namespace, name })),
-      ),
-    })),
-  );
-  const read = lookups.filter(({ lookup }) => lookup.is !== 'failed');
-  return digestsOf(job, new Map(read.map(({ name, lookup }) => [name, ifKnown(lookup)])));
 }

@@ -1,12 +1,12 @@
 // Carries out what `nextActions` asks for.
 import type { Cluster } from '../../cluster/client.ts';
 import { ignoreStatus } from '../../cluster/errors.ts';
-import { PODS } from '../../cluster/kinds.ts';
+import { JOBS, PODS } from '../../cluster/kinds.ts';
 import type { Action } from '../decide/circumstances.ts';
 import type { Step } from '../decide/skip.ts';
 import { ended, held, marked, unheld } from '../model/codec.ts';
 import { readPodsOf } from './observe.ts';
-import { orphan } from './replace.ts';
+import { orphan, REPLACE } from './replace.ts';
 import { annotate, createFor, remove, rewrite, swap } from './writes.ts';
 
 /** Bounds the wait for the garbage collector to free an orphaned Job's name. */
@@ -41,6 +41,18 @@ export async function perform(cluster: Cluster, namespace: string, action: Actio
     }
     case 'amend':
       return rewrite(cluster, action.on.job, action.job).catch(ignoreStatus(404));
+    case 'count': {
+      const { job, declared } = action.on;
+      const status = { succeeded: declared.spec.completions ?? 1 };
+      // Hand-written RBAC may lack this, and the server reports that by itself.
+      return void (await cluster.patch(JOBS, job, { status }, { subresource: 'status' }).catch(ignoreStatus(403, 404)));
+    }
+    case 'restore owners': {
+      const { on, managedFields } = action;
+      return void (await cluster.patch(JOBS, on.job, { metadata: { managedFields } }).catch(ignoreStatus(404, 409)));
+    }
+    case 'redeploy':
+      return void (await REPLACE.askAgain(cluster, action.on, undefined, false));
     case 'skip':
       return takeStep(cluster, namespace, action.step);
     case 'mark':

@@ -21,14 +21,20 @@ const NAME_POLL_MS = 25;
 export const REPLACE: Adapter = {
   /** A server-side apply of the whole Job is one write, whose retry creates the new Job whatever happens to jobgate. */
   async askAgain(cluster, { job, hash }, request, dryRun) {
+    if (dryRun) {
+      // Unlike the apply, this patch passes while jobgate is down, and so shows that it is.
+      const target = { metadata: refOf(job) };
+      const changes = { metadata: metadataPatch(target, withRequest(target, request)) };
+      return cluster.patch(JOBS, target, changes, { dryRun, fieldManager: RERUN_MANAGER });
+    }
     // A Job that comes with its own name in that label keeps the name.
     const { metadata, spec } = withRequest(adopted(manifestOf(withoutInheritedPause(job, job)), hash), request);
     const manifest = { apiVersion: JOBS.apiVersion, kind: 'Job', metadata: { ...metadata, ...refOf(job) }, spec };
     // Under its own name the installer meets no conflict, even if the fields are never given back.
     const installer = installerEntries(job)[0]?.manager;
     const fieldManager = installer && installer !== FIELD_MANAGER ? installer : RERUN_MANAGER;
-    const admitted = await cluster.apply(JOBS, manifest, { dryRun, fieldManager, force: true });
-    if (!dryRun) await restoreOwners(cluster, admitted, job);
+    const admitted = await cluster.apply(JOBS, manifest, { fieldManager, force: true });
+    await restoreOwners(cluster, admitted, job);
     return admitted;
   },
 };

@@ -5,7 +5,7 @@ import type { Cluster } from '../../cluster/client.ts';
 import { ignoreStatus, isConflict } from '../../cluster/errors.ts';
 import { JOBS, type Job, metadataOf, PODS, type Pod } from '../../cluster/kinds.ts';
 import { type KubeObject, refOf } from '../../cluster/metadata.ts';
-import { installerEntries } from '../decide/requester.ts';
+import { managerFor } from '../decide/ownership.ts';
 import { creatable } from '../model/codec.ts';
 import { isIn, type Member, type StoredJob } from '../model/members.ts';
 
@@ -14,8 +14,8 @@ export const RERUN_MANAGER = 'jobgate-rerun';
 
 /** What each strategy does in its own way for a command. */
 export interface Adapter {
-  /** Asks the webhook for one more run of the latest Job's content, and resolves to the Job that it admitted. */
-  askAgain(cluster: Cluster, latest: StoredJob, request: string, dryRun: boolean): Promise<Job>;
+  /** Writes the latest Job's content again, and resolves to what was admitted. With a `request`, it runs in any case. */
+  askAgain(cluster: Cluster, latest: StoredJob, request: string | undefined, dryRun: boolean): Promise<Job>;
 }
 
 /** The keys that differ, as a merge patch, in which null removes one. */
@@ -55,13 +55,13 @@ export async function createFor(
   owned: Job,
   manager?: string,
 ): Promise<Job | undefined> {
-  const fieldManager = manager ?? installerEntries(owned)[0]?.manager ?? undefined;
+  const fieldManager = managerFor(owned, manager);
   const created = await cluster.create(JOBS, creatable(job, namespace), { fieldManager }).catch(ignoreStatus(409));
   if (created) await restoreOwners(cluster, created, owned);
   return created;
 }
 
-/** A write takes ownership of the fields that it sets, so that whoever applied them would meet a conflict next time. */
+/** Gives the fields of a Job that jobgate has written back to whoever owned them. */
 export async function restoreOwners(cluster: Cluster, written: Job, owned: Job): Promise<void> {
   const managedFields = owned.metadata.managedFields?.filter(({ subresource }) => !subresource) ?? [];
   if (managedFields.length === 0) return;

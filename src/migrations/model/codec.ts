@@ -420,7 +420,7 @@ export function requestIn(job: KubeObject): string | undefined {
   return annotationOf(job, REQUESTS.runAgain);
 }
 
-export function withRequest<T extends KubeObject>(job: T, request: string): T {
+export function withRequest<T extends KubeObject>(job: T, request: string | undefined): T {
   return withMetadata(job, {}, { [REQUESTS.runAgain]: request });
 }
 

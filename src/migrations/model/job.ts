@@ -1,7 +1,10 @@
 // What Kubernetes itself says of a Job, and copy-on-write edits of one.
 import { type Changes, removing, withChanges, withMetadata } from '../../cluster/edit.ts';
 import type { Job } from '../../cluster/kinds.ts';
+import { annotationOf } from '../../cluster/metadata.ts';
 import { GENERATED_LABELS } from './keys.ts';
+
+export const HOOK_ANNOTATION = 'helm.sh/hook';
 
 export type Spec = Partial<Job['spec']>;
 
@@ -10,6 +13,14 @@ export function endOfJob(job: Job): { result: 'Succeeded' | 'Failed'; at?: strin
   if (!end) return undefined;
   const result = end.type === 'Complete' ? 'Succeeded' : 'Failed';
   return { result, at: end.lastTransitionTime ?? undefined, reason: end.reason ?? undefined };
+}
+
+export function isHook(job: Job): boolean {
+  return annotationOf(job, HOOK_ANNOTATION) !== undefined;
+}
+
+export function withoutHook(job: Job): Job {
+  return withMetadata(job, {}, { [HOOK_ANNOTATION]: undefined });
 }
 
 export function isPaused({ spec }: Job): boolean {

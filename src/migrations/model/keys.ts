@@ -2,6 +2,7 @@
 
 export const ENABLED_LABEL = 'jobgate.io/migrations';
 export const MIGRATION_LABEL = 'jobgate.io/migration';
+export const WAIT_FOR_LABEL = 'jobgate.io/wait-for';
 export const STRATEGY_ANNOTATION = 'jobgate.io/strategy';
 export const CONCURRENCY_ANNOTATION = 'jobgate.io/concurrency';
 export const RERUN_ANNOTATION = 'jobgate.io/rerun';

@@ -2,7 +2,7 @@
 import { type Content, type Difference, differenceOf } from './content/changes.ts';
 import { changedInputs, type Digests } from './content/inputs.ts';
 import { isOwnProof, isProvisional, type Lineage, runningIn, wantedIn } from './lineage.ts';
-import { contentOf, isIn, type Member, type Run } from './members.ts';
+import { contentOf, isFinished, isIn, type Member, type Run } from './members.ts';
 
 export type Outcome = (NotRun | Reached) & {
   /** From the content of the latest Job. Absent if there is no Job. */
@@ -49,6 +49,15 @@ function witnessIn(lineage: Lineage): Member | undefined {
   const [latest] = lineage.jobs;
   if (!latest || latest.isSuperseded || (latest.is === 'stand-in' && latest.counts === 'for nothing')) return undefined;
   const wanted = wantedIn(lineage);
+  // An orphan that has succeeded is only kept for its logs.
+  if (
+    wanted?.is === 'orphan' &&
+    wanted.phase === 'Succeeded' &&
+    isOwnProof(latest) &&
+    isFinished(latest) &&
+    !latest.isDeleting
+  )
+    return latest;
   if (!wanted && isProvisional(latest)) return undefined;
   if (wanted && wanted.is !== 'orphan' && wanted.isSuperseded && !isOwnProof(latest)) return undefined;
   return [wanted, latest].find((member) => member && (member.is === 'orphan' || !member.isDeleting));

@@ -20,6 +20,8 @@ const TERMINATION_MARGIN_MS = 60_000;
 /** The kubelet takes a moment, or an image pull, to go from an init container to the next one. */
 const BETWEEN_CONTAINERS_MS = 30_000;
 
+const MAX_MESSAGE_LENGTH = 512;
+
 type PodSpec = Pod['spec'];
 type Container = NonNullable<PodSpec['containers']>[number];
 type ContainerStatus = NonNullable<NonNullable<Pod['status']>['containerStatuses']>[number];
@@ -28,10 +30,17 @@ export interface PodFailure {
   container?: string;
   exitCode?: number;
   reason?: string;
+  /** What the container left in its termination log. It may hold anything, so it goes into no log or Event. */
+  message?: string;
+  restarts?: number;
 }
 
 export function containersOf({ spec: { template } }: Job): PodSpec {
   return v.is(podSpecSchema, template.spec) ? template.spec : {};
+}
+
+export function commandOf({ command, args }: Container): string {
+  return [...(command ?? []), ...(args ?? [])].join(' ');
 }
 
 /** The containers that do the migration's work, as opposed to sidecars. */
@@ -101,11 +110,15 @@ export function endOf(pods: Pod[], working: string[]): string | undefined {
   return times.sort().at(-1);
 }
 
-/** The latest container that exited with an error. Its termination message is left out, since it may hold secrets. */
+/** The latest container that exited with an error. */
 export function failureIn(pods: Pod[], working: string[]): PodFailure | undefined {
   const exits = pods
     .flatMap((pod) => statusesOf(pod, working))
-    .map(({ name, state, lastState }) => ({ name, ...(state?.terminated ?? lastState?.terminated) }))
+    .map(({ name, restartCount, state, lastState }) => ({
+      name,
+      restartCount,
+      ...(state?.terminated ?? lastState?.terminated),
+    }))
     .filter(({ exitCode }) => exitCode)
     .sort((a, b) => (b.finishedAt ?? '').localeCompare(a.finishedAt ?? ''));
   const [exit] = exits;
@@ -114,6 +127,8 @@ export function failureIn(pods: Pod[], working: string[]): PodFailure | undefine
       container: exit.name ?? undefined,
       exitCode: exit.exitCode ?? undefined,
       reason: exit.reason ?? undefined,
+      message: exit.message?.trim().slice(-MAX_MESSAGE_LENGTH) || undefined,
+      restarts: exit.restartCount || undefined,
     }
   );
 }

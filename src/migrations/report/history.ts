@@ -6,7 +6,7 @@ import type { Action } from '../decide/circumstances.ts';
 import { decode } from '../model/codec.ts';
 import { differenceOf } from '../model/content/changes.ts';
 import type { Digests } from '../model/content/inputs.ts';
-import { endOfJob, isPaused } from '../model/job.ts';
+import { endOfJob, isHook, isPaused } from '../model/job.ts';
 import { type Lineage, newestFirst } from '../model/lineage.ts';
 import { contentOf, isFinished, isIn, type Member, type StoredJob } from '../model/members.ts';
 import { containersOf, DEFAULT_SIDECARS, endOf, failureIn, type PodFailure, workingNames } from '../model/pods.ts';
@@ -28,7 +28,9 @@ export interface Observation {
   /** What the worker is about to do. */
   actions: Action[];
   /** By the UID of a failed Job. */
-  failures: Map<string, PodFailure>;
+  failures: Map<string, PodFailure & { podsGone?: boolean }>;
+  /** Why a Secret is not counted. */
+  unread?: string[];
   inputs?: Digests;
   isUninstalled: boolean;
   now: number;
@@ -94,6 +96,7 @@ function firstEntry(member: Member, jobs: StoredJob[], earlier: Entry | undefine
     release: release && short(formatRef(release)),
     // A rerun under the declared name comes with no Helm revision, but its content does.
     revision: stamp?.revision ?? (origin.request && earlier?.hash === member.hash ? earlier.revision : undefined),
+    hook: (stored && isHook(stored.job)) || undefined,
     requester: origin.requester && short(origin.requester),
     reason: cause?.reason ?? origin.reason,
     changes: (cause?.changes ?? origin.changes)?.slice(0, MAX_ENTRIES).map(short),
@@ -140,16 +143,19 @@ function progressOf(
     const { pods, working } = member;
     const end = job && endOfJob(job);
     const finishedAt = end?.at ?? endOf(pods, working);
-    if (isIn('Succeeded', member)) return { ...over, finishedAt, result: 'Succeeded' };
-    const failure = { reason: end?.reason, ...(failures.get(entry.uid) ?? failureIn(pods, working)) };
-    return { ...over, finishedAt, result: 'Failed', failure };
+    if (isIn('Succeeded', member)) return { ...over, finishedAt, result: 'Succeeded', failure: undefined };
+    const cause = { reason: end?.reason, ...entry.failure, ...(failures.get(entry.uid) ?? failureIn(pods, working)) };
+    return { ...over, finishedAt, result: 'Failed', failure: cause };
   }
+  // Under `restartPolicy: OnFailure` the pod is deleted at its limit, so its exits are noted while it loops.
+  const failure = (member && failureIn(member.pods, member.working)) ?? entry.failure;
   const removal = actions.find((action) => action.do === 'remove' && action.on.uid === entry.uid);
   const because = removal?.do === 'remove' ? removal.because : undefined;
-  if (because?.is === 'limit') return { ...over, result: 'Failed', failure: { reason: because.limit } };
+  if (because?.is === 'limit')
+    return { ...over, result: 'Failed', failure: { ...failure, reason: because.limit, podsGone: true } };
   if (because?.is === 'gave way') return { ...over, result: 'Superseded' };
   if (member && (member.is === 'orphan' || !departed.includes(member)))
-    return { startedAt, phase: member.phase, result: undefined };
+    return { startedAt, phase: member.phase, result: undefined, failure };
   // It is gone. Only a watch that saw it go unfinished, and saw what came after it, can say why.
   return { ...over, result: member && jobs[0] !== member ? 'Superseded' : 'Unknown' };
 }

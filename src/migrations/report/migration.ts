@@ -25,7 +25,17 @@ const entrySchema = v.object({
   /** Present until it has ended, and then `result` is. */
   phase: v.optional(v.picklist(PHASES)),
   result: v.optional(v.picklist(RESULTS)),
-  failure: v.optional(v.object({ container: text, exitCode: v.optional(v.number()), reason: text })),
+  failure: v.optional(
+    v.object({
+      container: text,
+      exitCode: v.optional(v.number()),
+      reason: text,
+      message: text,
+      restarts: v.optional(v.number()),
+      podsGone: v.optional(v.boolean()),
+    }),
+  ),
+  hook: v.optional(v.boolean()),
 });
 
 const statusSchema = v.object({
@@ -86,4 +96,10 @@ export function formatDuration(seconds: number): string | undefined {
   if (seconds < 120) return `${Math.floor(seconds)}s`;
   if (hours >= 48) return `${Math.floor(hours / 24)}d`;
   return hours > 0 ? `${hours}h${minutes}m` : `${minutes}m${Math.floor(seconds % 60)}s`;
+}
+
+/** As in `container migrate exited with 1, after 3 restarts`. */
+export function describeFailure({ container, exitCode, reason, restarts }: Entry['failure'] = {}): string {
+  if (!container) return `it failed (${reason ?? 'no reason was seen'})`;
+  return `container ${container} exited with ${exitCode}${restarts ? `, after ${restarts} restart${restarts > 1 ? 's' : ''}` : ''}`;
 }

@@ -9,6 +9,7 @@ import { currentOutcome, type Outcome } from '../model/outcome.ts';
 import { imagesOf, nextHistory, type Observation } from './history.ts';
 import {
   type Condition,
+  describeFailure,
   durationOf,
   type Entry,
   formatDuration,
@@ -56,7 +57,7 @@ export function nextStatus(previous: MigrationStatus, observation: Observation):
     return { ...condition, lastTransitionTime: before?.lastTransitionTime ?? time };
   };
   const isSettled =
-    actions.length === 0 && lineage.orphans.length + lineage.relatives.length === 0 && jobs.every(isFinished);
+    actions.length === 0 && lineage.relatives.length === 0 && [...lineage.orphans, ...jobs].every(isFinished);
   const labelled = jobs.filter((each) => each.hash).map(({ job }) => job);
   const isPhaseUnchanged = subject.phase === previous.phase && history[0]?.uid === previous.history?.[0]?.uid;
   const status = {
@@ -67,7 +68,7 @@ export function nextStatus(previous: MigrationStatus, observation: Observation):
     revision: subject.revision,
     startedAt: subject.startedAt,
     duration: formatDuration(durationOf(subject)),
-    conditions: [ready, ...staleness(outcome, observation)].map(dated),
+    conditions: [ready, ...staleness(outcome, observation), ...remarks(history, observation)].map(dated),
     history,
     settled: isSettled ? String(labelled.reduce(addToFingerprint, 0)) : undefined,
     goneAt: lineage.jobs.length > 0 ? undefined : (previous.goneAt ?? time),
@@ -158,12 +159,13 @@ function readiness(subject: Subject, outcome: Outcome | undefined, observation: 
     return { type: 'Ready', status: 'True', reason: phase, message };
   }
   if (phase === 'Failed') {
-    const { container, exitCode, reason } = subject.failure ?? {};
-    const cause = container
-      ? `container ${container} exited with ${exitCode}`
-      : `it failed (${reason ?? 'no reason was seen'})`;
-    return notReady(phase, `${cause}${lingers}. To see why: ${commandFor('logs', ref)} --failed`);
+    const hasLogs = latest && !subject.failure?.podsGone;
+    const advice = hasLogs
+      ? `To see why: ${commandFor('logs', ref)} --failed`
+      : `Its logs are gone. See: ${commandFor('status', ref)}`;
+    return notReady(phase, `${describeFailure(subject.failure)}${lingers}. ${advice}`);
   }
+  if (phase && subject.failure) return notReady(phase, `${describeFailure(subject.failure)}, and is being tried again`);
   const isSuspended = phase === 'Starting' && latest && isPaused(latest.declared);
   return notReady(isSuspended ? NOT_READY.suspended : (phase ?? 'Unknown'));
 }
@@ -173,4 +175,17 @@ function staleness(outcome: Outcome | undefined, { ref }: Observation): Conditio
   if (outcome?.difference?.is !== 'inputs') return [];
   const message = `${listPaths(outcome.difference.paths)} changed since it ran. To run it again: ${commandFor('rerun', ref)}`;
   return [{ type: 'Stale', status: 'True', reason: 'InputsChanged', message }];
+}
+
+function remarks([newest]: Entry[], { unread = [] }: Observation): Condition[] {
+  const hook = {
+    type: 'Hook',
+    reason: 'TookOver',
+    message: 'a Helm hook has taken over, so Helm decides when it runs',
+  };
+  const inputs = { type: 'InputsUnread', reason: 'NotCounted', message: unread.join('; ') };
+  return [...(newest?.hook ? [hook] : []), ...(unread.length > 0 ? [inputs] : [])].map((each) => ({
+    ...each,
+    status: 'True',
+  }));
 }

@@ -47,7 +47,12 @@ export function inPlaceOf(refused: Verdict, { job }: Write, fallback: Job | unde
 /** Adds the policy's warnings, and an Event. */
 export function told(verdict: Verdict, { ref, job }: Write, facts: Facts): Verdict {
   const reason = EVENT_REASONS[verdict.outcome];
-  const warned = withWarnings(verdict, facts.policy.warnings);
+  const { earlyWaiter } = facts;
+  const isEarly = earlyWaiter && verdict.outcome === 'queued';
+  const warned = withWarnings(verdict, [
+    ...facts.policy.warnings,
+    ...(isEarly ? [words.describeEarlyWaiter(earlyWaiter, ref.name)] : []),
+  ]);
   if (!reason || !facts.hasCluster) return warned;
   const type = verdict.outcome === 'refused' || verdict.outcome === 'held' ? 'Warning' : 'Normal';
   const message = verdict.summary ?? verdict.reason;
@@ -93,7 +98,7 @@ function passing(why: Passing, { ref, old, recognition }: Write): Verdict {
     case 'not handled, and immutable':
       if (recognition.is === 'excluded') return allow(recognition.reason);
       return withWarnings(allow(recognition.reason), [
-        `Job ${ref.name} is not handled as a migration. If it is safe to run again, label it ${MIGRATION_LABEL}=true to have it replaced when it changes`,
+        `Job ${ref.name} is not handled as a migration. If it is safe to run again, label it ${MIGRATION_LABEL}=true, or annotate its Namespace with jobgate.io/jobs=All`,
       ]);
     case 'rerun of a renamed Job': {
       const command = words.commandFor('rerun', { ...ref, name: (old && decode(old).declaredName) ?? '' });
@@ -132,7 +137,9 @@ function creating(
   const isByHelm = owningRelease(job) !== undefined;
   if (decision.is === 'stand in') {
     const hint =
-      decision.why === 'unchanged' && !isByHelm ? [`to run it again: ${words.commandFor('rerun', ref)}`] : [];
+      decision.why === 'unchanged' && !isByHelm
+        ? [`if its database is new, as after kubectl delete -f, run it again: ${words.commandFor('rerun', ref)}`]
+        : [];
     return withWarnings(standingIn(decision, ref.name, nameOf(job)), hint);
   }
   const reason = keepsName

@@ -7,7 +7,7 @@ import type { ExpiryReason } from '../decide/expiry.ts';
 import type { Wait } from '../decide/queue.ts';
 import type { NameReason } from '../decide/strategy.ts';
 import { listPaths } from '../model/content/changes.ts';
-import { CONCURRENCY_ANNOTATION, STRATEGY_ANNOTATION } from '../model/keys.ts';
+import { CONCURRENCY_ANNOTATION, STRATEGY_ANNOTATION, WAIT_FOR_LABEL } from '../model/keys.ts';
 import type { Run } from '../model/members.ts';
 
 /** As in `jobgate rerun shop/db-migrate --yes`. */
@@ -177,10 +177,15 @@ export function describeExpiry(job: string, reason: ExpiryReason): string {
 export function whyItExpires(reason: ExpiryReason): string {
   return {
     policy: 'jobgate.io/ttl is Honor',
-    'not the latest success': 'it is not the latest successful run',
+    'not the latest success': 'it is not the latest run',
+    hook: 'it is a Helm hook',
     untracked: 'it was renamed outside Helm, so deleting its manifest would not remove it',
     'moving tag': 'its image has a moving tag, which only a new run would pick up',
     'uncounted ConfigMap':
       'it uses a ConfigMap while jobgate.io/inputs is None, so only a new run would pick up a change',
   }[reason];
+}
+
+export function describeEarlyWaiter(waiter: string, job: string): string {
+  return `${waiter} takes the queued Job ${job} for finished, so its pods may start early. Label them ${WAIT_FOR_LABEL}=${job}, or wait with job-wr`;
 }

@@ -4,6 +4,7 @@ import { ApiError, hasStatus } from '../../cluster/errors.ts';
 import { createdAt, type NamespacedRef } from '../../cluster/metadata.ts';
 import type { Action } from '../../migrations/decide/circumstances.ts';
 import { perform } from '../../migrations/io/perform.ts';
+import { underLostKey } from '../../migrations/model/content/inputs.ts';
 import { STRATEGY_ANNOTATION } from '../../migrations/model/keys.ts';
 import type { StoredJob } from '../../migrations/model/members.ts';
 import { aboutMigration } from '../../migrations/report/events.ts';
@@ -93,6 +94,13 @@ function announce({ ref, job }: Subject, action: Action, memo: Memo, reporter: R
       }
       if (action.wait.for !== 'run' && now - createdAt(action.on.job) >= REPORT_HOLD_AFTER_MS)
         warn('MigrationStillHeld', `Job ${action.on.name} has not started: ${describeWait(ref, action.wait)}`);
+      break;
+    case 'mark':
+      if (underLostKey(action.on.inputs, action.marks.inputs).length > 0)
+        warn(
+          'MigrationInputsUnread',
+          `Job ${action.on.name}: jobgate's input key was lost, so its Secrets as they are now count as already run`,
+        );
       break;
     case 'complete':
     case 'fail':

@@ -21,7 +21,10 @@ export interface Memo {
   /** The Helm release of its newest Job, and the newest revision that is known to need nothing. */
   release?: string;
   revision?: number;
-  configMaps?: string[];
+  /** What its Jobs read, as in `secrets/database`. */
+  inputs?: string[];
+  /** The Job and the inputs for which the worker last sent a write. */
+  redeployed?: string;
   /** The releases that were seen being uninstalled, until their runs are gone. */
   uninstalled?: string[];
   absentSince?: number;

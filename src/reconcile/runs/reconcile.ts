@@ -1,24 +1,13 @@
-// One pass over one migration: read what was committed, ask the domain what comes next, record it, and do it.
-import type { Clock } from '../../basics/clock.ts';
 import type { Cluster } from '../../cluster/client.ts';
 import { hasStatus } from '../../cluster/errors.ts';
 import { ifKnown } from '../../cluster/lookup.ts';
 import { createdAt, formatRef, type NamespacedRef } from '../../cluster/metadata.ts';
-import { isPending, owningRelease } from '../../helm/records.ts';
+import { isPending } from '../../helm/records.ts';
 import { nextActions } from '../../migrations/decide/actions.ts';
-import type { Action, Circumstances, Retention } from '../../migrations/decide/circumstances.ts';
+import type { Action, Circumstances } from '../../migrations/decide/circumstances.ts';
 import { isUnaccountedFor } from '../../migrations/decide/cleanup.ts';
-import { type Policy, policyOf } from '../../migrations/decide/policy.ts';
-import {
-  lookUpNamespace,
-  lookUpRecords,
-  lookUpRelease,
-  lookUpWaiter,
-  readInputs,
-  readLineage,
-  readMigration,
-} from '../../migrations/io/observe.ts';
-import { configMapsOf } from '../../migrations/model/content/inputs.ts';
+import type { Policy } from '../../migrations/decide/policy.ts';
+import { readLineage, readMigration } from '../../migrations/io/observe.ts';
 import { isPaused } from '../../migrations/model/job.ts';
 import {
   type Departed,
@@ -26,38 +15,20 @@ import {
   executionsIn,
   type Lineage,
   migrationIn,
-  type Records,
 } from '../../migrations/model/lineage.ts';
-import { holdOn, isFinished, type Member, type StoredJob } from '../../migrations/model/members.ts';
+import { isFinished, type Member } from '../../migrations/model/members.ts';
 import type { Observation } from '../../migrations/report/history.ts';
 import type { Reporter } from '../reporter.ts';
 import { act, REPORT_HOLD_AFTER_MS } from './act.ts';
 import type { Memo, Memory } from './memory.ts';
 import { record } from './record.ts';
+import { attemptOn, type RunSettings, readRecordsOf, readSurroundings } from './surroundings.ts';
 
 /** No watch tells of a container that ends, or of a pod that has lost its Job, so a held run is looked at this often. */
 const HELD_POLL_MS = 1000;
 /** Behind a run that is at work, which may be for hours. A watch tells of the usual end, that of its Job or orphan. */
 const QUEUED_POLL_MS = 5000;
 const SLOW_POLL_MS = 30_000;
-/** An installer creates the workload that waits for a Job in the same command, or soon after. */
-const WAITER_WINDOW_MS = 60_000;
-
-export interface RunSettings {
-  /** Empty for the whole cluster. */
-  namespaces: string[];
-  /** False outside `enforce` mode, where the worker only finishes what was begun: holds, orphans and stand-ins. */
-  tidies: boolean;
-  retention: Retention;
-  historyDays: number;
-  defaults: Policy;
-  sidecars: string[];
-  readsRecords: boolean;
-  createsJobs: boolean;
-  clock: Clock;
-}
-
-const UNREADABLE: Records = { is: 'failed', cause: "Helm's records are not read", isLasting: true };
 
 /** Resolves to the milliseconds after which the migration wants another pass, if it does. */
 export async function reconcile(
@@ -66,7 +37,7 @@ export async function reconcile(
   memory: Memory,
   settings: RunSettings,
   reporter: Reporter,
-): Promise<{ again?: number; countsInputs: boolean }> {
+): Promise<{ again?: number; counts?: Policy['inputs'] }> {
   const key = formatRef(ref);
   const memo = memory.memo(key);
   const { uninstalled = [], sightings } = memo;
@@ -100,20 +71,28 @@ export async function reconcile(
     // without its Job, so both orders must agree. This also spares a run that has started since.
     const first = new Set(decided.actions.filter(isDrastic).map(describe));
     decided = decide(await read());
-    if (decided.actions.some((action) => isDrastic(action) && !first.has(describe(action))))
-      return { again: 0, countsInputs: false };
+    if (decided.actions.some((action) => isDrastic(action) && !first.has(describe(action)))) return { again: 0 };
   }
 
   const { lineage, earlier, actions } = decided;
   const [latest] = lineage.jobs;
   const statuses = [...records.values()].map((each) => ifKnown(each)?.[0].status);
   // Helm writes a ConfigMap before its Job, which is not stale in between.
-  const inputs = statuses.some(isPending) ? undefined : surroundings.inputs;
-  const observation = { ...decided, ref, inputs, isUninstalled: uninstalled.length > 0, now };
+  const inputs = statuses.some(isPending) || surroundings.redeployAt !== undefined ? undefined : surroundings.inputs;
+  const observation = {
+    ...decided,
+    ref,
+    inputs,
+    unread: surroundings.unread,
+    isUninstalled: uninstalled.length > 0,
+    now,
+  };
   const recording = settings.tidies ? record(cluster, observation, memo, settings.historyDays, reporter) : undefined;
   await performAll(actions, recording, (action) => act(cluster, { ref, job: latest }, action, memo, reporter, now));
   const expiresAt = await recording;
 
+  if (latest && actions.some((action) => action.do === 'redeploy'))
+    memo.redeployed = attemptOn(latest, surroundings.inputs);
   if (surroundings.knowsWaiter) memo.searched = { uid: latest?.uid, at: now };
   const isStillUninstalling = statuses.includes('uninstalling') || actions.some((action) => action.do === 'remove');
   if (memo.uninstalled === uninstalled && !isStillUninstalling) memo.uninstalled = undefined;
@@ -128,7 +107,7 @@ export async function reconcile(
   const at = Math.min(...times.flatMap((time) => time ?? []));
   return {
     again: Number.isFinite(at) ? Math.max(at - now, 0) : undefined,
-    countsInputs: surroundings.inputs !== undefined,
+    counts: surroundings.inputs ? surroundings.policy.inputs : undefined,
   };
 }
 
@@ -159,7 +138,7 @@ function decideOn(lineages: Lineage[], gone: Departed[], circumstances: Omit<Cir
     nextActions(each, {
       ...circumstances,
       // What was read about the surroundings is about the newest name.
-      ...(each !== lineage && { inputs: undefined, waiter: undefined }),
+      ...(each !== lineage && { inputs: undefined, waiter: undefined, redeployAt: undefined }),
       departed: departed.filter(({ declaredName }) => declaredName === each.jobs[0]?.declaredName),
     }),
   );
@@ -193,58 +172,6 @@ function isDrastic(action: Action): boolean {
 
 function describe(action: Action): string {
   return `${action.do} ${action.on?.uid}`;
-}
-
-async function readRecordsOf(cluster: Cluster, members: Member[], mayRead: boolean): Promise<Map<string, Records>> {
-  const releases = new Map(members.flatMap(({ stamp }) => (stamp ? [[formatRef(stamp.release), stamp.release]] : [])));
-  const records = new Map<string, Records>();
-  for (const [key, release] of releases) {
-    const found = mayRead ? await lookUpRecords(cluster, release) : UNREADABLE;
-    if (found.is === 'failed' && !found.isLasting) throw new Error(found.cause);
-    records.set(key, found);
-  }
-  return records;
-}
-
-async function readSurroundings(
-  cluster: Cluster,
-  ref: NamespacedRef,
-  { jobs }: Lineage,
-  memo: Memo,
-  settings: RunSettings,
-  now: number,
-): Promise<
-  Pick<Circumstances, 'policy' | 'inputs' | 'records' | 'waiter'> & { knowsWaiter: boolean; mayGetWaiter: boolean }
-> {
-  const [latest] = jobs;
-  if (!latest) return { policy: settings.defaults, knowsWaiter: false, mayGetWaiter: false };
-  const namespace = await lookUpNamespace(cluster, ref.namespace);
-  if (namespace.is === 'failed' && !namespace.isLasting) throw new Error(namespace.cause);
-  const policy = policyOf(latest.job, ifKnown(namespace), settings.defaults);
-  const undecided = jobs.findLast((job) => holdOn(job) === 'facts');
-  const countsInputs = settings.tidies && policy.inputs === 'ConfigMaps' && configMapsOf(latest.job).length > 0;
-  const seeksWaiters = settings.tidies && !policy.strategy && latest.isRenamed;
-  const looksForWaiter = seeksWaiters && mayHaveUnseenWaiter(latest, memo, now);
-  const [inputs, release, waiter] = await Promise.all([
-    countsInputs ? readInputs(cluster, ref.namespace, latest.job) : undefined,
-    undecided && (settings.readsRecords ? lookUpRelease(cluster, undecided.job) : { records: UNREADABLE }),
-    looksForWaiter ? lookUpWaiter(cluster, { ...ref, name: latest.declaredName }) : undefined,
-  ]);
-  if (waiter?.is === 'failed' && !waiter.isLasting && !holdOn(latest)) throw new Error(waiter.cause);
-  const knowsWaiter = waiter !== undefined && waiter.is !== 'failed' && !undecided;
-  const mayGetWaiter = seeksWaiters && mayYetGetWaiter(latest, now);
-  return { policy, inputs, records: release?.records, waiter: ifKnown(waiter), knowsWaiter, mayGetWaiter };
-}
-
-/** Admission looks for waiters only before a first run. That is enough for Helm, which creates workloads before Jobs. */
-function mayHaveUnseenWaiter(latest: StoredJob, { searched }: Memo, now: number): boolean {
-  if (searched?.uid !== latest.uid) return !owningRelease(latest.job) || latest.origin.reason !== 'first run';
-  // A run changes several times a second as it starts and ends, and each look lists the namespace's workloads.
-  return mayYetGetWaiter(latest, now) && now - searched.at >= HELD_POLL_MS;
-}
-
-function mayYetGetWaiter({ job }: StoredJob, now: number): boolean {
-  return !owningRelease(job) && now - createdAt(job) < WAITER_WINDOW_MS;
 }
 
 function nextLookFor(action: Action, now: number): number | undefined {

@@ -7,7 +7,7 @@ import { parseRef } from '../../cluster/metadata.ts';
 import { lookUpRecords, readPodsOf } from '../../migrations/io/observe.ts';
 import { decodeIntent, withIntent } from '../../migrations/model/codec.ts';
 import { wantedIn } from '../../migrations/model/lineage.ts';
-import { failureIn, type PodFailure } from '../../migrations/model/pods.ts';
+import { failureIn } from '../../migrations/model/pods.ts';
 import type { Observation } from '../../migrations/report/history.ts';
 import { durationOf, MIGRATION_RESOURCES, type MigrationStatus, statusOf } from '../../migrations/report/migration.ts';
 import { nextStatus } from '../../migrations/report/status.ts';
@@ -85,14 +85,15 @@ async function readFailures(
   cluster: Cluster,
   { ref, lineage, earlier, departed }: Omit<Observation, 'failures'>,
   { history }: MigrationStatus,
-): Promise<Map<string, PodFailure>> {
-  const failures = new Map<string, PodFailure>();
+): Promise<Observation['failures']> {
+  const failures: Observation['failures'] = new Map();
   for (const { uid, phase, working } of [...[lineage, ...earlier].flatMap(({ jobs }) => jobs), ...departed].filter(
     (job) => job.is === 'execution',
   )) {
     if (phase !== 'Failed' || history?.some((entry) => entry.uid === uid && entry.result)) continue;
-    const failure = failureIn(await readPodsOf(cluster, ref.namespace, uid), working);
-    if (failure) failures.set(uid, failure);
+    const pods = await readPodsOf(cluster, ref.namespace, uid);
+    const podsGone = pods.every(({ metadata }) => metadata.deletionTimestamp) || undefined;
+    failures.set(uid, { ...failureIn(pods, working), podsGone });
   }
   return failures;
 }
@@ -112,6 +113,8 @@ function announce(
   for (const { type, reason, message = '' } of status.conditions ?? []) {
     if (previous.conditions?.some((each) => each.type === type && each.message === message)) continue;
     if (type === 'Stale') tell(reporter, subject, 'Warning', 'MigrationStale', `Job ${ref.name}: ${message}`);
+    if (type === 'InputsUnread')
+      tell(reporter, subject, 'Warning', 'MigrationInputsUnread', `Job ${ref.name}: ${message}`);
     if (reason === 'Failed') tell(reporter, subject, 'Warning', 'MigrationFailed', `Job ${ref.name}: ${message}`);
   }
 }

@@ -3,24 +3,25 @@ import { WorkQueue } from '../../basics/queue.ts';
 import type { Cluster } from '../../cluster/client.ts';
 import { isConflict } from '../../cluster/errors.ts';
 import { type Follower, follow } from '../../cluster/follow.ts';
-import { CONFIG_MAPS, JOBS, type Job, metadataOf, NAMESPACES, PODS } from '../../cluster/kinds.ts';
+import { CONFIG_MAPS, JOBS, type Job, type Kind, metadataOf, NAMESPACES, PODS, SECRETS } from '../../cluster/kinds.ts';
 import { formatRef, type KubeObject, labelOf, nameOf, parseRef, refOf } from '../../cluster/metadata.ts';
 import { selectorFor } from '../../cluster/selectors.ts';
-import { RECORD_LABELS, RECORD_METADATA, recordOf } from '../../helm/records.ts';
+import { owningRelease, RECORD_LABELS, RECORD_METADATA, recordOf } from '../../helm/records.ts';
 import { decode } from '../../migrations/model/codec.ts';
-import { configMapsOf } from '../../migrations/model/content/inputs.ts';
+import { configMapsOf, secretsOf } from '../../migrations/model/content/inputs.ts';
 import { endOfJob } from '../../migrations/model/job.ts';
 import { MIGRATION_NAME_LABEL, NAME_LABEL } from '../../migrations/model/keys.ts';
 import { MIGRATION_RESOURCES, statusOf } from '../../migrations/report/migration.ts';
 import { addToFingerprint } from '../../migrations/report/status.ts';
 import type { Reporter } from '../reporter.ts';
 import { type Memo, Memory, standingOf } from './memory.ts';
-import { type RunSettings, reconcile } from './reconcile.ts';
+import { reconcile } from './reconcile.ts';
+import type { RunSettings } from './surroundings.ts';
 
 /** A Job changes several times in quick succession. */
 const DEBOUNCE_MS = 100;
 /** Installers write a ConfigMap just before its Job, which should not be reported as stale in between. */
-const CONFIG_MAP_DELAY_MS = 2000;
+const INPUT_DELAY_MS = 2000;
 /** The pace of work that nothing is waiting for, so that a restart does not flood the API server. */
 const SWEEP_PAUSE_MS = 50;
 /** A leader that steps down has this long to record the Jobs that only it has seen. */
@@ -40,7 +41,7 @@ export class RunWorker {
   readonly #watches: Promise<void>[] = [];
   /** The migrations with a departed Job that no reconcile has seen yet. */
   readonly #unrecorded = new Set<string>();
-  #watchesConfigMaps = false;
+  readonly #watchedInputs = new Set<Kind>();
 
   constructor(cluster: Cluster, settings: RunSettings, reporter: Reporter, signal: AbortSignal) {
     this.#cluster = cluster;
@@ -76,8 +77,9 @@ export class RunWorker {
     if (!ref) return undefined;
     const hadUnrecorded = this.#unrecorded.delete(key);
     try {
-      const { again, countsInputs } = await reconcile(cluster, ref, this.#memory, this.#settings, this.#reporter);
-      if (countsInputs) this.#watchConfigMaps();
+      const { again, counts } = await reconcile(cluster, ref, this.#memory, this.#settings, this.#reporter);
+      if (counts) this.#watchInputs(CONFIG_MAPS);
+      if (counts === 'All' && this.#settings.readsRecords) this.#watchInputs(SECRETS);
       return again;
     } catch (error) {
       if (hadUnrecorded) this.#unrecorded.add(key);
@@ -168,13 +170,18 @@ export class RunWorker {
       // Helm itself removes a Job that has its declared name, so no revision calls for a look at that one.
       memo.revision = isRenamed ? stamp.revision : Number.POSITIVE_INFINITY;
     }
-    const configMaps = configMapsOf(job);
-    if (configMaps.length > 0)
-      memo.configMaps = [...new Set([...configMaps, ...(memo.configMaps ?? [])])].slice(0, 100);
+    const owner = owningRelease(job);
+    if (owner && !memo.release && !isRenamed)
+      Object.assign(memo, { release: formatRef(owner), revision: Number.POSITIVE_INFINITY });
+    const inputs = [
+      ...configMapsOf(job).map((each) => `configmaps/${each}`),
+      ...secretsOf(job).map((each) => `secrets/${each}`),
+    ];
+    if (inputs.length > 0) memo.inputs = [...new Set([...inputs, ...(memo.inputs ?? [])])].slice(0, 100);
     if (seenAs === 'deleted') this.#depart(key, job);
     if (seenAs !== 'listed' || !endOfJob(job)) this.#soon(key);
     // Its inputs may have changed, or its TTL ended, while nobody was watching.
-    else if (this.#settings.tidies && (configMaps.length > 0 || typeof job.spec.ttlSecondsAfterFinished === 'number'))
+    else if (this.#settings.tidies && (inputs.length > 0 || typeof job.spec.ttlSecondsAfterFinished === 'number'))
       this.#unhurried.add(key);
     return key;
   }
@@ -248,28 +255,26 @@ export class RunWorker {
       query: { fieldSelector: namespace && `metadata.name=${namespace}` },
       onObject: (changed, seenAs) => {
         if (seenAs !== 'changed') return;
-        for (const [key, { configMaps }] of this.#memosIn(nameOf(changed))) if (configMaps) this.#soon(key);
+        for (const [key, { inputs }] of this.#memosIn(nameOf(changed))) if (inputs) this.#soon(key);
       },
     });
   }
 
-  /** Started only once a migration counts its inputs, since most clusters have many ConfigMaps. */
-  #watchConfigMaps(): void {
-    if (this.#watchesConfigMaps || this.#signal.aborted) return;
-    this.#watchesConfigMaps = true;
+  /** Started only once a migration counts that kind, since most clusters have many ConfigMaps and Secrets. */
+  #watchInputs(kind: Kind): void {
+    if (this.#watchedInputs.has(kind) || this.#signal.aborted) return;
+    this.#watchedInputs.add(kind);
     for (const namespace of this.#scopes()) {
       this.#follow({
-        kind: metadataOf(CONFIG_MAPS),
+        kind: metadataOf(kind),
         query: { namespace },
-        onObject: (configMap, seenAs) => {
+        onObject: (input, seenAs) => {
           if (seenAs === 'listed') return;
-          for (const [key, { configMaps }] of this.#memory.memos) {
-            const isInput = configMaps?.includes(nameOf(configMap)) && key.startsWith(`${refOf(configMap).namespace}/`);
-            if (isInput) this.#queue.addAfter(key, CONFIG_MAP_DELAY_MS);
-          }
+          for (const [key, { inputs }] of this.#memosIn(refOf(input).namespace))
+            if (inputs?.includes(`${kind.plural}/${nameOf(input)}`)) this.#queue.addAfter(key, INPUT_DELAY_MS);
         },
         onListed: () => {
-          for (const [key, { configMaps }] of this.#memosIn(namespace)) if (configMaps) this.#unhurried.add(key);
+          for (const [key, { inputs }] of this.#memosIn(namespace)) if (inputs) this.#unhurried.add(key);
         },
       });
     }

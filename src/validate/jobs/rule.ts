@@ -1,4 +1,4 @@
-// Under `ttl: KeepLatest`, refuses the TTL controller's deletion of the latest successful run. Editing the TTL
+// Under `ttl: KeepLatest`, refuses the TTL controller's deletion of the latest run. Editing the TTL
 // instead would leave a GitOps tool out of sync for good.
 import type { AdmissionRequest } from '../../admission/request.ts';
 import type { Context, Rule } from '../../admission/rule.ts';
@@ -53,9 +53,7 @@ async function review(request: AdmissionRequest, { cluster }: Context, settings:
   const run = lineage.value.jobs.find(({ uid }) => uid === job.metadata.uid);
   const reason = run ? reasonToLetExpire(run, lineage.value, policy) : 'not the latest success';
   if (!reason)
-    return refuse(
-      `Job ${nameOf(job)} outlives its TTL as the latest successful run, because jobgate.io/ttl is KeepLatest`,
-    );
+    return refuse(`Job ${nameOf(job)} outlives its TTL as the latest run, because jobgate.io/ttl is KeepLatest`);
   const message = describeExpiry(nameOf(job), reason);
   if (reason === 'not the latest success') return allow(message);
   const about = aboutMigration({ ...ref, name: decode(job).migration }, undefined);

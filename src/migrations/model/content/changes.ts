@@ -20,9 +20,9 @@ export interface Content {
 }
 
 export interface Difference {
-  /** JSON pointers, and `configmaps/<name>` for inputs. Never the values, which may be secret. */
+  /** JSON pointers, and `configmaps/<name>` or `secrets/<name>` for inputs. Never the values, which may be secret. */
   paths: string[];
-  /** `ignorable`: nothing changed but what the `ignore` policy lists. `inputs`: only ConfigMaps call for a run. */
+  /** `ignorable`: nothing changed but what the `ignore` policy lists. `inputs`: only its inputs call for a run. */
   is: 'none' | 'ignorable' | 'inputs' | 'rerun' | 'changed';
 }
 

@@ -14,7 +14,10 @@ export const CODES = [
   'misplaced-key',
   'invalid-value',
   'empty-input',
+  'uncounted-secret',
+  'harmful-command',
   'pod-replacement',
+  'pod-not-kept',
 ] as const;
 
 export type Code = (typeof CODES)[number];

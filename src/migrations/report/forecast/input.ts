@@ -1,17 +1,28 @@
 // Manifests, in the place of a cluster. They are indexed once, so that no Job costs a pass over all the others.
 import * as v from 'valibot';
-import { checked, MalformedError } from '../../../basics/wire.ts';
+import { checked, MalformedError, stringMap } from '../../../basics/wire.ts';
 import { withMetadata } from '../../../cluster/edit.ts';
-import { CONFIG_MAPS, JOBS, type Job, QUOTAS, ROLES, WORKLOADS } from '../../../cluster/kinds.ts';
-import { type KubeObject, labelOf, nameOf, objectSchema } from '../../../cluster/metadata.ts';
+import {
+  CONFIG_MAPS,
+  JOBS,
+  type Job,
+  QUOTAS,
+  ROLES,
+  type Secret,
+  WORKLOADS,
+  type Workload,
+} from '../../../cluster/kinds.ts';
+import { type KubeObject, labelOf, metadataSchema, nameOf, objectSchema } from '../../../cluster/metadata.ts';
 import { owningRelease } from '../../../helm/records.ts';
 import type { FileManifest, FileProblem } from '../../../manifests/files.ts';
-import { limitsJobs, roleWaitsFor, textsIn, workloadWaitsFor } from '../../decide/dependents.ts';
-import { type ConfigMap, configMapsOf } from '../../model/content/inputs.ts';
+import { limitsJobs, roleWaitsFor, textsIn, workloadSelects, workloadWaitsFor } from '../../decide/dependents.ts';
+import { type ConfigMap, configMapsOf, secretsOf } from '../../model/content/inputs.ts';
 import { withoutNulls } from './nulls.ts';
 
 /** Overlays that repeat one name would otherwise list each of their workloads for each of their Jobs. */
 const MAX_WAITERS = 20;
+/** Each is tried on each Job. */
+const MAX_SELECTORS = 200;
 
 export interface Located<T> {
   file: string;
@@ -33,7 +44,10 @@ export class Input {
   readonly problems: FileProblem[] = [];
   readonly #namespaces = new Map<string, KubeObject>();
   readonly #configMaps = new NamespacedIndex<ConfigMap>();
+  readonly #secrets = new NamespacedIndex<Secret>();
   readonly #quotas = new NamespacedIndex<string>();
+  /** The few workloads whose commands have a label selector. */
+  readonly #selectors = new NamespacedIndex<{ title: string; object: Workload }>();
   /** By each word that they hold. */
   readonly #waiters = new NamespacedIndex<Waiter>();
 
@@ -59,12 +73,11 @@ export class Input {
 
   /** Those that the Job uses and the input holds. */
   configMapsFor(job: Job): Map<string, ConfigMap> {
-    return new Map(
-      configMapsOf(job).flatMap((name) => {
-        const [configMap] = this.#configMaps.near(job, name);
-        return configMap ? [[name, configMap]] : [];
-      }),
-    );
+    return this.#configMaps.among(job, configMapsOf(job));
+  }
+
+  secretsFor(job: Job): Map<string, Secret> {
+    return this.#secrets.among(job, secretsOf(job));
   }
 
   waitersFor(job: Job): string[] {
@@ -73,6 +86,9 @@ export class Input {
     const titles: string[] = [];
     for (const { title, waitsFor } of this.#waiters.near(job, rarest)) {
       if (waitsFor(name) && titles.push(title) === MAX_WAITERS) break;
+    }
+    for (const workload of titles.length > 0 ? [] : this.#selectors.near(job, '')) {
+      if (workloadSelects(workload.object, job)) return [workload.title];
     }
     return titles;
   }
@@ -94,6 +110,8 @@ export class Input {
       if (name && !this.#namespaces.has(name)) this.#namespaces.set(name, stored);
     } else if (kind === 'ConfigMap') {
       if (v.is(CONFIG_MAPS.schema, stored)) this.#configMaps.add(stored, name, stored);
+    } else if (kind === 'Secret') {
+      if (v.is(secretSchema, stored)) this.#secrets.add(stored, name, asStored(stored));
     } else if (kind === 'ResourceQuota') {
       if (v.is(QUOTAS.schema, stored) && limitsJobs(stored)) this.#quotas.add(stored, '', name);
     } else if (kind === 'Role') {
@@ -101,12 +119,26 @@ export class Input {
       const names = stored.rules?.flatMap(({ resourceNames }) => resourceNames ?? []) ?? [];
       addWaiter(names, (jobName) => roleWaitsFor(stored, jobName));
     } else if (v.is(WORKLOADS.Deployment.schema, stored)) {
+      const selects =
+        this.#selectors.count('') < MAX_SELECTORS && textsIn(stored).some((text) => /(^|\s)(-l|--selector)/.test(text));
+      if (selects) this.#selectors.add(stored, '', { title: `${kind}/${name}`, object: stored });
       addWaiter(textsIn(stored), (jobName) => workloadWaitsFor(stored, jobName));
     }
   }
 }
 
-const INDEXED_KINDS = new Set([...Object.keys(WORKLOADS), 'Role', 'ResourceQuota', 'Namespace', 'ConfigMap']);
+const INDEXED_KINDS = new Set([...Object.keys(WORKLOADS), 'Role', 'ResourceQuota', 'Namespace', 'ConfigMap', 'Secret']);
+
+const secretSchema = v.object({
+  metadata: metadataSchema,
+  data: v.nullish(stringMap),
+  stringData: v.nullish(stringMap),
+});
+
+function asStored({ metadata, data, stringData }: v.InferInput<typeof secretSchema>): Secret {
+  const encoded = Object.entries(stringData ?? {}).map(([key, text]) => [key, Buffer.from(text).toString('base64')]);
+  return { metadata, data: { ...data, ...Object.fromEntries(encoded) } };
+}
 
 /** An object with no namespace goes wherever the installer is pointed, so it is near everything. */
 class NamespacedIndex<T> {
@@ -120,6 +152,15 @@ class NamespacedIndex<T> {
 
   count(key: string): number {
     return this.#byKey.get(key)?.length ?? 0;
+  }
+
+  among(job: Job, keys: string[]): Map<string, T> {
+    return new Map(
+      keys.flatMap((key) => {
+        const [item] = this.near(job, key);
+        return item ? [[key, item]] : [];
+      }),
+    );
   }
 
   *near({ metadata: { namespace } }: KubeObject, key: string): Generator<T> {

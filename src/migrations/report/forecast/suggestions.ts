@@ -3,7 +3,7 @@ import type { Warning } from './codes.ts';
 import type { Forecast } from './forecast.ts';
 
 export function suggestionsFor(forecast: Forecast): Warning[] {
-  return forecast.handling ? [podReplacement(forecast)].flatMap((each) => each ?? []) : [];
+  return forecast.handling ? [podReplacement(forecast), podNotKept(forecast)].flatMap((each) => each ?? []) : [];
 }
 
 function podReplacement({ object: { spec } }: Forecast): Warning | undefined {
@@ -12,5 +12,15 @@ function podReplacement({ object: { spec } }: Forecast): Warning | undefined {
     code: 'pod-replacement',
     problem: 'If a drain evicts its pod, Kubernetes starts the next one while the first is still shutting down.',
     cure: 'Set podReplacementPolicy: Failed in the spec of the Job.',
+  };
+}
+
+function podNotKept({ object: { spec } }: Forecast): Warning | undefined {
+  if (spec.template.spec?.restartPolicy !== 'OnFailure') return undefined;
+  return {
+    code: 'pod-not-kept',
+    problem:
+      'Under restartPolicy: OnFailure, Kubernetes deletes the pod when the Job fails, so no policy can keep its logs.',
+    cure: 'Set restartPolicy: Never. Otherwise, jobgate status keeps the exit code and the termination message.',
   };
 }

@@ -7,8 +7,9 @@ import type { Plan } from '../../decide/plans.ts';
 import { mayBeAccepted } from '../../decide/update.ts';
 import { differenceOf, listPaths } from '../../model/content/changes.ts';
 import { contentHash } from '../../model/content/hash.ts';
-import { changedInputs, type Digests, digestsOf } from '../../model/content/inputs.ts';
+import { changedInputs, type Digests, digestsOf, secretDigestsOf } from '../../model/content/inputs.ts';
 import { isMutableChange } from '../../model/content/mutability.ts';
+import { HOOK_ANNOTATION } from '../../model/job.ts';
 import { contentOf } from '../../model/members.ts';
 import { describeRefusal, whyItRuns } from '../words.ts';
 import { afterSuccess, type Forecast, type Handling, reasonToExpire, recordsFor } from './forecast.ts';
@@ -33,12 +34,22 @@ export type Upgraded = Upgrade & { handling?: Handling };
 export function forecastUpgrade(before: Revision, after: Revision): Upgraded[] {
   const keyOf = ({ object }: Forecast): string => formatRef(refOf(object));
   const earlier = new Map(before.jobs.filter((old) => !hookOf(old)).map((old) => [keyOf(old), old]));
+  const hooks = new Map(before.jobs.filter(hookOf).map((old) => [keyOf(old), old]));
   return after.jobs.map((next) => {
     const old = earlier.get(keyOf(next));
     const hook = hookOf(next);
     if (hook)
       return upgrade(/(pre|post)-upgrade/.test(hook) ? 'will run' : 'will not run', `it is a Helm hook: ${hook}`);
     if (!next.object.metadata.name) return upgrade('will run', next.reason);
+    const leftover = hooks.get(keyOf(next));
+    if (leftover && isLeftBehind(leftover)) {
+      const { name, namespace } = next.write.ref;
+      const deletion = `kubectl delete job ${name}${namespace ? ` -n ${namespace}` : ''}`;
+      return upgrade(
+        'will fail',
+        `the hook left a Job of this name, which Helm will not adopt. First run: ${deletion}`,
+      );
+    }
     if (!old) return upgrade('will run', 'no Job had this name before');
 
     const result = upgradeOf(old, next, inputsOf(old, before.input, next, after.input));
@@ -53,30 +64,51 @@ function upgrade(outcome: Upgrade['outcome'], reason: string, changes: string[] 
 }
 
 function hookOf({ object }: Forecast): string | undefined {
-  return annotationOf(object, 'helm.sh/hook');
+  return annotationOf(object, HOOK_ANNOTATION);
 }
 
-function inputsOf(old: Forecast, before: Input, next: Forecast, after: Input): [Digests, Digests] {
-  const [was, is] = [before.configMapsFor(old.object), after.configMapsFor(next.object)];
-  // A ConfigMap that is in neither input is managed elsewhere. One that is in only one of them comes or goes.
+function isLeftBehind(hook: Forecast): boolean {
+  const isDeleted = annotationOf(hook.object, 'helm.sh/hook-delete-policy')?.includes('hook-succeeded');
+  const hasRun = /install|upgrade|rollback/.test(hookOf(hook) ?? '');
+  return hasRun && !isDeleted && typeof hook.object.spec.ttlSecondsAfterFinished !== 'number';
+}
+
+/** An object that is in neither input is managed elsewhere. One that is in only one of them comes or goes. */
+function aligned<T>(was: Map<string, T>, is: Map<string, T>): [Map<string, T | undefined>, Map<string, T | undefined>] {
   const absent = [...was.keys(), ...is.keys()].map((name) => [name, undefined] as const);
-  return [digestsOf(old.object, new Map([...absent, ...was])), digestsOf(next.object, new Map([...absent, ...is]))];
+  return [new Map([...absent, ...was]), new Map([...absent, ...is])];
 }
 
-function upgradeOf(old: Forecast, next: Forecast, [was, is]: [Digests, Digests]): Upgraded {
-  const counts = ({ handling, policy }: Forecast): boolean => handling !== undefined && policy.inputs === 'ConfigMaps';
-  const lineage = afterSuccess(old, counts(old) ? was : undefined);
+/** All that each side reads, and the part that its policy counts. */
+function inputsOf(old: Forecast, before: Input, next: Forecast, after: Input): [Read, Read] {
+  const configMaps = aligned(before.configMapsFor(old.object), after.configMapsFor(next.object));
+  const secrets = aligned(before.secretsFor(old.object), after.secretsFor(next.object));
+  const read = ({ object, policy, handling }: Forecast, side: 0 | 1): Read => {
+    const plain = digestsOf(object, configMaps[side]);
+    const all = { ...plain, ...secretDigestsOf({ ...object, metadata: {} }, secrets[side], 'offline', policy.ignore) };
+    return { all, counted: handling && { None: undefined, ConfigMaps: plain, All: all }[policy.inputs] };
+  };
+  return [read(old, 0), read(next, 1)];
+}
+
+interface Read {
+  all: Digests;
+  counted?: Digests;
+}
+
+function upgradeOf(old: Forecast, next: Forecast, [was, is]: [Read, Read]): Upgraded {
+  const lineage = afterSuccess(old, was.counted);
   const [installed] = lineage.jobs;
   // The installer looks for the declared name, and creates the Job if it finds none.
   const write = { ...next.write, old: installed.isRenamed ? undefined : installed.job };
   const { job } = write;
-  const inputs = counts(next) ? is : undefined;
+  const inputs = is.counted;
   const { paths } = differenceOf(contentOf(installed), { job, hash: contentHash(job), inputs });
-  const uncounted = next.handling ? changedInputs(was, is).filter((path) => !paths.includes(path)) : [];
+  const uncounted = next.handling ? changedInputs(was.all, is.all).filter((path) => !paths.includes(path)) : [];
   const changes = [...paths, ...uncounted];
 
   const isSent = !write.old || write.requester.isServerSideApply || !isDeepStrictEqual(old.object, next.object);
-  if (!isSent && paths.length > 0) {
+  if (!isSent && paths.length > 0 && next.policy.inputs !== 'All') {
     const reason = `${listPaths(paths)} changed, but a client-side installer sends no write for an unchanged Job, so it goes stale`;
     return upgrade('will not run', reason, changes);
   }
@@ -86,7 +118,9 @@ function upgradeOf(old: Forecast, next: Forecast, [was, is]: [Digests, Digests])
   const idle = [
     ...(paths.length > 0 ? [`jobgate.io/ignore covers ${listPaths(paths)}`] : []),
     ...(uncounted.length > 0
-      ? [`jobgate.io/inputs ${counts(next) ? 'was' : 'is'} None, so no run sees ${listPaths(uncounted)}`]
+      ? [
+          `jobgate.io/inputs ${next.policy.inputs === old.policy.inputs ? 'is' : 'was'} ${old.policy.inputs}, so no run sees ${listPaths(uncounted)}`,
+        ]
       : []),
   ];
   const [outcome, reason] = outcomeOfPlan(planned, next, installed.isRenamed, paths);

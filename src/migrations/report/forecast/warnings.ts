@@ -2,13 +2,14 @@
 import { truncate } from '../../../basics/text.ts';
 import type { Job } from '../../../cluster/kinds.ts';
 import { owningRelease } from '../../../helm/records.ts';
+import { harmfulCommandIn } from '../../decide/commands.ts';
 import { type ExpiryReason, movingImages } from '../../decide/expiry.ts';
 import { seemsToVary } from '../../decide/naming.ts';
 import { nameLessRelease } from '../../decide/recognition.ts';
 import { differenceOf } from '../../model/content/changes.ts';
 import { contentHash } from '../../model/content/hash.ts';
-import { configMapsOf } from '../../model/content/inputs.ts';
-import { MIGRATION_LABEL, STRATEGY_ANNOTATION } from '../../model/keys.ts';
+import { configMapsOf, secretsOf } from '../../model/content/inputs.ts';
+import { MIGRATION_LABEL, STRATEGY_ANNOTATION, WAIT_FOR_LABEL } from '../../model/keys.ts';
 import { containersOf, workingNames } from '../../model/pods.ts';
 import { whyItExpires } from '../words.ts';
 import type { Code, Warning } from './codes.ts';
@@ -19,6 +20,8 @@ type Check = (forecast: Forecast, assumptions: Assumptions) => Omit<Warning, 'co
 const CHECKS: [Code, Check][] = [
   ['ttl', ttl],
   ['uncounted-configmap', uncountedConfigMap],
+  ['uncounted-secret', uncountedSecret],
+  ['harmful-command', harmfulCommand],
   ['version-label', versionLabel],
   ['timestamp', timestamp],
   ['varying-name', varyingName],
@@ -30,7 +33,11 @@ const CHECKS: [Code, Check][] = [
 
 /** `hasMigrations` says whether any Job of the same release is handled. */
 export function warningsOn(forecast: Forecast, assumptions: Assumptions, hasMigrations: boolean): Warning[] {
-  const checks: [Code, Check][] = forecast.handling ? CHECKS : hasMigrations ? [['unhandled-job', unhandledJob]] : [];
+  const checks: [Code, Check][] = forecast.handling
+    ? CHECKS
+    : hasMigrations || hasVersionLabel(forecast.object)
+      ? [['unhandled-job', unhandledJob]]
+      : [];
   return checks.flatMap(([code, check]) => {
     const found = check(forecast, assumptions);
     return found ? [{ code, ...found }] : [];
@@ -68,11 +75,42 @@ function uncountedConfigMap({ object: job, policy }: Forecast): ReturnType<Check
     (key) =>
       /checksum|hash/i.test(key) && !/secret|hashicorp/i.test(key) && counts(job, 'annotations', key, policy.ignore),
   );
-  if (policy.inputs === 'ConfigMaps' || names.length === 0 || hasChecksum) return undefined;
+  if (policy.inputs !== 'None' || names.length === 0 || hasChecksum) return undefined;
   return {
     problem: `It reads the ConfigMap ${list(names)}, and a change there does not run it again.`,
     cure: 'Set jobgate.io/inputs: ConfigMaps, or put a checksum of the data in an annotation of the pod template.',
   };
+}
+
+function uncountedSecret({ object: job, policy }: Forecast): ReturnType<Check> {
+  const names = secretsOf(job, policy.ignore).filter((name) => !GENERATED_NAME.test(name));
+  const hasChecksum = Object.keys(job.spec.template.metadata?.annotations ?? {}).some(
+    (key) =>
+      /checksum|hash(?!icorp)/i.test(key) && /secret/i.test(key) && counts(job, 'annotations', key, policy.ignore),
+  );
+  if (policy.inputs === 'All' || names.length === 0 || hasChecksum) return undefined;
+  return {
+    problem: `It reads the Secret ${list(names)}. If that comes to name a new database, the Job does not run again.`,
+    cure: 'Set jobgate.io/inputs: All. If the Secret does not matter, add secrets/NAME to jobgate.io/ignore.',
+  };
+}
+
+function harmfulCommand({ object: job }: Forecast): ReturnType<Check> {
+  const command = harmfulCommandIn(job);
+  if (!command) return undefined;
+  return {
+    problem: `It runs "${list([command])}", and jobgate runs it again whenever the Job changes.`,
+    cure: `Unless that is safe to repeat, label it ${MIGRATION_LABEL}: "false".`,
+  };
+}
+
+/** Such a Job changes with every release, unless a TTL has removed it by then. */
+function hasVersionLabel({ spec }: Job): boolean {
+  const labels = spec.template.metadata?.labels;
+  const isVersioned = ['helm.sh/chart', 'chart', 'app.kubernetes.io/version'].some((key) =>
+    /\d/.test(labels?.[key] ?? ''),
+  );
+  return isVersioned && typeof spec.ttlSecondsAfterFinished !== 'number';
 }
 
 /** Whether a new value for this key of the pod template would run the migration again. */
@@ -113,7 +151,7 @@ function varyingName({ object: job }: Forecast): ReturnType<Check> {
   if (!seemsToVary(nameLessRelease(job))) return undefined;
   return {
     problem:
-      'Its name seems to carry a revision, version, date or random part. Each new name is a new migration, which runs although nothing changed and does not wait for the one before.',
+      'Its name seems to carry a revision, version, date or random part. Each new name runs, although nothing else has changed.',
     cure: 'Give it a fixed name. With jobgate, a Job needs no new name to run new content.',
   };
 }
@@ -151,8 +189,8 @@ function waiter({ handling }: Forecast): ReturnType<Check> {
     };
   }
   return {
-    problem: `${subject}. If it waits for the Job, a pod that starts before the Job is replaced sees the earlier run's success, and goes on too soon.`,
-    cure: "Wait for the schema instead, with the migration tool's own check in an init container.",
+    problem: `${subject}. If it waits for the Job, a pod that starts before the Job is replaced sees the earlier run's success, and goes on too soon. The job mode of k8s-wait-for also takes a queued Job for finished.`,
+    cure: `Give the waiting pods the label ${WAIT_FOR_LABEL}, which holds them until the migration has succeeded.`,
   };
 }
 
@@ -169,8 +207,7 @@ function noCompletions({ object: job }: Forecast, { isServerSideApply }: Assumpt
 function unhandledJob({ object: job, recognition }: Forecast): ReturnType<Check> {
   if (recognition !== 'unmarked' || seemsToVary(nameLessRelease(job))) return undefined;
   return {
-    problem:
-      'It is not handled, so a change to its template fails as immutable, and fails the release of the migration with it.',
-    cure: `If it is safe to run again, label it ${MIGRATION_LABEL}: "true" or set jobgate.io/jobs: All. If not, make it a hook, or label it "false" to leave it as it is.`,
+    problem: 'It is not handled, so a change to its template fails as immutable, and the whole upgrade with it.',
+    cure: `If it is safe to run again, annotate its Namespace with jobgate.io/jobs=All, which needs no change to the chart, or label it ${MIGRATION_LABEL}: "true". If not, make it a hook, or label it "false" to leave it as it is.`,
   };
 }

@@ -1,0 +1,128 @@
+// What the worker reads about a migration besides its Jobs and pods.
+import type { Clock } from '../../basics/clock.ts';
+import type { Cluster } from '../../cluster/client.ts';
+import { ifKnown, look } from '../../cluster/lookup.ts';
+import { createdAt, formatRef, type NamespacedRef, nameOf } from '../../cluster/metadata.ts';
+import { readDeclaredJobs } from '../../helm/declared.ts';
+import { isPending, owningRelease } from '../../helm/records.ts';
+import type { Circumstances, Retention } from '../../migrations/decide/circumstances.ts';
+import { leavesStrategyOpen, type Policy, policyOf } from '../../migrations/decide/policy.ts';
+import { redeploymentTime, unansweredIn } from '../../migrations/decide/redeployment.ts';
+import { type InputKey, type Inputs, readInputs } from '../../migrations/io/inputs.ts';
+import { lookUpNamespace, lookUpRecords, lookUpRelease, lookUpWaiter } from '../../migrations/io/observe.ts';
+import type { Digests } from '../../migrations/model/content/inputs.ts';
+import type { Lineage, Records } from '../../migrations/model/lineage.ts';
+import { holdOn, type Member, type StoredJob } from '../../migrations/model/members.ts';
+import type { Memo } from './memory.ts';
+
+/** An installer creates the workload that waits for a Job in the same command, or soon after. */
+const WAITER_WINDOW_MS = 60_000;
+/** A run changes several times a second as it starts and ends, and each look lists the namespace's workloads. */
+const WAITER_POLL_MS = 1000;
+const UNREADABLE: Records = { is: 'failed', cause: "Helm's records are not read", isLasting: true };
+
+export interface RunSettings {
+  /** Empty for the whole cluster. */
+  namespaces: string[];
+  /** False outside `enforce` mode, where the worker only finishes what was begun: holds, orphans and stand-ins. */
+  tidies: boolean;
+  retention: Retention;
+  historyDays: number;
+  defaults: Policy;
+  sidecars: string[];
+  readsRecords: boolean;
+  createsJobs: boolean;
+  inputKey: InputKey;
+  clock: Clock;
+}
+
+interface Surroundings extends Pick<Circumstances, 'policy' | 'inputs' | 'records' | 'waiter' | 'redeployAt'> {
+  unread?: string[];
+  knowsWaiter: boolean;
+  mayGetWaiter: boolean;
+}
+
+export async function readRecordsOf(
+  cluster: Cluster,
+  members: Member[],
+  mayRead: boolean,
+): Promise<Map<string, Records>> {
+  const releases = new Map(members.flatMap(({ stamp }) => (stamp ? [[formatRef(stamp.release), stamp.release]] : [])));
+  const records = new Map<string, Records>();
+  for (const [key, release] of releases) {
+    const found = mayRead ? await lookUpRecords(cluster, release) : UNREADABLE;
+    if (found.is === 'failed' && !found.isLasting) throw new Error(found.cause);
+    records.set(key, found);
+  }
+  return records;
+}
+
+export async function readSurroundings(
+  cluster: Cluster,
+  ref: NamespacedRef,
+  lineage: Lineage,
+  memo: Memo,
+  settings: RunSettings,
+  now: number,
+): Promise<Surroundings> {
+  const { jobs } = lineage;
+  const [latest] = jobs;
+  if (!latest) return { policy: settings.defaults, knowsWaiter: false, mayGetWaiter: false };
+  const namespace = await lookUpNamespace(cluster, ref.namespace);
+  if (namespace.is === 'failed' && !namespace.isLasting) throw new Error(namespace.cause);
+  const policy = policyOf(latest.job, ifKnown(namespace), settings.defaults);
+  const undecided = jobs.findLast((job) => holdOn(job) === 'facts');
+  const seeksWaiters = settings.tidies && leavesStrategyOpen(policy) && latest.isRenamed;
+  const looksForWaiter = seeksWaiters && mayHaveUnseenWaiter(latest, memo, now);
+  const [inputs, release, waiter] = await Promise.all([
+    settings.tidies ? readInputs(cluster, ref.namespace, latest.job, policy, settings.inputKey) : undefined,
+    undecided && (settings.readsRecords ? lookUpRelease(cluster, undecided.job) : { records: UNREADABLE }),
+    looksForWaiter ? lookUpWaiter(cluster, { ...ref, name: latest.declaredName }, latest.job) : undefined,
+  ]);
+  if (waiter?.is === 'failed' && !waiter.isLasting && !holdOn(latest)) throw new Error(waiter.cause);
+  const knowsWaiter = waiter !== undefined && waiter.is !== 'failed' && !undecided;
+  const mayGetWaiter = seeksWaiters && mayYetGetWaiter(latest, now);
+  // If a write ran nothing, as when a finalizer holds the Job, another would do no better.
+  const isTried = memo.redeployed === attemptOn(latest, inputs?.digests);
+  const redeployAt = isTried ? undefined : await readRedeployment(cluster, lineage, policy, inputs, settings);
+  return {
+    policy,
+    inputs: inputs?.digests,
+    unread: inputs?.problems,
+    redeployAt,
+    records: release?.records,
+    waiter: ifKnown(waiter),
+    knowsWaiter,
+    mayGetWaiter,
+  };
+}
+
+/** Admission looks for waiters only before a first run. That is enough for Helm, which creates workloads before Jobs. */
+function mayHaveUnseenWaiter(latest: StoredJob, { searched }: Memo, now: number): boolean {
+  if (searched?.uid !== latest.uid) return !owningRelease(latest.job) || latest.origin.reason !== 'first run';
+  return mayYetGetWaiter(latest, now) && now - searched.at >= WAITER_POLL_MS;
+}
+
+function mayYetGetWaiter({ job }: StoredJob, now: number): boolean {
+  return !owningRelease(job) && now - createdAt(job) < WAITER_WINDOW_MS;
+}
+
+export function attemptOn({ uid }: StoredJob, inputs: Digests = {}): string {
+  return [uid, ...Object.values(inputs)].join();
+}
+
+async function readRedeployment(
+  cluster: Cluster,
+  lineage: Lineage,
+  policy: Policy,
+  inputs: Inputs | undefined,
+  settings: RunSettings,
+): Promise<number | undefined> {
+  const [latest] = lineage.jobs;
+  const changed = settings.createsJobs ? unansweredIn(lineage, policy, inputs?.digests) : undefined;
+  if (!latest || !changed) return undefined;
+  const [record] = (settings.readsRecords && ifKnown((await lookUpRelease(cluster, latest.job)).records)) || [];
+  const declared = record && isPending(record.status) ? ifKnown(await look(readDeclaredJobs(cluster, record))) : [];
+  const manifest = declared?.find((job) => nameOf(job) === latest.name);
+  return redeploymentTime(latest, changed, policy, { writes: inputs?.writes ?? [], record, manifest });
+}
