@@ -283,10 +283,17 @@ rules:
     verbs: [get, list, watch, patch, delete]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, delete]
+    verbs: [list, watch, patch, delete]
   - apiGroups: [""]
     resources: [events]
-    verbs: [get, create, patch]
+    verbs: [get, list, create, patch]
+  # So does a gate. These show a rollback, and a migration that needs the pods that wait for it.
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list]
   # A migration's inputs, quotas, and what waits for a Job by name.
   - apiGroups: [""]
     resources: [configmaps]
@@ -311,9 +318,6 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [create, update]
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [patch]
   # A stand-in shows a succeeded pod, for waiters that count them.
   - apiGroups: [batch]
     resources: [jobs/status]
@@ -369,6 +373,10 @@ rules:
     resources: [leases]
     resourceNames: [jobgate]
     verbs: [get, patch, list]
+  # The templates whose pods no longer wait.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -595,6 +603,43 @@ webhooks:
       scope: Namespaced
     sideEffects: NoneOnDryRun
     timeoutSeconds: 5
+  - admissionReviewVersions:
+    - v1
+    clientConfig:
+      service:
+        name: jobgate
+        namespace: jobgate-system
+        port: 443
+    failurePolicy: Ignore
+    matchConditions:
+    - expression: object.metadata.labels['jobgate.io/wait-for'] != ''
+      name: names-something
+    name: gate.jobgate.io
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - jobgate-system
+      matchLabels:
+        jobgate.io/migrations: enabled
+    objectSelector:
+      matchExpressions:
+      - key: jobgate.io/wait-for
+        operator: Exists
+    rules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods
+      scope: Namespaced
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 5
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -651,7 +696,8 @@ webhooks:
     - expression: request.userInfo.username in ['system:serviceaccount:kube-system:ttl-after-finished-controller',
         'system:kube-controller-manager']
       name: by-the-ttl-controller
-    - expression: has(oldObject.spec.ttlSecondsAfterFinished)
+    - expression: has(oldObject.spec.ttlSecondsAfterFinished) || request.userInfo.username
+        == 'system:serviceaccount:kube-system:ttl-after-finished-controller'
       name: has-a-ttl
     name: expiry.jobgate.io
     namespaceSelector:
@@ -742,15 +788,26 @@ spec:
         ("jobgate.io/migrations" in variables.labels && variables.labels["jobgate.io/migrations"] in ["enabled"])
     - name: podLabels
       expression: oldObject.metadata.?labels.orValue({})
+    - name: gates
+      expression: oldObject.spec.?schedulingGates.orValue([]).map(gate, gate.name)
+    # Anywhere, since a gate outlives a namespace's label.
+    - name: endsItsGate
+      expression: |-
+        'jobgate.io/wait-for' in variables.gates && (request.operation == 'DELETE' || (
+        object.spec.?schedulingGates.orValue([]).map(gate, gate.name) == variables.gates.filter(name, name != 'jobgate.io/wait-for') &&
+        [dyn(object.spec), dyn(oldObject.spec)].all(side, side.all(key, key in ["schedulingGates"] ||
+          (key in dyn(object.spec) && key in dyn(oldObject.spec) && dyn(object.spec)[key] == dyn(oldObject.spec)[key]))) &&
+        [dyn(object.metadata), dyn(oldObject.metadata)].all(side, side.all(key, key in ["resourceVersion","generation","managedFields"] ||
+          (key in dyn(object.metadata) && key in dyn(oldObject.metadata) && dyn(object.metadata)[key] == dyn(oldObject.metadata)[key])))))
   validations:
     # A migration's pod has no label of jobgate's until it is parted from its Job, and a policy cannot look that Job up.
     - expression: >-
-        'batch.kubernetes.io/job-name' in variables.podLabels &&
-        (variables.isSelected || 'jobgate.io/name' in variables.podLabels)
-      message: jobgate may change only the pods of Jobs, and outside the selected namespaces only those that have the label jobgate.io/name
+        variables.endsItsGate || ('batch.kubernetes.io/job-name' in variables.podLabels &&
+        (variables.isSelected || 'jobgate.io/name' in variables.podLabels))
+      message: besides lifting its own gate, jobgate may change only the pods of Jobs, and outside the selected namespaces only those that have the label jobgate.io/name
       reason: Forbidden
     - expression: |-
-        request.operation == 'DELETE' || (object.spec == oldObject.spec &&
+        variables.endsItsGate || request.operation == 'DELETE' || (object.spec == oldObject.spec &&
         [dyn(object.metadata), dyn(oldObject.metadata)].all(side, side.all(key, key in ["labels","annotations","resourceVersion","generation","managedFields"] ||
           (key in dyn(object.metadata) && key in dyn(oldObject.metadata) && dyn(object.metadata)[key] == dyn(oldObject.metadata)[key]))))
       message: jobgate may change only a pod's labels and annotations

@@ -6,6 +6,7 @@ import { webhookEntry } from '../src/admission/webhooks.ts';
 import { HANDOVER } from '../src/mutate/bundledeployments/declaration.ts';
 import { HOOKS } from '../src/mutate/hooks/declaration.ts';
 import { MIGRATIONS } from '../src/mutate/jobs/declaration.ts';
+import { GATE_RULE } from '../src/mutate/pods/declaration.ts';
 import { ROOT } from '../src/sandbox/paths.ts';
 import { run } from '../src/sandbox/run.ts';
 import { DELETION_GUARDS } from '../src/validate/deletions/declaration.ts';
@@ -19,7 +20,7 @@ export const INSTALL_FILE = join(ROOT, 'manifests/install.yaml');
 
 export function webhooksText(): string {
   const handover = [HANDOVER, RELEASE_OBSERVER, ...DELETION_GUARDS];
-  const entries = [MIGRATIONS, HOOKS, EXPIRY, GITREPO_GUARD, ...handover].map((each) => [
+  const entries = [MIGRATIONS, HOOKS, GATE_RULE, EXPIRY, GITREPO_GUARD, ...handover].map((each) => [
     each.name,
     { route: routeOf(each), ...webhookEntry(each) },
   ]);

@@ -4,7 +4,7 @@ import manifest from '../package.json' with { type: 'json' };
 import { causeOf } from './basics/errors.ts';
 import { printable } from './basics/text.ts';
 import { addCheckFlags } from './commands/check-flags.ts';
-import { clusterFlags, OWN_NAMESPACE, outputFlag, parseName, wordsFlag } from './commands/flags.ts';
+import { clusterFlags, OWN_NAMESPACE, outputFlag, parseDuration, parseName, wordsFlag } from './commands/flags.ts';
 import { addServeFlags } from './commands/serve-flags.ts';
 
 /** 1 is taken: it means that `audit` has findings, or that a command declined to act. */
@@ -70,6 +70,11 @@ incidentCommand('logs', '<migration>', "print the logs of a migration's latest r
   .option('-f, --follow', 'go on printing until the run ends')
   .action(async (name, options) => (await import('./commands/logs.ts')).logsCommand(name, options));
 
+incidentCommand('wait', '[migration]', 'wait for what was applied last to succeed; exits 1 if it fails')
+  .option('--timeout <duration>', 'give up after this long, as in 90s or 30m', parseDuration)
+  .option('--logs', "print the run's log meanwhile")
+  .action(async (name, options) => (await import('./commands/wait.ts')).waitCommand(name, options));
+
 incidentCommand('rerun', '<migration>', "run a migration's current content once more")
   .option('--yes', 'carry out the plan instead of only printing it')
   .action(async (name, options) => (await import('./commands/rerun.ts')).rerunCommand(name, options));
@@ -78,9 +83,9 @@ incidentCommand('skip', '<migration>', "stop a migration's unfinished runs, and 
   .option('--yes', 'carry out the plan instead of only printing it')
   .action(async (name, options) => (await import('./commands/skip.ts')).skipCommand(name, options));
 
-incidentCommand('resume', '[migration]', 'release held Jobs with your own credentials, even while jobgate is off')
+incidentCommand('resume', '[migration]', 'start the Jobs and pods that are waiting, even while jobgate is off')
   .option('--yes', 'carry out the plan instead of only printing it')
-  .option('--force', 'start the named migration even though an earlier run is still going')
+  .option('--force', 'start the named migration, or its pods, even though a run is still going')
   .action(async (name, options) => (await import('./commands/resume.ts')).resumeCommand(name, options));
 
 // A reader such as `head` may leave before the output ends.

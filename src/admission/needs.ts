@@ -28,7 +28,9 @@ const CONFIGURATIONS = ['mutating', 'validating'].map(
 );
 
 export function needsOf(settings: NeedSettings): Action[] {
-  const all = [ownNeeds, holdNeeds, migrationNeeds, gitRepoNeeds, releaseNeeds].flatMap((part) => part(settings));
+  const all = [ownNeeds, holdNeeds, gateNeeds, migrationNeeds, gitRepoNeeds, releaseNeeds].flatMap((part) =>
+    part(settings),
+  );
   const everywhere = new Set(all.filter(({ namespace, name }) => !namespace && !name).map(permissionOf));
   const isImplied = (action: Action): boolean =>
     Boolean(action.namespace || action.name) && everywhere.has(permissionOf(action));
@@ -42,6 +44,17 @@ export function holdNeeds({ namespace, migrationNamespaces }: NeedSettings): Act
     ...need('get patch', 'leases.coordination.k8s.io', [{ namespace, name: LEASE_NAME }]),
     ...need('get list watch patch delete', 'jobs.batch', places),
     ...need('list watch delete', 'pods', places),
+  ];
+}
+
+/** What it takes besides to lift a gate, which outlives its mode too. */
+export function gateNeeds({ namespace, migrationNamespaces }: NeedSettings): Action[] {
+  const places = within(migrationNamespaces);
+  return [
+    ...need('patch', 'pods', places),
+    ...need('get', 'statefulsets.apps', places),
+    ...need('list', 'events services', places),
+    ...need('get create patch', 'configmaps', [{ namespace }]),
   ];
 }
 
@@ -79,7 +92,7 @@ function migrationNeeds({ migrations, migrationNamespaces, readHelmRecords, audi
     ...when(migrations === 'enforce', [
       // RBAC does not tell a dry run from a write, so `create` is needed under --create-jobs=false too.
       ...need('create update', 'jobs.batch', places),
-      ...need('patch', 'pods jobs.batch/status', places),
+      ...need('patch', 'jobs.batch/status', places),
       ...need('list watch', 'configmaps', places),
       ...need('list watch', 'namespaces', named(migrationNamespaces)),
       ...need('get list create update patch delete', 'migrations.migrations.jobgate.io', places),

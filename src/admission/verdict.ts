@@ -11,6 +11,7 @@ export const OUTCOMES = [
   'replaced',
   'held',
   'queued',
+  'gated',
   'patched',
   'noted',
   'refused',

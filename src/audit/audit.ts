@@ -1,5 +1,6 @@
 import { hasStatus } from '../cluster/errors.ts';
 import type { Check, Finding, Scope } from './check.ts';
+import { overdueGates } from './gates.ts';
 import { installation, NotInstalledError } from './installation.ts';
 import { leftoverHooks } from './leftover-hooks.ts';
 import { unguardedMigrations } from './migrations.ts';
@@ -18,6 +19,7 @@ export const CHECKS: Check[] = [
   unhealthyMigrations,
   heldMigrations,
   overlappedMigrations,
+  overdueGates,
   installation,
 ];
 

@@ -2,7 +2,7 @@ import * as v from 'valibot';
 import { checked, jsonObject, MalformedError, optionalString, parseJson } from '../basics/wire.ts';
 import type { Credentials } from './credentials.ts';
 import { ApiError, hasStatus, ignoreStatus } from './errors.ts';
-import { type Kind, PODS } from './kinds.ts';
+import { type Kind, metadataOf, PODS } from './kinds.ts';
 import { type KubeObject, type Ref, refOf } from './metadata.ts';
 import { type Call, Transport } from './transport.ts';
 
@@ -37,6 +37,7 @@ interface LogQuery {
   /** Of the container's life before its latest restart. */
   previous?: boolean;
   follow?: boolean;
+  tailLines?: number;
 }
 
 export interface WriteOptions {
@@ -151,8 +152,13 @@ export class Cluster {
   }
 
   /** The lines of one container's log. */
-  logs(pod: Ref, { container, previous, follow }: LogQuery): AsyncGenerator<string> {
-    const parameters = { container, previous: previous ? 'true' : undefined, follow: follow ? 'true' : undefined };
+  logs(pod: Ref, { container, previous, follow, tailLines }: LogQuery): AsyncGenerator<string> {
+    const parameters = {
+      container,
+      tailLines,
+      previous: previous ? 'true' : undefined,
+      follow: follow ? 'true' : undefined,
+    };
     const call = this.#call('GET', pathOf(PODS, { ...pod, subresource: 'log' }, parameters), { accept: '*/*' });
     return this.#transport.stream(call, follow ? FOLLOWED_SILENCE_MS : this.remainingMs);
   }
@@ -179,11 +185,14 @@ export class Cluster {
   /** Patches the metadata of this very object, whatever its version. One that is gone or replaced is no error. */
   async mark(kind: Kind, object: KubeObject, changes: object): Promise<void> {
     const metadata = { ...changes, uid: object.metadata.uid };
-    await this.patch(kind, { metadata: refOf(object) }, { metadata }).catch((error: unknown) => {
-      // A UID that differs is refused as invalid, but so is a write that an admission policy denies.
-      const isReplaced = hasStatus(error, 422) && error.message.includes('metadata.uid: Invalid value');
-      if (!isReplaced && !hasStatus(error, 404)) throw error;
-    });
+    await this.patch(kind, { metadata: refOf(object) }, { metadata }).catch(ignoreGone);
+  }
+
+  /** A strategic merge patch of this very object, which can take one item out of a list whatever else has changed. */
+  async merge(kind: Kind, object: KubeObject, changes: object): Promise<void> {
+    const patch = { ...changes, metadata: { uid: object.metadata.uid } };
+    const type = 'application/strategic-merge-patch+json';
+    await this.#write('PATCH', type, metadataOf(kind), refOf(object), patch, {}).catch(ignoreGone);
   }
 
   /** A server-side apply, which fails with 409 rather than take a field from another manager. */
@@ -192,11 +201,19 @@ export class Cluster {
   }
 
   /** Deletes this very object, never a later one of its name. One that is already gone is no error. */
-  async delete(kind: Kind, object: KubeObject, { ifUnchanged = false, orphan = false } = {}): Promise<void> {
+  async delete(
+    kind: Kind,
+    object: KubeObject,
+    { ifUnchanged = false, orphan = false, atOnce = false } = {},
+  ): Promise<void> {
     const { uid, resourceVersion } = object.metadata;
     if (!uid) throw new MalformedError(`cannot delete one of ${kind.plural} without its UID`);
     const propagationPolicy = orphan ? 'Orphan' : 'Background';
-    const body = { propagationPolicy, preconditions: ifUnchanged ? { uid, resourceVersion } : { uid } };
+    const body = {
+      propagationPolicy,
+      gracePeriodSeconds: atOnce ? 0 : undefined,
+      preconditions: ifUnchanged ? { uid, resourceVersion } : { uid },
+    };
     const headers = { accept: JSON_TYPE, 'content-type': JSON_TYPE };
     await this.#send('DELETE', pathOf(kind, refOf(object)), headers, body).catch(ignoreStatus(404));
   }
@@ -230,6 +247,12 @@ export class Cluster {
     const { user, signal } = this.#scope;
     return { method, path, signal, headers: user ? { ...headers, 'impersonate-user': user } : headers };
   }
+}
+
+/** A UID that differs is refused as invalid, but so is a write that an admission policy denies. */
+function ignoreGone(error: unknown): undefined {
+  const isReplaced = hasStatus(error, 422) && error.message.includes('metadata.uid: Invalid value');
+  if (!isReplaced && !hasStatus(error, 404)) throw error;
 }
 
 function accepting(kind: Kind, suffix: 'List' | '' = ''): Call['headers'] {

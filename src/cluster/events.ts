@@ -7,7 +7,7 @@ import { hasStatus, ignoreStatus } from './errors.ts';
 import { type Kind, kind, metadataOf } from './kinds.ts';
 import type { NamespacedRef } from './metadata.ts';
 
-export const EVENTS = kind('v1', 'events', { count: v.nullish(v.number()) });
+export const EVENTS = kind('v1', 'events', { count: v.nullish(v.number()), message: v.nullish(v.string()) });
 
 const MAX_QUEUED = 1000;
 const MAX_MESSAGE_LENGTH = 1024;

@@ -98,11 +98,17 @@ const containers = v.nullish(
       restartPolicy: optionalString,
       command: optionalStrings,
       args: optionalStrings,
-      env: v.nullish(v.array(v.object({ value: optionalString }))),
+      env: v.nullish(v.array(v.object({ name: optionalString, value: optionalString }))),
     }),
   ),
 );
-export const podSpecSchema = v.object({ containers, initContainers: containers, restartPolicy: optionalString });
+export const podSpecSchema = v.object({
+  containers,
+  initContainers: containers,
+  restartPolicy: optionalString,
+  nodeName: optionalString,
+  schedulingGates: v.nullish(v.array(v.object({ name: v.string() }))),
+});
 
 export const PODS = kind('v1', 'pods', {
   spec: podSpecSchema,
@@ -117,6 +123,20 @@ export const WORKLOADS = {
   DaemonSet: kind('apps/v1', 'daemonsets', workload),
 };
 export type Workload = ObjectOf<typeof WORKLOADS.Deployment>;
+
+export const STATEFUL_SETS = kind('apps/v1', 'statefulsets', {
+  spec: v.nullish(
+    v.object({
+      updateStrategy: v.nullish(v.object({ rollingUpdate: v.nullish(v.object({ partition: optionalNumber })) })),
+    }),
+  ),
+  status: v.nullish(
+    v.object({ observedGeneration: optionalNumber, currentRevision: optionalString, updateRevision: optionalString }),
+  ),
+});
+
+export const SERVICES = kind('v1', 'services', { spec: v.nullish(v.object({ selector: v.nullish(stringMap) })) });
+export type Service = ObjectOf<typeof SERVICES>;
 
 export const ROLES = kind('rbac.authorization.k8s.io/v1', 'roles', {
   rules: v.nullish(v.array(v.object({ resourceNames: optionalStrings }))),

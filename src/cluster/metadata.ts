@@ -25,10 +25,13 @@ export const metadataSchema = v.object({
   generation: optionalNumber,
   creationTimestamp: optionalString,
   deletionTimestamp: optionalString,
+  deletionGracePeriodSeconds: optionalNumber,
   labels: v.nullish(stringMap),
   annotations: v.nullish(stringMap),
   finalizers: optionalStrings,
-  ownerReferences: v.nullish(v.array(v.object({ uid: optionalString, controller: optionalBoolean }))),
+  ownerReferences: v.nullish(
+    v.array(v.object({ kind: optionalString, name: optionalString, uid: optionalString, controller: optionalBoolean })),
+  ),
   managedFields: v.nullish(v.array(managedFieldsEntry)),
 });
 

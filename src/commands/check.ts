@@ -1,5 +1,6 @@
 import { printable } from '../basics/text.ts';
 import { formatRef } from '../cluster/metadata.ts';
+import { forecastGates, type GateReport } from '../gate/forecast.ts';
 import { loadManifests } from '../manifests/files.ts';
 import { wordPattern } from '../migrations/decide/recognition.ts';
 import { type JobReport, type Report, reportOn, type WarningReport } from '../migrations/report/forecast/report.ts';
@@ -11,21 +12,32 @@ export async function check(paths: string[], options: CheckOptions): Promise<voi
   const { against, allow = [] } = options;
   if (against === '-' && paths.includes('-')) throw new Error('only one of the two inputs can be standard input');
   const loaded = await loadManifests(paths);
-  const whole = reportOn(loaded, against === undefined ? undefined : await loadManifests([against]), {
-    words: wordPattern(options.migrationWords),
-    sidecars: options.sidecars,
-    defaults: policyFrom(options),
-    isServerSideApply: options.serverSide === true,
-  });
+  const { report: whole, forecasts } = reportOn(
+    loaded,
+    against === undefined ? undefined : await loadManifests([against]),
+    {
+      words: wordPattern(options.migrationWords),
+      sidecars: options.sidecars,
+      defaults: policyFrom(options),
+      isServerSideApply: options.serverSide === true,
+    },
+  );
+  const gate = forecastGates(loaded.manifests, forecasts);
   const isShown = ({ code }: WarningReport): boolean => !allow.includes(code);
-  const report = { ...whole, warnings: whole.warnings.filter(isShown), suggestions: whole.suggestions.filter(isShown) };
-  const { jobs, warnings, suggestions, errors } = report;
+  const report = {
+    ...whole,
+    gates: gate.gates,
+    warnings: [...whole.warnings, ...gate.warnings].filter(isShown),
+    suggestions: [...whole.suggestions, ...gate.suggestions].filter(isShown),
+  };
+  const { jobs, gates, warnings, suggestions, errors } = report;
 
   if (options.output === 'json') printJson(report);
   else if (jobs.length + warnings.length > 0 || errors.length === 0) {
     const summary = loaded.manifests.length + errors.length === 0 ? 'The input is empty.' : summarize(report);
     printLines([
       ...jobs.flatMap(describeJob),
+      ...gates.flatMap(describeGate),
       ...suggestions.flatMap((each) => describeAdvice('Suggestion', each)),
       ...warnings.flatMap((each) => describeAdvice('Warning', each)),
       summary,
@@ -57,6 +69,20 @@ function describeJob(job: JobReport): string[] {
     : [['handled', `no: ${job.reason}`]];
   if (job.upgrade) rows.push(['upgrade', `${job.upgrade.outcome}: ${job.upgrade.reason}`]);
   return block(`Job ${formatRef(job)} (${place(job)})`, rows);
+}
+
+function describeGate(gate: GateReport): string[] {
+  const { workload, namespace, migrations, podsLost, progressDeadlineSeconds: deadline } = gate;
+  const rows = [['waits for', migrations.join(', ')]];
+  if (podsLost !== undefined)
+    rows.push([
+      'meanwhile',
+      podsLost > 0
+        ? `${plural(podsLost, 'pod')} of the old version ${podsLost > 1 ? 'are' : 'is'} down`
+        : 'every pod of the old version serves',
+    ]);
+  if (deadline) rows.push(['deadline', `the rollout counts as failed after ${deadline}s (progressDeadlineSeconds)`]);
+  return block(`${workload.replace('/', namespace ? ` ${namespace}/` : ' ')} (${place(gate)})`, rows);
 }
 
 function describeAdvice(title: string, warning: WarningReport): string[] {

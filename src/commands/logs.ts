@@ -18,11 +18,15 @@ const START_POLL_MS = 500;
 interface LogsOptions extends IncidentOptions {
   failed?: boolean;
   follow?: boolean;
+  tailLines?: number;
 }
 
 export async function logsCommand(argument: string, options: LogsOptions): Promise<void> {
   const ref = parseMigration(argument, options);
-  const cluster = connect(options);
+  await printLogs(connect(options), ref, options);
+}
+
+export async function printLogs(cluster: Cluster, ref: NamespacedRef, options: LogsOptions): Promise<void> {
   const { run, pods } = await findRun(cluster, ref, options.failed === true);
   const failed = options.failed ? pods.find((pod) => failureIn([pod], run.working)) : undefined;
   let pod = failed ?? pods[0];
@@ -36,7 +40,12 @@ export async function logsCommand(argument: string, options: LogsOptions): Promi
     const previous = culprit !== undefined && !statusIn(pod, container)?.state?.terminated;
     const others = pods.length > 1 ? `, one of its ${pods.length} pods` : '';
     console.error(printable(`Job ${run.name}: container ${container} of pod ${nameOf(pod)}${others}`));
-    for await (const line of cluster.logs(refOf(pod), { container, previous, follow: options.follow })) {
+    for await (const line of cluster.logs(refOf(pod), {
+      container,
+      previous,
+      follow: options.follow,
+      tailLines: options.tailLines,
+    })) {
       if (!process.stdout.write(`${asText(line)}\n`) && !(await isStillRead())) return;
     }
   }

@@ -1,10 +1,15 @@
-// Releases held Jobs as the worker would, for when jobgate is off or will not.
+// Starts held Jobs and gated pods as the workers would, for when jobgate is off or will not.
 import { setTimeout } from 'node:timers/promises';
 import type { Cluster } from '../cluster/client.ts';
 import { isConflict } from '../cluster/errors.ts';
 import { JOBS, metadataOf } from '../cluster/kinds.ts';
 import { formatRef, type NamespacedRef, refOf } from '../cluster/metadata.ts';
+import { EXPECTING_MS } from '../gate/decide.ts';
+import { type Judged, surveyGates } from '../gate/observe.ts';
+import { carryOut as lift } from '../gate/perform.ts';
+import { selectsName, workloadOf } from '../gate/pods.ts';
 import type { Queue } from '../migrations/decide/queue.ts';
+import { DEFAULT_WORDS, wordPattern } from '../migrations/decide/recognition.ts';
 import { planResumption } from '../migrations/decide/resume.ts';
 import { lookUpRecords } from '../migrations/io/observe.ts';
 import { perform } from '../migrations/io/perform.ts';
@@ -24,7 +29,7 @@ import {
   parseMigration,
   readNamedMigration,
 } from './incident.ts';
-import { printLines } from './output.ts';
+import { plural, printLines } from './output.ts';
 
 /** A pod with no working container has nothing to shut down, so it goes well within this. */
 const CLEARING_MS = 60_000;
@@ -64,8 +69,53 @@ export async function resumeCommand(argument: string | undefined, options: Resum
       if (options.yes) await carryOut(cluster, ref, plan, options.force === true);
     }
   }
+  for await (const judged of gatesOf(cluster, named, options)) {
+    isAnyHeld = true;
+    isAnyPlanned = (await resumePods(cluster, judged, options)) || isAnyPlanned;
+  }
   if (!isAnyHeld) printLines([named ? `No Job of ${formatRef(named)} is held.` : 'No Job is held.']);
   else if (isAnyPlanned) printLines([options.yes ? 'Done.' : ONLY_A_PLAN]);
+}
+
+async function* gatesOf(
+  cluster: Cluster,
+  named: NamespacedRef | undefined,
+  options: ResumeOptions,
+): AsyncGenerator<Judged> {
+  // A person is asking, so nothing waits for a Job that may yet come.
+  const now = Date.now() + EXPECTING_MS;
+  for await (const judged of surveyGates(
+    cluster,
+    named?.namespace ?? options.namespace,
+    wordPattern(DEFAULT_WORDS),
+    now,
+  )) {
+    if (!named || selectsName(judged.cohort.selector, named.name)) yield judged;
+  }
+}
+
+/** Resolves to whether there is anything to do. */
+async function resumePods(
+  cluster: Cluster,
+  { cohort, decision }: Judged,
+  { force, yes }: ResumeOptions,
+): Promise<boolean> {
+  const [pod] = cohort.pods;
+  const { namespace } = refOf(pod);
+  const pods = plural(cohort.pods.length, 'gated pod');
+  printLines([workloadOf(pod).replace('/', ` ${namespace}/`)]);
+  if (decision.do === 'wait' && 'on' in decision && !force) {
+    const state = decision.for === 'fix' ? 'has failed' : 'has not ended';
+    const anyway = `${commandFor('resume', { namespace, name: decision.on })} --force`;
+    decline(
+      `  leave   ${pods}: the migration ${decision.on} ${state}. Resume again once it has succeeded, or start them now: ${anyway}`,
+    );
+    return false;
+  }
+  printLines([decision.do === 'delete' ? `  delete  ${pods} of a withdrawn revision` : `  start   ${pods}`]);
+  if (yes)
+    await lift(cluster, { cohort, decision: decision.do === 'wait' ? { do: 'start', because: 'done' } : decision });
+  return true;
 }
 
 function stillGoing(ref: NamespacedRef, going: Run[]): string {

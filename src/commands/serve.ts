@@ -11,6 +11,7 @@ import { serverCredentials } from '../cluster/credentials.ts';
 import { EventRecorder } from '../cluster/events.ts';
 import { campaign } from '../cluster/lease.ts';
 import { Inventory } from '../fleet/inventory.ts';
+import { Cleared } from '../gate/cleared.ts';
 import { wordPattern } from '../migrations/decide/recognition.ts';
 import type { MigrationSettings } from '../migrations/io/facts.ts';
 import { RESULTS } from '../migrations/report/migration.ts';
@@ -18,6 +19,7 @@ import { handoverRule } from '../mutate/bundledeployments/rule.ts';
 import { hookRule } from '../mutate/hooks/rule.ts';
 import { MIGRATIONS } from '../mutate/jobs/declaration.ts';
 import { migrationsRule } from '../mutate/jobs/rule.ts';
+import { type GateRuleSettings, gateRule } from '../mutate/pods/rule.ts';
 import { runBackground } from '../reconcile/background.ts';
 import { ACTIONS, type Reporter } from '../reconcile/reporter.ts';
 import { Endpoint } from '../server/endpoint.ts';
@@ -51,7 +53,9 @@ export async function serve(options: ServeOptions): Promise<void> {
   const inventory = new Inventory();
   const permissions = cluster && new Permissions(cluster, options, metrics.registry, log);
   const migrations = migrationSettings(options, permissions);
-  const rules = rulesOf(options, migrations, inventory);
+  const cleared = new Cleared(options.namespace);
+  const canGate = async (namespace: string): Promise<boolean> => (await permissions?.canGate(namespace)) ?? false;
+  const rules = rulesOf(options, migrations, { cleared, canGate }, inventory);
   for (const { rule, mode } of rules) metrics.introduce(rule.declaration.name, mode);
   metrics.collectProcessMetrics();
 
@@ -60,7 +64,7 @@ export async function serve(options: ServeOptions): Promise<void> {
   await endpoint.open();
   if (!cluster) log.warn('no cluster: Jobs are renamed, and what needs a lookup is admitted with a warning');
   const stopping = new AbortController();
-  const background = work(options, migrations, permissions, inventory, surroundings, stopping.signal);
+  const background = work(options, { ...migrations, cleared }, permissions, inventory, surroundings, stopping.signal);
 
   const signal = await Promise.race([signalled, endpoint.failure]);
   log.info({ signal }, 'shutting down');
@@ -89,7 +93,12 @@ function migrationSettings(options: ServeOptions, permissions: Permissions | und
   };
 }
 
-function rulesOf(options: ServeOptions, migrations: MigrationSettings, inventory: Inventory): ActiveRule[] {
+function rulesOf(
+  options: ServeOptions,
+  migrations: MigrationSettings,
+  gate: GateRuleSettings,
+  inventory: Inventory,
+): ActiveRule[] {
   const { namespace, agentNamespaces } = options;
   const observer = { namespace, agentNamespaces, inventory };
   // Only an adoption makes a deletion dangerous, and warn mode adopts nothing.
@@ -97,6 +106,7 @@ function rulesOf(options: ServeOptions, migrations: MigrationSettings, inventory
   const rules: ActiveRule[] = [
     { rule: migrationsRule(migrations), mode: options.migrations },
     { rule: hookRule(migrations), mode: options.migrations },
+    { rule: gateRule(gate), mode: options.migrations },
     { rule: expiryRule(migrations), mode: options.migrations },
     { rule: gitRepoRule(userPattern(options.exemptUsers)), mode: options.gitrepos },
     { rule: handoverRule(namespace), mode: options.releases },
@@ -112,7 +122,7 @@ function rulesOf(options: ServeOptions, migrations: MigrationSettings, inventory
 /** Competes for the Lease, and does the background work while it holds it. */
 async function work(
   options: ServeOptions,
-  migrations: MigrationSettings,
+  migrations: MigrationSettings & { cleared: Cleared },
   permissions: Permissions | undefined,
   inventory: Inventory,
   surroundings: Surroundings,
@@ -133,6 +143,10 @@ async function work(
     showMigrations: (standings) => {
       metrics.standings = standings;
     },
+    showGates: (gated) => {
+      metrics.gated = gated;
+    },
+    gateLifted: (seconds) => metrics.gateWait.observe(seconds),
     audited: (check, findings, wasSkipped) => {
       metrics.findings.set({ check }, findings);
       metrics.skipped.set({ check }, Number(wasSkipped));
@@ -154,7 +168,7 @@ async function work(
     metrics.leader.set(1);
     await runBackground(
       mandated,
-      { ...options, inventory, observed, runs, permissions, clock: SYSTEM_CLOCK },
+      { ...options, inventory, observed, runs, gate: runs, permissions, clock: SYSTEM_CLOCK },
       reporter,
       term,
     );

@@ -2,6 +2,8 @@ import type { Cluster } from '../cluster/client.ts';
 import { hasStatus, ignoreStatus } from '../cluster/errors.ts';
 import { JOBS, NAMESPACES } from '../cluster/kinds.ts';
 import { formatRef, type NamespacedRef, refOf } from '../cluster/metadata.ts';
+import { readLabelledPods } from '../gate/observe.ts';
+import { type Cohort, cohortsOf, selectsName, workloadOf } from '../gate/pods.ts';
 import { decode } from '../migrations/model/codec.ts';
 import {
   describeFailure,
@@ -15,14 +17,14 @@ import {
 } from '../migrations/report/migration.ts';
 import type { OutputFormat } from './flags.ts';
 import { connect, type IncidentOptions, parseMigration } from './incident.ts';
-import { printJson, printLines, table } from './output.ts';
+import { plural, printJson, printLines, table } from './output.ts';
 
 interface StatusOptions extends IncidentOptions {
   output: OutputFormat;
 }
 
 /** What `--output json` prints of a migration. It leaves out what the worker keeps for itself. */
-type Summary = NamespacedRef & Omit<MigrationStatus, 'settled'>;
+type Summary = NamespacedRef & Omit<MigrationStatus, 'settled'> & { waiting: { workload: string; pods: number }[] };
 
 export async function statusCommand(argument: string | undefined, options: StatusOptions): Promise<void> {
   const named = argument === undefined ? undefined : parseMigration(argument, options);
@@ -48,20 +50,42 @@ export async function statusCommand(argument: string | undefined, options: Statu
 async function readSummaries(cluster: Cluster, namespace?: string, name?: string): Promise<Summary[]> {
   try {
     const fieldSelector = name && `metadata.name=${name}`;
-    return (await cluster.list(MIGRATION_RESOURCES, { namespace, fieldSelector })).map(summaryOf);
+    const [migrations, pods = []] = await Promise.all([
+      cluster.list(MIGRATION_RESOURCES, { namespace, fieldSelector }),
+      readLabelledPods(cluster, namespace).catch(ignoreStatus(403)),
+    ]);
+    const cohorts = cohortsOf(pods);
+    return migrations.map((migration) => summaryOf(migration, cohorts));
   } catch (error) {
     if (!hasStatus(error, 404)) throw error;
     throw new Error("the Migration resource is not installed, so no history is kept; jobgate's chart installs it");
   }
 }
 
-function summaryOf(migration: Migration): Summary {
+function summaryOf(migration: Migration, cohorts: Cohort[]): Summary {
   const { settled, conditions = [], history = [], ...status } = statusOf(migration);
-  return { ...refOf(migration), ...status, conditions, history };
+  const ref = refOf(migration);
+  const isReady = conditions.some(({ type, status: value }) => type === 'Ready' && value === 'True');
+  const waiting = cohorts
+    .filter(
+      ({ selector, pods: [pod] }) =>
+        !isReady &&
+        refOf(pod).namespace === ref.namespace &&
+        [ref.name, history[0]?.job ?? ''].some((name) => selectsName(selector, name)),
+    )
+    .map(({ pods }) => ({ workload: workloadOf(pods[0]), pods: pods.length }));
+  return { ...ref, ...status, conditions, history, waiting };
+}
+
+function describeWaiting({ waiting }: Summary): string {
+  return waiting.map(({ workload, pods }) => `${workload} (${plural(pods, 'pod')})`).join(', ');
 }
 
 function describeAll(migrations: Summary[]): string[] {
-  return table(
+  const waits = migrations
+    .filter(({ waiting }) => waiting.length > 0)
+    .map((each) => `Waiting for ${formatRef(each)}: ${describeWaiting(each)}`);
+  const rows = table(
     ['NAMESPACE', 'NAME', 'PHASE', 'IMAGE', 'REVISION', 'STARTED', 'DURATION'],
     migrations.map((each) => [
       each.namespace,
@@ -73,13 +97,16 @@ function describeAll(migrations: Summary[]): string[] {
       each.duration,
     ]),
   );
+  return waits.length > 0 ? [...rows, '', ...waits] : rows;
 }
 
-function describeOne({ namespace, name, phase, since, conditions = [], history = [] }: Summary): string[] {
+function describeOne(summary: Summary): string[] {
+  const { namespace, name, phase, since, conditions = [], history = [], waiting } = summary;
   const fields = [
     ['Migration', formatRef({ namespace, name })],
     ['Phase', phase ? `${phase}, since ${since}` : 'Unknown'],
     ...conditions.map(({ type, status, message }) => [type, message ? `${status}: ${message}` : status]),
+    ...(waiting.length > 0 ? [['Waiting', describeWaiting(summary)]] : []),
   ];
   const [heading = '', ...rows] = table(
     ['JOB', 'RESULT', 'IMAGE', 'REVISION', 'STARTED', 'DURATION', 'REASON', 'REQUESTER'],

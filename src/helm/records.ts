@@ -1,6 +1,14 @@
 import type { Cluster } from '../cluster/client.ts';
 import { metadataOf, SECRETS } from '../cluster/kinds.ts';
-import { annotationOf, formatRef, type KubeObject, labelOf, type NamespacedRef, refOf } from '../cluster/metadata.ts';
+import {
+  annotationOf,
+  createdAt,
+  formatRef,
+  type KubeObject,
+  labelOf,
+  type NamespacedRef,
+  refOf,
+} from '../cluster/metadata.ts';
 import { selectorFor } from '../cluster/selectors.ts';
 
 export const RECORD_METADATA = metadataOf(SECRETS);
@@ -49,4 +57,12 @@ export function owningRelease(object: KubeObject): NamespacedRef | undefined {
 export function isOwnedBy(object: KubeObject, releases: NamespacedRef[]): boolean {
   const owner = owningRelease(object);
   return owner !== undefined && releases.some((each) => formatRef(each) === formatRef(owner));
+}
+
+/** When Helm last wrote a record. Its label `modifiedAt` may be that of an earlier revision. */
+export function modifiedAt({ secret }: ReleaseRecord): number {
+  return Math.max(
+    createdAt(secret),
+    ...(secret.metadata.managedFields ?? []).map(({ time }) => Date.parse(time ?? '') || 0),
+  );
 }

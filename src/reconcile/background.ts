@@ -9,6 +9,7 @@ import type { Cluster } from '../cluster/client.ts';
 import { type RetirementSettings, RetirementWorker } from '../handover/worker/worker.ts';
 import { wordPattern } from '../migrations/decide/recognition.ts';
 import type { Abilities } from '../migrations/io/facts.ts';
+import { GateWorker, type GateWorkerSettings } from './gate.ts';
 import type { Reporter } from './reporter.ts';
 import type { RunSettings } from './runs/surroundings.ts';
 import { RunWorker } from './runs/worker.ts';
@@ -20,6 +21,7 @@ const MAX_LOGGED_FINDINGS = 20;
 export interface BackgroundSettings extends RetirementSettings, NeedSettings {
   migrationWords: string[];
   runs: RunSettings;
+  gate: GateWorkerSettings;
   permissions: Abilities & { missing?: string[] };
 }
 
@@ -39,7 +41,7 @@ export async function runBackground(
   ]);
 }
 
-/** A hold outlives the mode that imposed it, so the worker runs in every mode in which it has its permissions. */
+/** A hold or a gate outlives the mode that imposed it, so these workers run in every mode in which they are able to. */
 async function lookAfterRuns(
   cluster: Cluster,
   settings: BackgroundSettings,
@@ -51,7 +53,12 @@ async function lookAfterRuns(
   const isAble = async (): Promise<boolean> =>
     (await Promise.all(scopes.map((namespace) => permissions.canHold(namespace)))).includes(true);
   while (!signal.aborted && !runs.tidies && !(await isAble())) await pause(1000, signal);
-  if (!signal.aborted) await new RunWorker(cluster, runs, reporter, signal).run();
+  if (signal.aborted) return;
+  const gate = new GateWorker(cluster, settings.gate, reporter, signal);
+  await Promise.all([
+    gate.run(),
+    new RunWorker(cluster, runs, reporter, signal, (namespace) => gate.nudge(namespace)).run(),
+  ]);
 }
 
 async function keepPublishing(cluster: Cluster, settings: BackgroundSettings, signal: AbortSignal): Promise<void> {

@@ -29,5 +29,8 @@ export interface Reporter {
   runEnded(result: (typeof RESULTS)[number], seconds: number): void;
   /** The metrics ask `standings` at each scrape, until this is called with nothing. */
   showMigrations(standings: (() => Standing[]) | undefined): void;
+  /** The same for the times at which the gated pods were created. */
+  showGates(gated: (() => number[]) | undefined): void;
+  gateLifted(seconds: number): void;
   audited(check: string, findings: number, wasSkipped: boolean): void;
 }

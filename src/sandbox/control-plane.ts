@@ -19,6 +19,7 @@ const CONTROLLERS = [
   'cronjob',
   'deployment',
   'replicaset',
+  'statefulset',
   'garbagecollector',
   'namespace',
   'ttl-after-finished',
@@ -26,7 +27,7 @@ const CONTROLLERS = [
 ];
 const MANAGER_KUBECONFIG = 'controller-manager.kubeconfig';
 
-/** etcd, kube-apiserver and kube-controller-manager on free loopback ports, with all their files in one folder. */
+/** etcd and the programs of Kubernetes on free loopback ports, with all their files in one folder. */
 export class ControlPlane {
   readonly kubeconfig: string;
   readonly folder: string;
@@ -97,6 +98,16 @@ export class ControlPlane {
     const ready = apiServer.until(() => transport.send({ method: 'GET', path: '/readyz', headers: {} }, 2000));
     const failure = await Promise.race([ready, this.failure]);
     if (failure) throw failure;
+  }
+
+  startScheduler(): void {
+    this.#spawn('kube-scheduler', [
+      `--kubeconfig=${join(this.folder, MANAGER_KUBECONFIG)}`,
+      '--leader-elect=false',
+      '--secure-port=0',
+      '--kube-api-qps=500',
+      '--kube-api-burst=1000',
+    ]);
   }
 
   async stopApiServer(): Promise<void> {

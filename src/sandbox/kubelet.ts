@@ -13,30 +13,42 @@ export const OUTCOME_ANNOTATION = 'sandbox.jobgate.io/outcome';
 
 const PHASES: Record<string, string> = { succeed: 'Succeeded', fail: 'Failed', run: 'Running', init: 'Pending' };
 
-/** Stands in for the kubelet, without containers. A Job's pod succeeds at once and any other keeps running. */
-export async function runKubelet(cluster: Cluster, signal: AbortSignal): Promise<void> {
+/** Where there is no scheduler, a pod starts without being bound. */
+export interface Placement {
+  hasScheduler: boolean;
+}
+
+/**
+ * Stands in for the kubelet, without containers. A Job's pod ends at once, in failure if its image's tag ends in
+ * `broken`. Any other pod keeps running.
+ */
+export async function runKubelet(cluster: Cluster, placement: Placement, signal: AbortSignal): Promise<void> {
   const log = pino({ enabled: false });
-  const handle = (key: string): Promise<undefined> => advance(cluster, key);
+  const handle = (key: string): Promise<undefined> => advance(cluster, key, placement);
   const queue = new WorkQueue({ name: 'pods', handle, maxBackoffMs: 1000, concurrency: 4 }, log);
   const onObject = (pod: Pod): void => {
-    if (outcomeDue(pod)) queue.add(formatRef(refOf(pod)));
+    if (outcomeDue(pod, placement)) queue.add(formatRef(refOf(pod)));
   };
   await Promise.all([queue.run(signal), follow(cluster, { kind: PODS, query: {}, onObject }, log, signal)]);
 }
 
-function outcomeDue(pod: Pod): string | undefined {
-  const outcome = annotationOf(pod, OUTCOME_ANNOTATION) ?? (labelOf(pod, 'job-name') ? 'succeed' : 'run');
+function outcomeDue(pod: Pod, { hasScheduler }: Placement): string | undefined {
+  if (hasScheduler ? !pod.spec.nodeName : pod.spec.schedulingGates?.length) return undefined;
+  if (hasScheduler && pod.metadata.deletionGracePeriodSeconds) return 'stop';
+  const ending = pod.spec.containers?.some(({ image }) => image?.endsWith('broken')) ? 'fail' : 'succeed';
+  const outcome = annotationOf(pod, OUTCOME_ANNOTATION) ?? (labelOf(pod, 'job-name') ? ending : 'run');
   const phase = pod.status?.phase;
   const isOver = phase === 'Succeeded' || phase === 'Failed' || pod.metadata.deletionTimestamp;
   const isThere = outcome === 'init' ? pod.status?.initContainerStatuses : phase === PHASES[outcome];
   return isOver || isThere || !PHASES[outcome] ? undefined : outcome;
 }
 
-async function advance(cluster: Cluster, key: string): Promise<undefined> {
+async function advance(cluster: Cluster, key: string, placement: Placement): Promise<undefined> {
   const ref = parseRef(key);
   const pod = ref && (await cluster.get(PODS, ref));
-  const outcome = pod && outcomeDue(pod);
+  const outcome = pod && outcomeDue(pod, placement);
   if (!pod || !outcome) return;
+  if (outcome === 'stop') return void (await cluster.delete(PODS, pod, { atOnce: true }));
   // One Event for each pod that ran, which outlasts the pod.
   const started = {
     metadata: { namespace: ref.namespace, name: `started.${pod.metadata.uid}`, labels: pod.metadata.labels },

@@ -5,6 +5,7 @@ import { fromFiles } from '../cluster/credentials.ts';
 import { removeFolder, scratchFolder } from './cleanup.ts';
 import { ControlPlane } from './control-plane.ts';
 import { runKubelet } from './kubelet.ts';
+import { addNode } from './node.ts';
 import { FLEET_STAND_INS } from './paths.ts';
 import { run } from './run.ts';
 import type { ControlPlaneTools } from './tools.ts';
@@ -15,6 +16,7 @@ export class Sandbox {
   /** As its administrator. */
   readonly cluster: Cluster;
   readonly #stopping = new AbortController();
+  readonly #placement = { hasScheduler: false };
 
   private constructor(controlPlane: ControlPlane, cluster: Cluster) {
     this.controlPlane = controlPlane;
@@ -27,7 +29,7 @@ export class Sandbox {
       const sandbox = new Sandbox(controlPlane, await controlPlane.start(apiServerFlags));
       mkdirSync(sandbox.bin);
       symlinkSync(tools.kubectl, join(sandbox.bin, 'kubectl'));
-      void runKubelet(sandbox.cluster, sandbox.#stopping.signal);
+      void runKubelet(sandbox.cluster, sandbox.#placement, sandbox.#stopping.signal);
       return sandbox;
     } catch (error) {
       await controlPlane.stop();
@@ -62,6 +64,18 @@ export class Sandbox {
   /** An environment in which kubectl and Helm know of no other cluster, and keep their caches here. */
   get env(): NodeJS.ProcessEnv {
     return { PATH: `${this.bin}:${process.env.PATH}`, HOME: this.folder, KUBECONFIG: this.kubeconfig };
+  }
+
+  /** A pod has logs once it is bound to this Node. */
+  addNode(): Promise<void> {
+    return addNode(this.cluster, this.#stopping.signal);
+  }
+
+  /** From now on a pod starts only when the real scheduler has bound it. */
+  async addScheduler(): Promise<void> {
+    this.#placement.hasScheduler = true;
+    this.controlPlane.startScheduler();
+    await this.addNode();
   }
 
   kubectl(...args: string[]): Promise<string> {

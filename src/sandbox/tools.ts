@@ -8,7 +8,13 @@ import { download } from './download.ts';
 import { type Release, releaseOf, type Tool } from './releases.ts';
 import { run } from './run.ts';
 
-export const CONTROL_PLANE_TOOLS = ['etcd', 'kube-apiserver', 'kube-controller-manager', 'kubectl'] as const;
+export const CONTROL_PLANE_TOOLS = [
+  'etcd',
+  'kube-apiserver',
+  'kube-controller-manager',
+  'kube-scheduler',
+  'kubectl',
+] as const;
 export type ControlPlaneTools = Record<(typeof CONTROL_PLANE_TOOLS)[number], string>;
 
 type Progress = (line: string) => void;

@@ -33,8 +33,15 @@ export class Metrics {
     buckets: [1, 5, 15, 60, 300, 900, 3600, 14_400],
     registers: [this.registry],
   });
-  /** Set while this replica leads. */
+  readonly gateWait = new Histogram({
+    name: 'jobgate_gate_wait_seconds',
+    help: 'How long pods waited at the gate, on the leader.',
+    buckets: [1, 5, 15, 60, 300, 900, 3600],
+    registers: [this.registry],
+  });
+  /** Both are set while this replica leads. */
   standings?: () => Standing[];
+  gated?: () => number[];
 
   constructor() {
     for (const result of ['Succeeded', 'Failed']) this.runDuration.zero({ result });
@@ -47,6 +54,16 @@ export class Metrics {
     byPhase('migrations', 'Migrations in each phase, on the leader.', (standings) => standings.length);
     byPhase('migration_longest_phase_seconds', 'The longest that any migration has been in each phase.', (standings) =>
       standings.reduce((longest, { since }) => Math.max(longest, since ? (Date.now() - since) / 1000 : 0), 0),
+    );
+    this.#gauge('gated_pods', 'Pods that wait for a migration, on the leader.', [], (gauge) =>
+      gauge.set(this.gated?.().length ?? 0),
+    );
+    this.#gauge(
+      'gate_longest_wait_seconds',
+      'The longest that any pod has been waiting for a migration.',
+      [],
+      (gauge) =>
+        gauge.set((this.gated?.() ?? []).reduce((longest, since) => Math.max(longest, (Date.now() - since) / 1000), 0)),
     );
     this.#gauge(
       'migrations_held_without_run',

@@ -1,7 +1,7 @@
 import { setTimeout } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { Gauge, type Registry } from 'prom-client';
-import { describe, holdNeeds, type NeedSettings, needsOf, permissionOf } from '../admission/needs.ts';
+import { describe, gateNeeds, holdNeeds, type NeedSettings, needsOf, permissionOf } from '../admission/needs.ts';
 import { causeOf } from '../basics/errors.ts';
 import type { Action } from '../cluster/access.ts';
 import type { Cluster } from '../cluster/client.ts';
@@ -19,6 +19,8 @@ const FIRST_ANSWER_MS = 1000;
 export class Permissions implements Abilities {
   readonly #needs: Action[];
   readonly #holdNeeds: Action[];
+  readonly #gateNeeds: Action[];
+  readonly #home: string;
   readonly #log: Logger;
   readonly #gauge: Gauge<'permission'>;
   readonly #firstCheck: Promise<void>;
@@ -30,6 +32,8 @@ export class Permissions implements Abilities {
     this.#needs = needsOf(settings);
     // Asked by themselves too, since `needsOf` leaves out what a wider need implies, and only the wider one may be lacking.
     this.#holdNeeds = holdNeeds(settings);
+    this.#gateNeeds = gateNeeds(settings);
+    this.#home = settings.namespace;
     this.#log = log;
     this.#gauge = new Gauge({
       name: 'jobgate_missing_permissions',
@@ -45,12 +49,20 @@ export class Permissions implements Abilities {
     return this.#answer && this.#deniedOf(this.#needs).map(describe);
   }
 
-  async canHold(namespace?: string): Promise<boolean> {
+  canHold(namespace?: string): Promise<boolean> {
+    return this.#has(this.#holdNeeds, namespace);
+  }
+
+  canGate(namespace: string): Promise<boolean> {
+    return this.#has([...this.#holdNeeds, ...this.#gateNeeds], namespace);
+  }
+
+  async #has(needs: Action[], namespace?: string): Promise<boolean> {
     if (!this.#answer) await Promise.race([this.#firstCheck, setTimeout(FIRST_ANSWER_MS)]);
     if (!this.#answer || performance.now() - this.#answer.at > TRUSTED_FOR_MS) return false;
     const isElsewhere = (action: Action): boolean =>
-      Boolean(namespace && action.namespace && action.namespace !== namespace && action.resource !== 'leases');
-    return this.#deniedOf(this.#holdNeeds).every(isElsewhere);
+      Boolean(namespace && action.namespace && action.namespace !== namespace && action.namespace !== this.#home);
+    return this.#deniedOf(needs).every(isElsewhere);
   }
 
   #deniedOf(actions: Action[]): Action[] {
@@ -60,7 +72,7 @@ export class Permissions implements Abilities {
   async #check(cluster: Cluster): Promise<void> {
     let isWell = false;
     try {
-      const denied = await deniedAmong(cluster, [...this.#needs, ...this.#holdNeeds]);
+      const denied = await deniedAmong(cluster, [...this.#needs, ...this.#holdNeeds, ...this.#gateNeeds]);
       const before = this.missing ?? [];
       this.#answer = { denied, at: performance.now() };
       this.#lastCause = undefined;

@@ -145,7 +145,6 @@ describe.concurrent('a failed run', () => {
       await eventually(() => statusOf(space)).toMatchObject({
         phase: 'Failed',
         revision: 2,
-        settled: expect.any(String),
         history: [{ reason: 'retry' }, {}],
       });
       expect(await space.ran()).toHaveLength(2);

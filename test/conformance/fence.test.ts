@@ -52,6 +52,13 @@ const aPod = (namespace, labels = {}) =>
     `/api/v1/namespaces/${namespace}/pods`,
     object('v1', 'Pod', `pod-${++count}`, { metadata: { labels }, spec: job().spec.template.spec }),
   );
+const GATES = [{ name: 'jobgate.io/wait-for' }, { name: 'example.com/quota' }];
+const aGatedPod = (namespace, schedulingGates = GATES) =>
+  stored(
+    `/api/v1/namespaces/${namespace}/pods`,
+    object('v1', 'Pod', `pod-${++count}`, { spec: { ...job().spec.template.spec, schedulingGates } }),
+  );
+const leaving = (schedulingGates, more = {}) => ({ spec: { schedulingGates, ...more } });
 const aStatus = async (namespace) =>
   `${await stored(`/apis/fleet.cattle.io/v1alpha1/namespaces/${namespace}/gitrepos`, fleet('GitRepo', `repo-${++count}`, { spec: { repo: 'r' } }))}/status`;
 
@@ -96,6 +103,15 @@ const REQUESTS = [
   ["change that pod's owner", 'fence', 'fence', patch(() => aPod('shop', OF_A_JOB), { metadata: { ownerReferences: OWNER } })],
   ["pass another pod there off as a Job's", 'fence', 'fence', patch(() => aPod('shop'), { metadata: { labels: OF_A_JOB } })],
   ['delete another pod there', 'fence', 'fence', remove(() => aPod('shop', MARKED))],
+  ['lift its own gate', 'allowed', 'allowed', patch(() => aGatedPod('shop'), leaving([GATES[1]]))],
+  ['lift it elsewhere', 'allowed', 'RBAC', patch(() => aGatedPod('other'), leaving([GATES[1]]))],
+  ["lift another's gate with it", 'fence', 'fence', patch(() => aGatedPod('shop'), leaving(null))],
+  ['choose a node as it lifts it', 'fence', 'fence', patch(() => aGatedPod('shop'), leaving([GATES[1]], { nodeSelector: { a: 'b' } }))],
+  ['label the pod as it lifts it', 'fence', 'fence', patch(() => aGatedPod('shop'), { ...leaving([GATES[1]]), ...MARK })],
+  ["change a gated pod's image", 'fence', 'fence', patch(() => aGatedPod('shop'), NEW_IMAGE)],
+  ['delete a pod that has its gate', 'allowed', 'allowed', remove(() => aGatedPod('shop'))],
+  ["delete a pod that has only another's", 'fence', 'fence', remove(() => aGatedPod('shop', [GATES[1]]))],
+  ["write a run's status", 'fence', 'fence', patch(async () => `${await aJob('shop', MARKED)}/status`, { status: { succeeded: 1 } })],
   ['delete a marked pod elsewhere', 'allowed', 'RBAC', remove(() => aPod('other', { ...OF_A_JOB, ...MARKED }))],
   ["mark a Job's pod elsewhere", 'fence', 'RBAC', patch(() => aPod('other', OF_A_JOB), MARK)],
   ["delete a Job's unmarked pod elsewhere", 'fence', 'RBAC', remove(() => aPod('other', OF_A_JOB))],

@@ -10,7 +10,7 @@ import { eventually } from '../support/eventually.ts';
 import { fails, ok } from '../support/exec.ts';
 import { HOME, Installation } from '../support/installation.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4, helm } from '../support/installers.ts';
-import { schedulePods, serveLogs } from '../support/logs.ts';
+import { schedulePods } from '../support/logs.ts';
 import { configMap, job, object } from '../support/objects.ts';
 import { startProxy } from '../support/proxy.ts';
 import { releaseRecord } from '../support/records.ts';
@@ -27,7 +27,7 @@ const APPLIES = [APPLY, APPLY_SERVER_SIDE];
 /** It patches, so jobgate creates each successor. */
 const HELM_3_REPLACING = { ...helm('Helm 3 under replace', 'helm3', 'replace'), policies: { strategy: 'replace' } };
 
-const bed = useBed(serveLogs);
+const bed = useBed((bed) => bed.sandbox.addNode());
 const installation = new Installation(bed);
 
 const content = (n, outcome = undefined, more = {}) => [job({ image: `shop:${n}`, outcome, ...more })];

@@ -135,8 +135,10 @@ export class Bed {
   async untilCalled(isCalled = true) {
     if (!(await this.find('/api/v1/namespaces/probe'))) await this.space({ name: 'probe' });
     await until(async () => {
-      const { stderr } = await ok(this.apply([job()], '--namespace=probe', '--dry-run=server', '--validate=false'));
-      return stderr.includes('Warning: jobgate') === isCalled;
+      const { output } = await ok(
+        this.apply([job()], '--namespace=probe', '--dry-run=server', '--validate=false', '-oyaml'),
+      );
+      return /Warning: jobgate|jobgate.io\/hash/.test(output) === isCalled;
     });
   }
 

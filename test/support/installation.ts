@@ -50,8 +50,8 @@ export class Installation {
   async untilCalled(namespace?: string) {
     if (!namespace) return this.bed.untilCalled();
     const probe = () =>
-      this.bed.apply([job({ name: 'probe-migrate' })], `--namespace=${namespace}`, '--dry-run=server');
-    await until(async () => (await probe()).stderr.includes('Warning: jobgate'));
+      this.bed.apply([job({ name: 'probe-migrate' })], `--namespace=${namespace}`, '--dry-run=server', '-oyaml');
+    await until(async () => /Warning: jobgate|jobgate.io\/hash/.test((await probe()).output));
   }
 
   async uninstall() {

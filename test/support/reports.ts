@@ -11,5 +11,5 @@ export function report(objects, { before = undefined, isHelm = false, isServerSi
     return { manifests: manifests.map((manifest) => ({ ...manifest, file: 'input' })), problems };
   };
   const defaults = { ...SETTINGS.defaults, ...policy };
-  return reportOn(load(objects), before && load(before), { ...SETTINGS, defaults, isServerSideApply });
+  return reportOn(load(objects), before && load(before), { ...SETTINGS, defaults, isServerSideApply }).report;
 }

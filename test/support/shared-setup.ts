@@ -2,7 +2,6 @@ import { ROOT } from '../../src/sandbox/paths.ts';
 import { Bed } from './bed.ts';
 import findTools from './global-setup.ts';
 import { Installation } from './installation.ts';
-import { serveLogs } from './logs.ts';
 
 /** Starts the sandbox of `useSharedBed`. */
 export default async function setup(project) {
@@ -11,7 +10,7 @@ export default async function setup(project) {
   if (!tools) return undefined;
   const bed = await new Bed().start(tools);
   const types = bed.sandbox.defineTypes(`${ROOT}/test/fixtures/helmrelease-crd.yaml`);
-  await Promise.all([new Installation(bed).install(), serveLogs(bed), types]);
+  await Promise.all([new Installation(bed).install(), bed.sandbox.addNode(), types]);
   project.provide('shared', { folder: bed.sandbox.folder, server: bed.sandbox.controlPlane.server });
   return () => bed.stop();
 }

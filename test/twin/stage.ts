@@ -32,6 +32,7 @@ export class Stage {
   }
 
   async start() {
+    await this.bed.sandbox.controlPlane.separateControllers();
     const proxy = await startProxy(this.bed);
     proxy.fault = (call, answer, forward) => {
       if (isWrite(call) && this.#writesLeft-- === 0) this.#killing = this.crash().then(() => this.recover());

@@ -391,7 +391,7 @@ describe('clean-up', () => {
     {
       name: 'one receipt is kept, and the run behind it',
       jobs: [receipt(3), receipt(2), run(1)],
-      expected: ['remove run-2'],
+      expected: ['remove run-2', 'count run-3'],
     },
     {
       name: 'three finished runs are kept',

@@ -43,12 +43,12 @@ Job backup (<stdin>:8)
   handled     no: nothing marks it as a migration; label it jobgate.io/migration=true if it is one
 
 Warning waiter: Job schema (<stdin>:4)
-  problem     Deployment/api names this Job. If it waits for the Job, a pod that starts before the Job is replaced sees the earlier run's success, and goes on too soon.
-  cure        Wait for the schema instead, with the migration tool's own check in an init container.
+  problem     Deployment/api names this Job. If it waits for the Job, a pod that starts before the Job is replaced sees the earlier run's success, and goes on too soon. The job mode of k8s-wait-for also takes a queued Job for finished.
+  cure        Give the waiting pods the label jobgate.io/wait-for, which holds them until the migration has succeeded.
 
 Warning unhandled-job: Job backup (<stdin>:8)
-  problem     It is not handled, so a change to its template fails as immutable, and fails the release of the migration with it.
-  cure        If it is safe to run again, label it jobgate.io/migration: "true" or set jobgate.io/jobs: All. If not, make it a hook, or label it "false" to leave it as it is.
+  problem     It is not handled, so a change to its template fails as immutable, and the whole upgrade with it.
+  cure        If it is safe to run again, annotate its Namespace with jobgate.io/jobs=All, which needs no change to the chart, or label it jobgate.io/migration: "true". If not, make it a hook, or label it "false" to leave it as it is.
 
 3 Jobs, 2 handled. 2 warnings.
 `);

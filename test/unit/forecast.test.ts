@@ -145,7 +145,7 @@ describe('an upgrade', () => {
     ['a move to replace', job(), job(policy('strategy', 'replace')), {}, 'will run'],
     ['a hook on upgrades', job(), hook('post-install,pre-upgrade'), {}, 'will run'],
     ['a hook on installs', hook('pre-install'), hook('pre-install'), {}, 'will not run'],
-    ['a hook that becomes a plain Job', hook('pre-upgrade'), job(), {}, 'will run'],
+    ['a hook that becomes a plain Job', hook('pre-upgrade'), job(), {}, 'will fail'],
     ['an unchanged Job that is not handled', backup(), backup(), {}, 'will not run'],
     ['a changed Job that is not handled', backup(), backup({ image: 'shop:2' }), {}, 'will fail', [IMAGE]],
     ['the same under jobs: All', backup(), backup({ image: 'shop:2' }), { jobs: 'All' }, 'will run', [IMAGE]],

@@ -13,6 +13,7 @@ const LAYERS = [
   ['reconcile'],
   ['audit'],
   ['certs'],
+  ['gate'],
   ['migrations', 'handover'],
   ['admission'],
   ['fleet'],

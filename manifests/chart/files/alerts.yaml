@@ -89,3 +89,8 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: A migration is held, and no run is before it. Run jobgate resume to see why.
+      - alert: JobgatePodsWaitingLong
+        expr: max(jobgate_gate_longest_wait_seconds) > 15 * 60
+        labels: { severity: warning }
+        annotations:
+          summary: A pod has waited {{ $value | humanizeDuration }} for its migration. Run jobgate status to see for which.

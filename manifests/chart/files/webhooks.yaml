@@ -60,6 +60,32 @@ hooks:
       expression: has(object.metadata.annotations) && 'helm.sh/hook' in object.metadata.annotations && object.metadata.annotations['helm.sh/hook'].matches('upgrade|rollback')
     - name: no-generated-name
       expression: "!has(object.metadata.generateName)"
+gate:
+  route: /mutate/pods
+  name: gate.jobgate.io
+  admissionReviewVersions:
+    - v1
+  failurePolicy: Ignore
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 5
+  rules:
+    - apiGroups:
+        - ""
+      apiVersions:
+        - v1
+      resources:
+        - pods
+      operations:
+        - CREATE
+      scope: Namespaced
+  namespaceSelector: *ref_1
+  objectSelector:
+    matchExpressions:
+      - key: jobgate.io/wait-for
+        operator: Exists
+  matchConditions:
+    - name: names-something
+      expression: object.metadata.labels['jobgate.io/wait-for'] != ''
 expiry:
   route: /validate/jobs
   name: expiry.jobgate.io
@@ -89,7 +115,7 @@ expiry:
     - name: by-the-ttl-controller
       expression: request.userInfo.username in ['system:serviceaccount:kube-system:ttl-after-finished-controller', 'system:kube-controller-manager']
     - name: has-a-ttl
-      expression: has(oldObject.spec.ttlSecondsAfterFinished)
+      expression: has(oldObject.spec.ttlSecondsAfterFinished) || request.userInfo.username == 'system:serviceaccount:kube-system:ttl-after-finished-controller'
 gitrepos:
   route: /validate/gitrepos
   name: gitrepos.jobgate.io

@@ -13,10 +13,17 @@
   verbs: [get, list, watch, patch, delete]
 - apiGroups: [""]
   resources: [pods]
-  verbs: [list, watch, delete]
+  verbs: [list, watch, patch, delete]
 - apiGroups: [""]
   resources: [events]
-  verbs: [get, create, patch]
+  verbs: [get, list, create, patch]
+# So does a gate. These show a rollback, and a migration that needs the pods that wait for it.
+- apiGroups: [apps]
+  resources: [statefulsets]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [services]
+  verbs: [list]
 {{- if ne $mode "off" }}
 # A migration's inputs, quotas, and what waits for a Job by name.
 - apiGroups: [""]
@@ -46,9 +53,6 @@
 - apiGroups: [batch]
   resources: [jobs]
   verbs: [create, update]
-- apiGroups: [""]
-  resources: [pods]
-  verbs: [patch]
 # A stand-in shows a succeeded pod, for waiters that count them.
 - apiGroups: [batch]
   resources: [jobs/status]
@@ -178,11 +182,15 @@
   resources: [leases]
   resourceNames: [jobgate]
   verbs: [get, patch{{ if include "jobgate.audits" . }}, list{{ end }}]
+# The templates whose pods no longer wait.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, create, patch]
 {{- if eq (include "jobgate.mode" .Values.releases) "enforce" }}
 # Handover notes.
 - apiGroups: [""]
   resources: [configmaps]
-  verbs: [get, list, watch, create, patch, delete]
+  verbs: [list, watch, delete]
 {{- end }}
 {{- end }}
 

@@ -37,15 +37,24 @@
     {{- include "jobgate.fence.selection" $migrations | nindent 4 }}
     - name: podLabels
       expression: oldObject.metadata.?labels.orValue({})
+    - name: gates
+      expression: oldObject.spec.?schedulingGates.orValue([]).map(gate, gate.name)
+    # Anywhere, since a gate outlives a namespace's label.
+    - name: endsItsGate
+      expression: |-
+        'jobgate.io/wait-for' in variables.gates && (request.operation == 'DELETE' || (
+        object.spec.?schedulingGates.orValue([]).map(gate, gate.name) == variables.gates.filter(name, name != 'jobgate.io/wait-for') &&
+        {{- include "jobgate.fence.agree" (dict "new" "object.spec" "old" "oldObject.spec" "except" (list "schedulingGates")) | nindent 8 }} &&
+        {{- include "jobgate.fence.agree" (dict "new" "object.metadata" "old" "oldObject.metadata" "except" $bookkeeping) | nindent 8 }}))
   validations:
     # A migration's pod has no label of jobgate's until it is parted from its Job, and a policy cannot look that Job up.
     - expression: >-
-        'batch.kubernetes.io/job-name' in variables.podLabels &&
-        (variables.isSelected || 'jobgate.io/name' in variables.podLabels)
-      message: jobgate may change only the pods of Jobs, and outside the selected namespaces only those that have the label jobgate.io/name
+        variables.endsItsGate || ('batch.kubernetes.io/job-name' in variables.podLabels &&
+        (variables.isSelected || 'jobgate.io/name' in variables.podLabels))
+      message: besides lifting its own gate, jobgate may change only the pods of Jobs, and outside the selected namespaces only those that have the label jobgate.io/name
       reason: Forbidden
     - expression: |-
-        request.operation == 'DELETE' || (object.spec == oldObject.spec &&
+        variables.endsItsGate || request.operation == 'DELETE' || (object.spec == oldObject.spec &&
         {{- include "jobgate.fence.agree" (dict "new" "object.metadata" "old" "oldObject.metadata" "except" (concat (list "labels" "annotations") $bookkeeping)) | nindent 8 }})
       message: jobgate may change only a pod's labels and annotations
       reason: Forbidden

@@ -19,7 +19,9 @@ webhooks:
   {{- if ne $migrations "off" }}
   {{- $policy := ternary .Values.migrations.failurePolicy "Ignore" (eq $migrations "enforce") }}
   {{- include "jobgate.webhook" (dict "root" . "rule" "migrations" "selector" .Values.migrations.namespaceSelector "namespaces" .Values.migrations.namespaces "failurePolicy" $policy) | nindent 2 }}
-  {{- include "jobgate.webhook" (dict "root" . "rule" "hooks" "selector" .Values.migrations.namespaceSelector "namespaces" .Values.migrations.namespaces) | nindent 2 }}
+  {{- range list "hooks" "gate" }}
+  {{- include "jobgate.webhook" (dict "root" $ "rule" . "selector" $.Values.migrations.namespaceSelector "namespaces" $.Values.migrations.namespaces) | nindent 2 }}
+  {{- end }}
   {{- end }}
   {{- if ne $releases "off" }}
   {{- include "jobgate.webhook" (dict "root" . "rule" "bundledeployments" "selector" .Values.releases.clusterNamespaceSelector) | nindent 2 }}

@@ -55,6 +55,8 @@ import { stepsOfSkip } from './skip.ts';
 
 /** Under `failed-pods: Keep`, as long as the migration's history. */
 const KEPT_FAILURE_MS = 30 * 24 * 3_600_000;
+/** A name is free for a moment while a stand-in takes it. */
+const NAME_GAP_MS = 3000;
 const COMMAND_MS = 10_000;
 const WATCH_LAG_MS = 3000;
 /** Long enough for the rest of a backup to arrive. */
@@ -212,7 +214,7 @@ function redeploy({ jobs: [on] }: Lineage, { redeployAt: at, now }: Circumstance
 }
 
 /** No controller looks after an orphan, so the worker enforces its Job's limits and removes it when it has ended. */
-function tend(orphan: Orphan, lineage: Lineage, { now }: Circumstances): Action[] {
+function tend(orphan: Orphan, lineage: Lineage, { now, emptySince }: Circumstances): Action[] {
   const { terms, phase, startedAt = '' } = orphan;
   if (!terms) return [];
   const limit = limitPassed(orphan, now);
@@ -232,6 +234,8 @@ function tend(orphan: Orphan, lineage: Lineage, { now }: Circumstances): Action[
     if (at === undefined) return [];
     if (now < at) return [{ do: 'revisit', at }];
   }
+  const gapEnd = latest?.isDeleting ? now + NAME_GAP_MS : (emptySince ?? 0) + NAME_GAP_MS;
+  if (phase === 'Succeeded' && now < gapEnd) return [{ do: 'revisit', at: gapEnd }];
   const isOnlyProof = lineage.jobs.some((job) => amend(job, lineage).length > 0);
   return isAwaited(orphan, lineage) || isOnlyProof ? [] : [{ do: 'remove', on: orphan, because: { is: 'ended' } }];
 }

@@ -29,6 +29,8 @@ export interface Circumstances {
   uninstalled: string[];
   /** Since when a release has had no record that accounts for its runs, if it has none now. */
   absentSince?: number;
+  /** Since when it has had no Job, if it has none now. */
+  emptySince?: number;
   /** The digests of its inputs as they are now. */
   inputs?: Digests;
   /** Of the release of a Job that was held for lack of facts. */

@@ -1,8 +1,8 @@
 // Under `inputs: All`, a deployment can call for a run although it leaves the Job as it is: it changes an input, or it
 // is a new Helm revision after a failure. A client-side installer then sends no write, so the worker sends one for it.
 import type { Job } from '../../cluster/kinds.ts';
-import { createdAt, labelOf } from '../../cluster/metadata.ts';
-import { isPending, owningRelease, type ReleaseRecord } from '../../helm/records.ts';
+import { createdAt } from '../../cluster/metadata.ts';
+import { isPending, modifiedAt, owningRelease, type ReleaseRecord } from '../../helm/records.ts';
 import { differenceOf } from '../model/content/changes.ts';
 import { contentHash } from '../model/content/hash.ts';
 import type { Digests } from '../model/content/inputs.ts';
@@ -65,8 +65,7 @@ export function redeploymentTime(
     return isByInstaller ? changedAt + SETTLING_MS : undefined;
   }
   if (changed.length === 0 && !retries(latest, record, policy)) return undefined;
-  if (record.status === 'deployed')
-    return Number(labelOf(record.secret, 'modifiedAt')) * 1000 < changedAt ? undefined : 0;
+  if (record.status === 'deployed') return modifiedAt(record) < changedAt ? undefined : 0;
   // Helm may be waiting for pods that need this run. If it declares other content, it sends a write of its own.
   const sendsNothing =
     manifest && differenceOf(contentOf(latest), { job: manifest, hash: contentHash(manifest) }).is === 'none';

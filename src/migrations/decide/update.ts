@@ -2,7 +2,7 @@
 import type { Job } from '../../cluster/kinds.ts';
 import { ifKnown } from '../../cluster/lookup.ts';
 import { annotationOf } from '../../cluster/metadata.ts';
-import { isPending, owningRelease } from '../../helm/records.ts';
+import { owningRelease } from '../../helm/records.ts';
 import { adopted, asDeclared, asUpdateOf, held, marked, requestIn, unheld, withLiveMarks } from '../model/codec.ts';
 import { type Content, type Difference, differenceOf, RERUN_PATH } from '../model/content/changes.ts';
 import { contentHash } from '../model/content/hash.ts';
@@ -72,8 +72,7 @@ export function planUpdate(write: Write, old: Job, facts: Facts): Plan {
   if (difference.is === 'inputs' && isDiffWithoutWrite(write, old))
     return { do: 'keep', job: kept(job, live), outcome };
   const [record] = ifKnown(facts.records) ?? [];
-  const isRetry =
-    outcome.is === 'failed' && isPending(record?.status) && isInstallers(write) && retries(live, record, facts.policy);
+  const isRetry = outcome.is === 'failed' && isInstallers(write) && retries(live, record, facts.policy);
   if (difference.is === 'none' && !isRerun && !isRetry && !isDue(write, outcome))
     return { do: 'keep', job: committed(kept(job, live), write, live, facts), outcome };
 

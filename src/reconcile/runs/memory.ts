@@ -28,6 +28,7 @@ export interface Memo {
   /** The releases that were seen being uninstalled, until their runs are gone. */
   uninstalled?: string[];
   absentSince?: number;
+  emptySince?: number;
   /** The newest Job for which waiters have been looked up, and when that last was. */
   searched?: { uid?: string; at: number };
   /** Counts what the watch saw, so that a pass does not forget a Job that came after it read. */

@@ -58,12 +58,12 @@ export async function reconcile(
     uninstalled,
     absentSince: memo.absentSince,
   };
-  const decide = (found: Lineage[]): Decided =>
-    decideOn(
-      found.map((each) => ({ ...each, records })),
-      memory.departed(key),
-      { ...circumstances, arrivals: memo.arrivals ?? [] },
-    );
+  const decide = (found: Lineage[]): Decided => {
+    memo.emptySince = found.some(({ jobs }) => jobs.length > 0) ? undefined : (memo.emptySince ?? now);
+    const { emptySince, arrivals = [] } = memo;
+    const lineages = found.map((each) => ({ ...each, records }));
+    return decideOn(lineages, memory.departed(key), { ...circumstances, emptySince, arrivals });
+  };
 
   let decided = decide(firstRead);
   if (decided.actions.some(isDrastic)) {

@@ -35,6 +35,8 @@ export class RunWorker {
   readonly #settings: RunSettings;
   readonly #reporter: Reporter;
   readonly #signal: AbortSignal;
+  /** Is told of each namespace in which a migration may have moved on. */
+  readonly #onChange: (namespace: string) => void;
   readonly #queue: WorkQueue;
   readonly #memory: Memory;
   readonly #unhurried = new Set<string>();
@@ -43,7 +45,14 @@ export class RunWorker {
   readonly #unrecorded = new Set<string>();
   readonly #watchedInputs = new Set<Kind>();
 
-  constructor(cluster: Cluster, settings: RunSettings, reporter: Reporter, signal: AbortSignal) {
+  constructor(
+    cluster: Cluster,
+    settings: RunSettings,
+    reporter: Reporter,
+    signal: AbortSignal,
+    onChange: (namespace: string) => void,
+  ) {
+    this.#onChange = onChange;
     this.#cluster = cluster;
     this.#settings = settings;
     this.#reporter = reporter;
@@ -104,6 +113,7 @@ export class RunWorker {
 
   #soon(key: string): void {
     this.#queue.addAfter(key, DEBOUNCE_MS);
+    this.#onChange(parseRef(key)?.namespace ?? '');
   }
 
   *#memosIn(namespace: string | undefined): Generator<[string, Memo]> {

@@ -17,7 +17,8 @@ export const EXPIRY: Declaration = {
   objectSelector: { matchExpressions: [{ key: NAME_LABEL, operator: 'Exists' }] },
   matchConditions: {
     'by-the-ttl-controller': `request.userInfo.username in ['${TTL_CONTROLLER}', '${CONTROLLER_MANAGER}']`,
-    'has-a-ttl': 'has(oldObject.spec.ttlSecondsAfterFinished)',
+    // The TTL may have been taken off after that controller read the Job.
+    'has-a-ttl': `has(oldObject.spec.ttlSecondsAfterFinished) || request.userInfo.username == '${TTL_CONTROLLER}'`,
   },
   timeoutSeconds: 5,
 };

@@ -16,6 +16,10 @@ export const CODES = [
   'empty-input',
   'uncounted-secret',
   'harmful-command',
+  'waits-for-nothing',
+  'wait-circle',
+  'waits-for-its-user',
+  'no-wait',
   'pod-replacement',
   'pod-not-kept',
 ] as const;

@@ -45,7 +45,11 @@ export interface Report {
 }
 
 /** `deployed` is what the manifests replace, if that is known. */
-export function reportOn(loaded: Loaded, deployed: Loaded | undefined, assumptions: Assumptions): Report {
+export function reportOn(
+  loaded: Loaded,
+  deployed: Loaded | undefined,
+  assumptions: Assumptions,
+): { report: Report; forecasts: Forecast[] } {
   const revisionOf = ({ manifests }: Loaded): Revision => {
     const input = new Input(manifests);
     return { input, jobs: forecast(input, assumptions) };
@@ -56,7 +60,7 @@ export function reportOn(loaded: Loaded, deployed: Loaded | undefined, assumptio
   const isComparable = before && earlierErrors.length === 0;
   const upgrades = isComparable ? forecastUpgrade(before, after) : [];
   const withMigrations = new Set(after.jobs.filter(({ handling }) => handling).map(releaseOf));
-  return {
+  const report = {
     jobs: after.jobs.map((job, index) => jobReport(job, upgrades[index])),
     warnings: [
       ...emptiness(loaded, 'the input'),
@@ -72,6 +76,7 @@ export function reportOn(loaded: Loaded, deployed: Loaded | undefined, assumptio
     suggestions: after.jobs.flatMap((job) => about('Job', job, suggestionsFor(job))),
     errors: [...loaded.problems, ...after.input.problems, ...earlierErrors],
   };
+  return { report, forecasts: after.jobs };
 }
 
 /** What is installed together: a Helm release, or else a namespace. */

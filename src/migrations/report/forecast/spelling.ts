@@ -65,6 +65,7 @@ function misspeltIn(
 
 function misspelling(key: string, value: string, form: Form, place: Owner | 'pod template'): Warning | undefined {
   if (!/^job-?gate(\.\w+)?[/.]/i.test(key) || isOwnKey(key)) return undefined;
+  if (key === keys.WAIT_FOR_LABEL && form === 'label' && place !== 'Namespace') return undefined;
   const setting = SETTINGS.get(key);
   const subject = `The ${form} ${truncate(key, 80)}`;
   if (!setting) {

@@ -1,0 +1,17 @@
+import { Slots } from '../basics/slots.ts';
+import type { Cluster } from '../cluster/client.ts';
+import { PODS } from '../cluster/kinds.ts';
+import type { Judged } from './observe.ts';
+import { GATE } from './pods.ts';
+
+/** Half of the client's connections, so that reviews have the rest. */
+const AT_ONCE = 16;
+const WITHOUT_GATE = { spec: { schedulingGates: [{ $patch: 'delete', name: GATE }] } };
+
+export async function carryOut(cluster: Cluster, { cohort: { pods }, decision }: Judged): Promise<void> {
+  if (decision.do === 'wait') return;
+  const slots = new Slots(AT_ONCE);
+  const write = (pod: (typeof pods)[number]): Promise<void> =>
+    decision.do === 'start' ? cluster.merge(PODS, pod, WITHOUT_GATE) : cluster.delete(PODS, pod, { ifUnchanged: true });
+  await Promise.all(pods.map((pod) => slots.run(() => write(pod), new AbortController().signal)));
+}
