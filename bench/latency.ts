@@ -28,6 +28,7 @@ export async function latency(tools) {
       `${figure(gated)} ms; ${figure(allowed)} ms with a webhook that always allows; ${figure(plain)} ms with none`,
     );
     judge('  against no webhook', gated / plain, 'x', { max: 2.6 });
+    judge('  against the webhook that always allows', gated / allowed, 'x', { max: 1.8 });
   }
   judge('Calls for writes that are none of its business', await needlessCalls(bed, spaces[0], jobgate), '', { max: 0 });
   await bed.stop();

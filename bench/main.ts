@@ -1,16 +1,19 @@
 // Usage: npm run bench [-- PART...]. Needs Linux, two cores and wrk.
 import { cpus } from 'node:os';
 import { run } from '../src/sandbox/run.ts';
-import { CONTROL_PLANE_TOOLS, findTools } from '../src/sandbox/tools.ts';
+import { CONTROL_PLANE_TOOLS, findTools, versionOfEtcd } from '../src/sandbox/tools.ts';
 import { burst } from './burst.ts';
 import { check } from './check.ts';
+import { flood } from './flood.ts';
+import { gate } from './gate.ts';
+import { helm } from './helm.ts';
 import { history } from './history.ts';
 import { crowded, latency } from './latency.ts';
 import { scale } from './scale.ts';
 import { startup } from './startup.ts';
 import { throughput } from './throughput.ts';
 
-const PARTS = { throughput, latency, crowded, burst, startup, scale, history, check };
+const PARTS = { throughput, latency, crowded, helm, gate, flood, burst, startup, scale, history, check };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS);
 
 try {
@@ -21,8 +24,13 @@ try {
       Promise.reject(new Error('throughput needs wrk and taskset on PATH')),
     );
   }
-  const tools = await findTools([...CONTROL_PLANE_TOOLS, 'helm3', 'helm4', 'opa'], console.error);
-  console.log(`${cpus().length} cores of ${cpus()[0].model}, Node ${process.versions.node}`);
+  const tools = await findTools(
+    [...CONTROL_PLANE_TOOLS, 'helm3', 'helm4', ...(chosen.includes('throughput') ? ['opa'] : [])],
+    console.error,
+  );
+  console.log(
+    `${cpus().length} cores of ${cpus()[0].model}, Node ${process.versions.node}, etcd ${await versionOfEtcd(tools.etcd)}`,
+  );
   for (const name of chosen) {
     console.log(`\n${name}`);
     await PARTS[name](tools);

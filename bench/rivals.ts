@@ -39,12 +39,13 @@ export function startOpa(opa: string, certDir: string) {
  * Sends the namespace `baseline` to a webhook that always allows, through entries that are otherwise the same.
  * The namespace `bare` goes to no webhook.
  */
-export async function divertBaseline(bed, jobgate) {
+export async function divertBaseline(bed, jobgate, rules = /^(migrations|gitrepos)\./) {
   const { url, daemon } = await startAllower(jobgate.certDir);
   bed.onStop(() => daemon.stop());
   for (const phase of ['mutating', 'validating']) {
     const path = `/apis/admissionregistration.k8s.io/v1/${phase}webhookconfigurations/jobgate`;
-    const entry = (await bed.api('GET', path)).webhooks.find(({ name }) => /^(migrations|gitrepos)\./.test(name));
+    const entry = (await bed.api('GET', path)).webhooks.find(({ name }) => rules.test(name));
+    if (!entry) continue;
     const selector = (operator, values) => ({
       matchExpressions: [{ key: 'kubernetes.io/metadata.name', operator, values }],
     });

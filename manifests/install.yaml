@@ -726,6 +726,45 @@ webhooks:
     sideEffects: NoneOnDryRun
     timeoutSeconds: 5
 ---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: jobgate
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  # Ahead of the schemas for service accounts, which are at 900 in kube-system and at 9000 elsewhere.
+  matchingPrecedence: 850
+  priorityLevelConfiguration: { name: jobgate }
+  distinguisherMethod: { type: ByNamespace }
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount:
+            namespace: "jobgate-system"
+            name: "jobgate"
+      resourceRules:
+        - { verbs: ["*"], apiGroups: ["*"], resources: ["*"], namespaces: ["*"], clusterScope: true }
+      nonResourceRules:
+        - { verbs: ["*"], nonResourceURLs: ["*"] }
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: PriorityLevelConfiguration
+metadata:
+  name: jobgate
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  type: Limited
+  limited:
+    nominalConcurrencyShares: 20
+    lendablePercent: 0
+    limitResponse:
+      type: Queue
+      queuing: { queues: 16, handSize: 4, queueLengthLimit: 50 }
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -25,7 +25,7 @@ migrations:
   watchingManagers: null
   keepRuns: 3
   keepReceipts: 1
-  # Grants list and watch on every Secret. Without it, Helm's Jobs keep their names and are replaced in place.
+  # Lets jobgate read every Secret. Without it, Helm's Jobs keep their names, and inputs: All counts no Secret.
   readHelmRecords: true
   # Names of containers that do none of a migration's work, and never exit.
   sidecars: null
@@ -33,15 +33,15 @@ migrations:
   historyDays: 30
   # Policies for the whole cluster, which a Namespace or a Job can override. recommended.yaml sets them.
   defaults:
-    # suffix or replace. When null, jobgate chooses for each Job.
+    # suffix, replace or suffix-for-helm. When null, jobgate chooses for each Job.
     strategy: null
     # Forbid, Queue or Replace.
     concurrency: Forbid
     # Delete or Keep.
     failedPods: Delete
-    # None or ConfigMaps.
+    # None, ConfigMaps or All.
     inputs: None
-    # Any of labels, resources, scheduling, annotations, annotations/KEY, env/NAME and all.
+    # Any of labels, resources, scheduling, annotations, annotations/KEY, env/NAME, secrets/NAME and all.
     ignore: []
     # Honor or KeepLatest.
     ttl: Honor
@@ -92,8 +92,13 @@ clientCa:
   configMapName: ""
   key: ca.crt
 
-# ValidatingAdmissionPolicies that narrow what jobgate's own service account may write.
+# ValidatingAdmissionPolicies that narrow what jobgate's own service account may write, and that keep runs apart
+# while jobgate is down.
 fence:
+  enabled: true
+
+# A FlowSchema and a priority level, so that jobgate's lookups do not queue behind the writes that wait for them.
+flowControl:
   enabled: true
 
 rbac:

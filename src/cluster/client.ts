@@ -53,13 +53,15 @@ interface Scope {
   deadline?: number;
   /** How much longer this replica may act as the leader. No call begins or goes on after that. */
   mandateMs?(): number;
+  /** Lists come from the API server's cache, at once, and may lack the latest writes. */
+  isHint?: boolean;
   user?: string;
   signal?: AbortSignal;
 }
 
 type Parameters = Record<string, string | number | undefined>;
 
-/** The Kubernetes API as raw JSON. Every read is live, has a deadline, and is checked against its kind's schema. */
+/** The Kubernetes API as raw JSON. Unless it is a hint, every read is live. Each has a deadline, and is checked against its kind's schema. */
 export class Cluster {
   readonly #transport: Transport;
   readonly #scope: Scope;
@@ -87,6 +89,10 @@ export class Cluster {
     return this.#scope.deadline !== undefined;
   }
 
+  get isHint(): boolean {
+    return this.#scope.isHint === true;
+  }
+
   get remainingMs(): number {
     return this.#scope.deadline === undefined ? DEFAULT_TIMEOUT_MS : this.#scope.deadline - performance.now();
   }
@@ -105,7 +111,8 @@ export class Cluster {
     const limit = namespace || this.hasDeadline ? PAGE_SIZE.awaited : PAGE_SIZE.long;
     let next: string | undefined;
     do {
-      const path = pathOf(kind, { namespace }, { ...selectors, limit, continue: next });
+      const resourceVersion = this.isHint && !next ? '0' : undefined;
+      const path = pathOf(kind, { namespace }, { ...selectors, limit, resourceVersion, continue: next });
       const page = checked(pageSchema, await this.#send('GET', path, accepting(kind, 'List')), kind.plural);
       const items = (page.items ?? []).map((item) => checked(kind.schema, item, kind.plural));
       yield { items, version: page.metadata.resourceVersion ?? '' };

@@ -62,7 +62,7 @@ export function sharedAmong<T>(
   read: (subjects: string[]) => Promise<T>,
 ): Promise<T> {
   // A review does not wait its turn behind background work.
-  const key = `${cluster.hasDeadline ? 'review' : 'background'} ${question}`;
+  const key = `${cluster.isHint ? 'hint' : cluster.hasDeadline ? 'review' : 'background'} ${question}`;
   const start = (subjects: Iterable<string>): Promise<T> => {
     const current = read([...subjects]);
     const flight: Flight = { current };

@@ -7,24 +7,27 @@ import { readManifests } from '../manifests/read.ts';
 import { readPayload } from './payload.ts';
 import type { ReleaseRecord } from './records.ts';
 
-/** One upgrade asks about two revisions, once for each of its Jobs. */
-const REMEMBERED_MS = 30_000;
-const MAX_REMEMBERED = 20;
+/** An upgrade asks the same few things for each of its Jobs. */
+const REMEMBERED_MS = 10_000;
+const MAX_REMEMBERED = 50;
 
-/** By the record's UID. Its manifest never changes. */
-const remembered = new Map<string, Promise<Job[]>>();
+const remembered = new Map<string, Promise<unknown>>();
+
+/** Remembers an answer that cannot change while this revision is being written. A failure is not remembered. */
+export function oncePerRevision<T>({ uid }: ReleaseRecord, question: string, ask: () => Promise<T>): Promise<T> {
+  const key = `${uid} ${question}`;
+  const known = remembered.get(key) as Promise<T> | undefined;
+  if (known || remembered.size >= MAX_REMEMBERED) return known ?? ask();
+  const answer = ask();
+  remembered.set(key, answer);
+  const forget = (): boolean => remembered.delete(key);
+  answer.then(() => setTimeout(forget, REMEMBERED_MS).unref(), forget);
+  return answer;
+}
 
 /** Without the hooks, and without the labels and annotations that Helm adds as it writes them. */
 export function readDeclaredJobs(cluster: Cluster, record: ReleaseRecord): Promise<Job[]> {
-  const { uid } = record;
-  const known = remembered.get(uid);
-  if (known) return known;
-  const reading = read(cluster, record);
-  if (remembered.size >= MAX_REMEMBERED) return reading;
-  remembered.set(uid, reading);
-  const forget = (): boolean => remembered.get(uid) === reading && remembered.delete(uid);
-  reading.then(() => setTimeout(forget, REMEMBERED_MS).unref(), forget);
-  return reading;
+  return oncePerRevision(record, 'jobs', () => read(cluster, record));
 }
 
 async function read(cluster: Cluster, record: ReleaseRecord): Promise<Job[]> {

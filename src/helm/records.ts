@@ -66,3 +66,9 @@ export function modifiedAt({ secret }: ReleaseRecord): number {
     ...(secret.metadata.managedFields ?? []).map(({ time }) => Date.parse(time ?? '') || 0),
   );
 }
+
+/** By name, which is current and never waits. */
+export async function hasLaterRevision(cluster: Cluster, { release, revision }: ReleaseRecord): Promise<boolean> {
+  const name = `sh.helm.release.v1.${release.name}.v${revision + 1}`;
+  return (await cluster.get(RECORD_METADATA, { namespace: release.namespace, name })) !== undefined;
+}

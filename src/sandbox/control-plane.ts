@@ -76,9 +76,9 @@ export class ControlPlane {
       '--anonymous-auth=false',
       // No controller makes default service accounts here, and no pod needs one.
       '--disable-admission-plugins=ServiceAccount',
-      // Streaming lists need a newer etcd than conda-forge has, and without one a watch with bookmarks fails.
+      // Streaming lists need etcd 3.5, and with 3.4 a watch with bookmarks fails.
       '--feature-gates=WatchList=false',
-      // With that etcd it also fails to size objects, and would make every list of a service account wait as a huge one.
+      // With 3.4 it also fails to size objects, and would make every list of a service account wait as a huge one.
       '--etcd-count-metric-poll-period=0',
       ...(await this.#writeCredentials()),
       ...extraApiServerFlags,

@@ -21,7 +21,32 @@ export async function download(
   const expected = checksumFor(name, await (await get(locate(official.checksumUrl), CHECKSUM_TIMEOUT_MS)).text());
 
   progress(`Downloading ${tool} ${official.version}`);
-  const response = await get(locate(official.url), DOWNLOAD_TIMEOUT_MS);
+  const path = await save(locate(official.url), folder, expected, progress);
+  if (!official.pathInArchive) return path;
+  await run('tar', ['-xzf', path, '-C', folder, official.pathInArchive]);
+  return join(folder, official.pathInArchive);
+}
+
+/** Fetches a package from the archive that this machine's APT uses, and resolves to its program. Nothing is installed. */
+export async function unpackFromDebian(
+  { version, path, sha256, program }: NonNullable<Release['debian']>,
+  folder: string,
+  env: NodeJS.ProcessEnv,
+  progress: (line: string) => void,
+): Promise<string> {
+  const archives = await run('apt-get', ['indextargets', '--no-release-info', '--format', '$(REPO_URI)'], {
+    PATH: env.PATH ?? '',
+  });
+  const archive = archives.split('\n').find((each) => /^https?:.*\/debian\/$/.test(each));
+  if (!archive) throw new Error("APT does not use Debian's archive");
+  progress(`Downloading ${basename(program)} ${version} from Debian`);
+  await run('dpkg-deb', ['--extract', await save(archive + path, folder, sha256, progress), folder]);
+  return join(folder, program);
+}
+
+async function save(url: string, folder: string, expected: string, progress: (line: string) => void): Promise<string> {
+  const response = await get(url, DOWNLOAD_TIMEOUT_MS);
+  const name = basename(url);
   const path = join(folder, name);
   const hash = createHash('sha256');
   const file = await open(path, 'w');
@@ -37,9 +62,7 @@ export async function download(
     await file.close();
   }
   if (hash.digest('hex') !== expected) throw new Error(`${name} does not match its published checksum`);
-  if (!official.pathInArchive) return path;
-  await run('tar', ['-xzf', path, '-C', folder, official.pathInArchive]);
-  return join(folder, official.pathInArchive);
+  return path;
 }
 
 async function get(url: string, timeoutMs: number): Promise<Response> {

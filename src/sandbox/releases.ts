@@ -8,13 +8,15 @@ export interface Release {
   tool: Tool;
   /** The name of its file in the package. */
   program: string;
-  conda: { name: string; version: string };
+  conda: { name: string; version: string; isLastResort?: boolean };
+  /** A package's path in Debian's archive. */
+  debian?: { version: string; path: string; sha256: string; program: string };
   official: { version: string; url: string; checksumUrl: string; pathInArchive?: string };
 }
 
 export function releaseOf(tool: Tool, env: NodeJS.ProcessEnv): Release {
   const platform = { os: process.platform, arch: process.arch === 'x64' ? 'amd64' : process.arch };
-  if (tool === 'etcd') return etcd(`${platform.os}-${platform.arch}`);
+  if (tool === 'etcd') return etcd(`${platform.os}-${platform.arch}`, env.JOBGATE_ETCD_VERSION);
   if (tool === 'helm3' || tool === 'helm4') return helm(tool, `${platform.os}-${platform.arch}`);
   if (tool === 'opa') return opa(`${platform.os}_${platform.arch}`);
   const version = kubernetesVersion(env.JOBGATE_KUBERNETES_VERSION);
@@ -36,14 +38,24 @@ function kubernetesVersion(wanted: string | undefined): string {
   return version;
 }
 
-function etcd(platform: string): Release {
-  const version = '3.5.21';
+const DEBIAN_ETCD = {
+  version: '3.5.16',
+  path: 'pool/main/e/etcd/etcd-server_3.5.16-4_amd64.deb',
+  sha256: '0875921bb0d023f2af9b8e15cdfbe417a03e65731345fb832c40f9c2dd72967b',
+  program: 'usr/bin/etcd',
+};
+
+/** From 3.5.13 the API server answers live lists from its cache, as on real clusters. conda-forge stops at 3.4.16. */
+function etcd(platform: string, wanted = '3.5'): Release {
+  if (wanted !== '3.4' && wanted !== '3.5') throw new Error('JOBGATE_ETCD_VERSION must be 3.4 or 3.5');
+  const version = wanted === '3.5' ? '3.5.21' : '3.4.16';
   const folder = `https://github.com/etcd-io/etcd/releases/download/v${version}`;
   const name = `etcd-v${version}-${platform}`;
   return {
     tool: 'etcd',
     program: 'etcd',
-    conda: { name: 'etcd', version: '3.4.16' },
+    conda: { name: 'etcd', version: '3.4.16', isLastResort: wanted === '3.5' },
+    debian: wanted === '3.5' && platform === 'linux-amd64' ? DEBIAN_ETCD : undefined,
     official: {
       version,
       url: `${folder}/${name}.tar.gz`,

@@ -4,7 +4,7 @@ import { homedir } from 'node:os';
 import { delimiter, join, resolve } from 'node:path';
 import { causeOf } from '../basics/errors.ts';
 import { removeFolder, scratchFolder } from './cleanup.ts';
-import { download } from './download.ts';
+import { download, unpackFromDebian } from './download.ts';
 import { type Release, releaseOf, type Tool } from './releases.ts';
 import { run } from './run.ts';
 
@@ -19,7 +19,7 @@ export type ControlPlaneTools = Record<(typeof CONTROL_PLANE_TOOLS)[number], str
 
 type Progress = (line: string) => void;
 
-/** The path of each tool, from the first source that has it: JOBGATE_TOOLS_DIR, the cache, conda-forge, its project's site. */
+/** The path of each tool, from the first source that has it: JOBGATE_TOOLS_DIR, the cache, or a fetch. */
 export async function findTools<T extends Tool>(
   tools: readonly T[],
   progress: Progress,
@@ -29,7 +29,8 @@ export async function findTools<T extends Tool>(
   const wanted = tools.map((tool) => releaseOf(tool, env));
   const find = (release: Release): string | undefined => {
     const given = env.JOBGATE_TOOLS_DIR ? [resolve(env.JOBGATE_TOOLS_DIR, release.tool)] : [];
-    const cached = [release.conda, release.official].map(({ version }) => join(cache, `${release.tool}-${version}`));
+    const versions = [release.official.version, release.debian?.version, cachedVersionOf(release.conda)];
+    const cached = versions.flatMap((version) => (version ? join(cache, `${release.tool}-${version}`) : []));
     return [...given, ...cached].find((path) => existsSync(path));
   };
   for (const release of wanted) {
@@ -67,16 +68,23 @@ async function fetchInto(
     );
     for (const { tool, program, conda: from } of missing) {
       if (from.name === name && from.version === version)
-        await keep(join(prefix, 'bin', program), `${tool}-${version}`);
+        await keep(join(prefix, 'bin', program), `${tool}-${cachedVersionOf(from)}`);
     }
   };
   const fromSite = async (): Promise<void> => {
     const path = await download(release, folder, env.JOBGATE_DOWNLOAD_MIRROR, progress);
     await keep(path, `${release.tool}-${release.official.version}`);
   };
+  const fromDebian = async (): Promise<void> => {
+    if (!release.debian) throw new Error('Debian has none for this machine');
+    await keep(
+      await unpackFromDebian(release.debian, folder, env, progress),
+      `${release.tool}-${release.debian.version}`,
+    );
+  };
   const causes: string[] = [];
   try {
-    for (const source of [fromConda, fromSite]) {
+    for (const source of release.conda.isLastResort ? [fromSite, fromDebian, fromConda] : [fromConda, fromSite]) {
       try {
         return await source();
       } catch (error) {
@@ -89,6 +97,11 @@ async function fetchInto(
   throw new Error(`${release.tool} is not in JOBGATE_TOOLS_DIR or ${cache}; ${causes.join('; ')}`);
 }
 
+/** A last resort has a name of its own, so that a copy which was asked for does not end the search for a newer one. */
+function cachedVersionOf({ version, isLastResort }: Release['conda']): string {
+  return isLastResort ? `${version}-last-resort` : version;
+}
+
 function findConda(env: NodeJS.ProcessEnv): string {
   const folders = (env.PATH ?? '').split(delimiter).filter(Boolean);
   const found = ['micromamba', 'mamba', 'conda']
@@ -96,4 +109,11 @@ function findConda(env: NodeJS.ProcessEnv): string {
     .find((path) => existsSync(path));
   if (!found) throw new Error('none of micromamba, mamba and conda is on PATH');
   return found;
+}
+
+export async function versionOfEtcd(path: string): Promise<string> {
+  return (
+    /Version: (\S+)/.exec(await run(path, ['--version'], { ETCD_UNSUPPORTED_ARCH: process.arch }))?.[1] ??
+    'of an unknown version'
+  );
 }

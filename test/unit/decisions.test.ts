@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { known } from '../../src/cluster/lookup.ts';
+import { restsOnHint } from '../../src/migrations/decide/hints.ts';
 import { plan } from '../../src/migrations/decide/plan.ts';
 import { policyOf } from '../../src/migrations/decide/policy.ts';
 import { requesterOf } from '../../src/migrations/decide/requester.ts';
@@ -268,6 +269,38 @@ describe('a new Job', () => {
     const verdict = verdictOn(planned, write, facts);
     expect(verdict.outcome === 'refused' ? 'refused' : shapeOf(applyPatch(manifest, verdict.patch))).toBe(is);
     expect(planned.decision?.stops ?? []).toHaveLength(stops);
+  });
+});
+
+describe("a plan from the API server's cache", () => {
+  const ran = run(1, { revision: 1 });
+  const live = run(1, { keepsName: true });
+
+  test.for([
+    { name: 'for a first run', is: 'yes' },
+    { name: 'for new content', jobs: [run(1, { image: 'shop:0' })], is: 'yes' },
+    { name: "for Helm's receipt", jobs: [ran], is: 'if confirmed' },
+    { name: "for kubectl's receipt", jobs: [run(1)], by: BY_APPLY, is: 'no' },
+    {
+      name: 'that lacks the Job of the revision before',
+      jobs: [ran],
+      records: [record(3, 'pending-upgrade'), record(2)],
+      is: 'no',
+    },
+    { name: "that lacks Helm's pending record", records: [record(1, 'deployed')], is: 'no' },
+    { name: 'for a retry', jobs: [run(1, { state: 'Failed', revision: 1 })], is: 'no' },
+    { name: 'beside a run', jobs: [run(1, { image: 'shop:0', state: 'Running' })], is: 'no' },
+    { name: 'that still has a deleted Job', jobs: [live], is: 'no' },
+    { name: 'for an update of the Job that it has', jobs: [live], old: live.job, is: 'yes' },
+    {
+      name: 'for an update of a later version',
+      jobs: [live],
+      old: { ...live.job, metadata: { ...live.job.metadata, resourceVersion: '2' } },
+      is: 'no',
+    },
+  ])('$name: $is', ({ name: _, by = BY_HELM, is, ...given }) => {
+    const [write, facts] = situation(job({ annotations: by }), { records: upgrading, ...given });
+    expect(restsOnHint(plan(write, facts), write, facts)).toBe(is);
   });
 });
 

@@ -1,31 +1,25 @@
 // Reads the facts that `plan` wants about a write.
 import type { Coverage } from '../../admission/coverage.ts';
 import type { Cluster } from '../../cluster/client.ts';
-import type { Job } from '../../cluster/kinds.ts';
+import { JOBS, type Job, metadataOf } from '../../cluster/kinds.ts';
 import { ABSENT, ifKnown, known, look } from '../../cluster/lookup.ts';
-import { formatRef, nameOf } from '../../cluster/metadata.ts';
+import { formatRef, nameOf, refOf } from '../../cluster/metadata.ts';
 import { readDeclaredJobs } from '../../helm/declared.ts';
-import { isPending, type ReleaseRecord } from '../../helm/records.ts';
+import { hasLaterRevision, isPending, type ReleaseRecord } from '../../helm/records.ts';
+import { restsOnHint } from '../decide/hints.ts';
 import { formerNames } from '../decide/naming.ts';
-import { isCopy } from '../decide/plan.ts';
+import { isCopy, plan } from '../decide/plan.ts';
+import type { Plan } from '../decide/plans.ts';
 import { leavesStrategyOpen, type Policy, policyOf } from '../decide/policy.ts';
 import type { Words } from '../decide/recognition.ts';
-import { heedsWaiter, installerNeedsName, reasonToKeepName } from '../decide/strategy.ts';
+import { heedsWaiter, reasonToKeepName } from '../decide/strategy.ts';
 import { BLANK_FACTS, type Facts, type Write } from '../decide/write.ts';
 import { decode } from '../model/codec.ts';
 import { changedPaths } from '../model/content/changes.ts';
 import { EMPTY_LINEAGE, executionsIn, type Lineage, migrationIn, type Records, runningIn } from '../model/lineage.ts';
 import { type InputKey, readInputs } from './inputs.ts';
-import {
-  lookUpEarlyWaiter,
-  lookUpNamespace,
-  lookUpQuota,
-  lookUpRecords,
-  lookUpRelease,
-  lookUpWaiter,
-  NO_RELEASE,
-  readLineage,
-} from './observe.ts';
+import { lookUpEarlyWaiter, lookUpQuota, lookUpWaiter } from './neighbours.ts';
+import { lookUpNamespace, lookUpRecords, lookUpRelease, NO_RELEASE, readLineage } from './observe.ts';
 
 /** What jobgate's own permissions let it promise. */
 export interface Abilities {
@@ -50,11 +44,34 @@ export async function readPolicy(cluster: Cluster | undefined, write: Write, def
   return policyOf(write.job, cluster && ifKnown(await lookUpNamespace(cluster, write.ref.namespace)), defaults);
 }
 
+/** From the API server's cache where the plan can rest on that, and otherwise from live lists. */
 export async function gatherFacts(
   cluster: Cluster | undefined,
   write: Write,
   settings: MigrationSettings,
 ): Promise<Facts> {
+  const hinted = await readFacts(cluster?.with({ isHint: true }), write, settings);
+  if (!cluster) return hinted;
+  const planned = plan(write, hinted);
+  const rests = restsOnHint(planned, write, hinted);
+  const isSound =
+    rests === 'yes' || (rests === 'if confirmed' && ifKnown(await look(confirm(cluster, planned, hinted))));
+  // A lookup that used up the review's time is not made again.
+  return isSound || cluster.remainingMs <= 0 ? hinted : readFacts(cluster, write, settings);
+}
+
+async function confirm(cluster: Cluster, planned: Plan, { records }: Facts): Promise<boolean> {
+  const [record] = ifKnown(records) ?? [];
+  const witness = planned.do === 'create' && 'outcome' in planned.decision ? planned.decision.outcome.by : undefined;
+  if (!record || !witness || witness.is === 'orphan') return false;
+  const [isOutdated, current] = await Promise.all([
+    hasLaterRevision(cluster, record),
+    cluster.get(metadataOf(JOBS), refOf(witness.job)),
+  ]);
+  return !isOutdated && current?.metadata.resourceVersion === witness.job.metadata.resourceVersion;
+}
+
+async function readFacts(cluster: Cluster | undefined, write: Write, settings: MigrationSettings): Promise<Facts> {
   const { job, old, ref } = write;
   const { watchingManagers, defaults, sidecars, readsRecords } = settings;
   const given = {
@@ -65,10 +82,6 @@ export async function gatherFacts(
   };
   if (!cluster) return { ...given, hasCluster: false, lineage: known(EMPTY_LINEAGE) };
 
-  // Begun with the other lookups if the write alone does not rule a new name out.
-  const mayBeRenamed =
-    !old && !isCopy(write) && leavesStrategyOpen(given.policy) && !installerNeedsName(write, watchingManagers);
-  const quota = mayBeRenamed ? lookUpQuota(cluster, ref.namespace) : undefined;
   const [namespace, lineage, release, canHold] = await Promise.all([
     lookUpNamespace(cluster, ref.namespace),
     look(
@@ -81,12 +94,13 @@ export async function gatherFacts(
   const read = { ...given, namespace, policy, lineage, ...release, canHold };
   const facts = { ...read, ...ifKnown(await look(askHelm(cluster, write, read, settings))) };
   const mayQueue = lineage.is === 'known' && runningIn(lineage.value) && policy.concurrency === 'Queue';
-  const isNameOpen = quota !== undefined && leavesStrategyOpen(policy) && !reasonToKeepName(write, facts);
-  const [inputs, waiter, earlyWaiter] = await Promise.all([
+  const isNameOpen = !old && !isCopy(write) && leavesStrategyOpen(policy) && !reasonToKeepName(write, facts);
+  const [inputs, quota, waiter, earlyWaiter] = await Promise.all([
     readInputs(cluster, ref.namespace, job, policy, settings.inputKey),
+    isNameOpen ? lookUpQuota(cluster, ref.namespace, release.records) : ABSENT,
     // The dearest lookup, so it is made only where it can decide.
-    isNameOpen && heedsWaiter(facts) ? lookUpWaiter(cluster, ref, job) : ABSENT,
-    mayQueue ? lookUpEarlyWaiter(cluster, ref) : ABSENT,
+    isNameOpen && heedsWaiter(facts) ? lookUpWaiter(cluster, ref, job, release.records) : ABSENT,
+    mayQueue ? lookUpEarlyWaiter(cluster, ref, release.records) : ABSENT,
     lineage.is === 'known' && addRecords(cluster, lineage.value, release.records),
   ]);
   const warnings = [...policy.warnings, ...(inputs?.problems ?? [])];
@@ -96,7 +110,7 @@ export async function gatherFacts(
     inputs: inputs?.digests,
     waiter,
     earlyWaiter: ifKnown(earlyWaiter),
-    quota: isNameOpen ? await quota : ABSENT,
+    quota,
   };
 }
 

@@ -1,24 +1,12 @@
-// Reads what the cluster says about a migration. Every read is live, and those that coincide are shared.
+// Reads a migration's Jobs, pods and Helm records. Reads that coincide are shared.
 import * as v from 'valibot';
 import { optionalString } from '../../basics/wire.ts';
 import type { Cluster } from '../../cluster/client.ts';
-import {
-  JOBS,
-  type Job,
-  kind,
-  metadataOf,
-  PODS,
-  type Pod,
-  QUOTAS,
-  ROLES,
-  WORKLOADS,
-  type Workload,
-} from '../../cluster/kinds.ts';
+import { JOBS, type Job, kind, metadataOf, PODS, type Pod } from '../../cluster/kinds.ts';
 import { ABSENT, ifKnown, type Lookup, look, readNamespace, shared, sharedAmong } from '../../cluster/lookup.ts';
 import { formatRef, type KubeObject, labelOf, type NamespacedRef, nameOf } from '../../cluster/metadata.ts';
 import { isLabelValue, selectorFor } from '../../cluster/selectors.ts';
 import { isPending, owningRelease, readRecords } from '../../helm/records.ts';
-import { limitsJobs, roleWaitsFor, takesHoldForEnd, workloadSelects, workloadWaitsFor } from '../decide/dependents.ts';
 import { CONTROLLER_UID_LABEL, JOB_NAME_LABEL, MIGRATION_NAME_LABEL, NAME_LABEL } from '../model/keys.ts';
 import { EMPTY_LINEAGE, type Lineage, lineageOf, migrationIn, type Records, related } from '../model/lineage.ts';
 import { looksLikeRunOf } from '../model/name.ts';
@@ -172,41 +160,4 @@ async function lookUpOwnRecords(cluster: Cluster, release: NamespacedRef, job: J
   if (!namespace || namespace === release.namespace || isDeploying(named)) return named;
   const beside = await lookUpRecords(cluster, { ...release, namespace });
   return isDeploying(beside) || named.is === 'absent' ? beside : named;
-}
-
-/** Something that waits for the Job by its name or its labels, such as `Deployment/api`. */
-export function lookUpWaiter(cluster: Cluster, ref: NamespacedRef, job: Job): Promise<Lookup<string>> {
-  const { namespace, name } = ref;
-  const find = async (): Promise<string | undefined> => {
-    const [workload, role] = await Promise.all([
-      findWorkload(cluster, namespace, (each) => workloadWaitsFor(each, name) || workloadSelects(each, job)),
-      cluster.find(ROLES, { namespace }, (each) => roleWaitsFor(each, name)),
-    ]);
-    return workload ?? (role && `Role/${nameOf(role)}`);
-  };
-  return look(shared(cluster, `waiter ${formatRef(ref)}`, find));
-}
-
-export function lookUpEarlyWaiter(cluster: Cluster, { namespace, name }: NamespacedRef): Promise<Lookup<string>> {
-  return look(findWorkload(cluster, namespace, (each) => takesHoldForEnd(each, name)));
-}
-
-async function findWorkload(
-  cluster: Cluster,
-  namespace: string,
-  test: (each: Workload) => boolean,
-): Promise<string | undefined> {
-  const found = await Promise.all(
-    Object.entries(WORKLOADS).map(async ([kindName, workloads]) => {
-      const workload = await cluster.find(workloads, { namespace }, test);
-      return workload && `${kindName}/${nameOf(workload)}`;
-    }),
-  );
-  return found.find(Boolean);
-}
-
-/** The name of a ResourceQuota on the number of Jobs. */
-export function lookUpQuota(cluster: Cluster, namespace: string): Promise<Lookup<string>> {
-  const reading = shared(cluster, `quota ${namespace}`, () => cluster.find(QUOTAS, { namespace }, limitsJobs));
-  return look(reading.then((quota) => quota && nameOf(quota)));
 }

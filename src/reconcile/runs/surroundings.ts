@@ -9,7 +9,8 @@ import type { Circumstances, Retention } from '../../migrations/decide/circumsta
 import { leavesStrategyOpen, type Policy, policyOf } from '../../migrations/decide/policy.ts';
 import { redeploymentTime, unansweredIn } from '../../migrations/decide/redeployment.ts';
 import { type InputKey, type Inputs, readInputs } from '../../migrations/io/inputs.ts';
-import { lookUpNamespace, lookUpRecords, lookUpRelease, lookUpWaiter } from '../../migrations/io/observe.ts';
+import { lookUpWaiter } from '../../migrations/io/neighbours.ts';
+import { lookUpNamespace, lookUpRecords, lookUpRelease } from '../../migrations/io/observe.ts';
 import type { Digests } from '../../migrations/model/content/inputs.ts';
 import type { Lineage, Records } from '../../migrations/model/lineage.ts';
 import { holdOn, type Member, type StoredJob } from '../../migrations/model/members.ts';
