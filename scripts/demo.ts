@@ -8,6 +8,7 @@ import { ok } from '../test/support/exec.ts';
 import { HELM_3, HELM_4 } from '../test/support/installers.ts';
 import { configMap, fleet, job } from '../test/support/objects.ts';
 import { queueBehind } from '../test/support/queueing.ts';
+import { app, rollout } from '../test/support/rollout.ts';
 import { until } from '../test/support/until.ts';
 
 /** Runs a command, prints what the user would be told, and stops the tour if it ends otherwise than it should. */
@@ -57,6 +58,25 @@ async function queue(bed: Bed, isGuarded: boolean) {
   console.log(`  $ kubectl get migrations\n${stdout.trimEnd().replace(/^/gm, '  ')}`);
 }
 
+async function failedMigration(bed: Bed) {
+  const space = await bed.space();
+  // The name changes with each revision, which is how a chart gets round an immutable Job without jobgate.
+  const release = (image) => [app(image), job({ name: 'shop-db-migrate-{{ .Release.Revision }}', image })];
+  await ok(HELM_3.deploy(space, release('shop:1'), '--wait'));
+  await step('upgrade to a version whose migration fails', HELM_3.deploy(space, release('shop:2-broken')));
+  await space.ran();
+  await until(
+    async () =>
+      (await space.events('MigrationFailed')).some(({ involvedObject }) => involvedObject.kind === 'Pod') ||
+      String(await rollout(space)) === 'shop:2-broken bound',
+  );
+  const pods = await rollout(space);
+  conclude(
+    pods.includes('shop:1 bound'),
+    `the application's pods: ${pods.join(', ').replaceAll('bound', 'serving').replaceAll('gated', 'waiting')}`,
+  );
+}
+
 async function missedCommit(bed: Bed, isGuarded: boolean) {
   const space = await bed.space();
   await ok(space.apply([fleet('GitRepo', 'app', { spec: { repo: 'https://git.example.com/org/app.git' } })]));
@@ -85,6 +105,7 @@ async function renamedRelease(bed: Bed, isGuarded: boolean) {
 const SCENES = {
   'A migration Job changes': migration,
   'Two releases arrive during a migration, under concurrency: Queue': queue,
+  'A migration fails, and the pods have the label jobgate.io/wait-for': failedMigration,
   'Fleet fails to create its Job': missedCommit,
   'A Fleet bundle renames its release': renamedRelease,
 };
@@ -92,7 +113,7 @@ const SCENES = {
 try {
   const bed = await new Bed().start(await findTools([...CONTROL_PLANE_TOOLS, 'helm3', 'helm4'], console.error));
   console.log("A real control plane, with real Helm and kubectl. They also play Fleet's parts.");
-  await prepareAgent(bed);
+  await Promise.all([prepareAgent(bed), bed.sandbox.addScheduler()]);
   for (const isGuarded of [false, true]) {
     if (isGuarded) await bed.register(['--releases=enforce']);
     console.log(`\n=== ${isGuarded ? 'With' : 'Without'} jobgate ===`);

@@ -34,8 +34,8 @@ program
   .action(async () => (await import('./commands/sandbox.ts')).sandbox());
 
 addCheckFlags(program.command('check'))
-  .description('say what would happen to the Jobs in these manifests, without a cluster')
-  .argument('<file...>', 'YAML or JSON files or folders; - for standard input')
+  .description('say what jobgate would do with the Jobs in these manifests, or in a namespace')
+  .argument('[file...]', 'YAML or JSON files or folders; - for standard input')
   .action(async (files, options) => (await import('./commands/check.ts')).check(files, options));
 
 clusterFlags(program.command('audit'))
@@ -57,7 +57,7 @@ clusterFlags(program.command('retire'))
 function incidentCommand(name: string, migration: string, description: string): Command {
   return clusterFlags(program.command(name))
     .description(description)
-    .argument(migration, 'NAMESPACE/NAME, by the name in its manifest; or NAME with --namespace')
+    .argument(migration, 'NAMESPACE/NAME, as kubectl get migrations shows it; or NAME with --namespace')
     .option('-n, --namespace <name>', 'look at this namespace alone', parseName);
 }
 
@@ -75,11 +75,11 @@ incidentCommand('wait', '[migration]', 'wait for what was applied last to succee
   .option('--logs', "print the run's log meanwhile")
   .action(async (name, options) => (await import('./commands/wait.ts')).waitCommand(name, options));
 
-incidentCommand('rerun', '<migration>', "run a migration's current content once more")
+incidentCommand('rerun', '<migration>', 'run a migration once more, as it was last deployed')
   .option('--yes', 'carry out the plan instead of only printing it')
   .action(async (name, options) => (await import('./commands/rerun.ts')).rerunCommand(name, options));
 
-incidentCommand('skip', '<migration>', "stop a migration's unfinished runs, and count its current content as done")
+incidentCommand('skip', '<migration>', 'stop a migration, and count it as done until its Job changes again')
   .option('--yes', 'carry out the plan instead of only printing it')
   .action(async (name, options) => (await import('./commands/skip.ts')).skipCommand(name, options));
 

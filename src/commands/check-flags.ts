@@ -1,9 +1,21 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { DEFAULT_SIDECARS } from '../migrations/model/pods.ts';
 import { CODES, type Code } from '../migrations/report/forecast/codes.ts';
-import { listFlag, type OutputFormat, outputFlag, type PolicyOptions, policyFlags, wordsFlag } from './flags.ts';
+import {
+  type ClusterOptions,
+  clusterFlags,
+  listFlag,
+  type OutputFormat,
+  outputFlag,
+  type PolicyOptions,
+  parseName,
+  policyFlags,
+  wordsFlag,
+} from './flags.ts';
 
-export interface CheckOptions extends PolicyOptions {
+export interface CheckOptions extends PolicyOptions, ClusterOptions {
+  live?: boolean;
+  namespace?: string;
   against?: string;
   strict?: boolean;
   allow?: Code[];
@@ -16,6 +28,8 @@ export interface CheckOptions extends PolicyOptions {
 export function addCheckFlags(command: Command): Command {
   const flags = [
     new Option('--against <file>', 'the manifests as they are deployed now, to say what the upgrade runs'),
+    new Option('--live', 'look at a namespace of the cluster instead of files; writes nothing'),
+    new Option('-n, --namespace <name>', 'with --live: the namespace').argParser(parseName),
     new Option('--strict', 'exit 1 on a warning, or on a Job that will fail'),
     new Option('--allow <codes>', 'leave out the warnings with these codes').argParser(parseCodes),
     new Option('--server-side', 'assume server-side apply, as Helm 4 and Flux use'),
@@ -25,7 +39,7 @@ export function addCheckFlags(command: Command): Command {
     ...policyFlags(),
   ];
   for (const each of flags) command.addOption(each);
-  return command;
+  return clusterFlags(command);
 }
 
 function parseCodes(text: string, earlier: Code[] | undefined): Code[] {

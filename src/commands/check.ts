@@ -1,46 +1,42 @@
 import { printable } from '../basics/text.ts';
 import { formatRef } from '../cluster/metadata.ts';
-import { forecastGates, type GateReport } from '../gate/forecast.ts';
+import { forecastGates, type GateForecast, type GateReport } from '../gate/forecast.ts';
 import { loadManifests } from '../manifests/files.ts';
 import { wordPattern } from '../migrations/decide/recognition.ts';
+import type { Assumptions } from '../migrations/report/forecast/forecast.ts';
 import { type JobReport, type Report, reportOn, type WarningReport } from '../migrations/report/forecast/report.ts';
 import type { CheckOptions } from './check-flags.ts';
 import { policyFrom } from './flags.ts';
 import { plural, printJson, printLines } from './output.ts';
 
 export async function check(paths: string[], options: CheckOptions): Promise<void> {
-  const { against, allow = [] } = options;
-  if (against === '-' && paths.includes('-')) throw new Error('only one of the two inputs can be standard input');
-  const loaded = await loadManifests(paths);
-  const { report: whole, forecasts } = reportOn(
-    loaded,
-    against === undefined ? undefined : await loadManifests([against]),
-    {
-      words: wordPattern(options.migrationWords),
-      sidecars: options.sidecars,
-      defaults: policyFrom(options),
-      isServerSideApply: options.serverSide === true,
-    },
-  );
-  const gate = forecastGates(loaded.manifests, forecasts);
+  const { allow = [], live, namespace } = options;
+  if (live && (!namespace || paths.length > 0 || options.against))
+    throw new Error('--live takes --namespace, and no files');
+  if (!live && paths.length === 0)
+    throw new Error("missing required argument 'file'; give files or folders, or --live with --namespace");
+  if (!live && namespace) throw new Error('--namespace needs --live');
+  const { isEmpty, gate, steps, ...whole } =
+    live && namespace ? await checkLive(namespace, options) : await checkFiles(paths, options);
   const isShown = ({ code }: WarningReport): boolean => !allow.includes(code);
   const report = {
     ...whole,
     gates: gate.gates,
     warnings: [...whole.warnings, ...gate.warnings].filter(isShown),
     suggestions: [...whole.suggestions, ...gate.suggestions].filter(isShown),
+    steps,
   };
   const { jobs, gates, warnings, suggestions, errors } = report;
 
   if (options.output === 'json') printJson(report);
   else if (jobs.length + warnings.length > 0 || errors.length === 0) {
-    const summary = loaded.manifests.length + errors.length === 0 ? 'The input is empty.' : summarize(report);
     printLines([
       ...jobs.flatMap(describeJob),
       ...gates.flatMap(describeGate),
       ...suggestions.flatMap((each) => describeAdvice('Suggestion', each)),
       ...warnings.flatMap((each) => describeAdvice('Warning', each)),
-      summary,
+      ...(steps?.length ? ['To turn it on:', ...steps.map((step) => `  ${step}`), ''] : []),
+      isEmpty && errors.length === 0 ? 'The input is empty.' : summarize(report),
     ]);
   }
   for (const error of errors) console.error(printable(`error: ${place(error)}: ${error.cause}`));
@@ -49,8 +45,48 @@ export async function check(paths: string[], options: CheckOptions): Promise<voi
   else if (options.strict && (willFail || warnings.length > 0)) process.exitCode = 1;
 }
 
+type Checked = Report & { gate: GateForecast; isEmpty?: boolean; steps?: string[] };
+
+function assumptionsOf(options: CheckOptions, defaults = policyFrom(options)): Assumptions {
+  const { migrationWords, sidecars, serverSide = false } = options;
+  return { words: wordPattern(migrationWords), sidecars, defaults, isServerSideApply: serverSide };
+}
+
+async function checkFiles(paths: string[], options: CheckOptions): Promise<Checked> {
+  const { against } = options;
+  if (against === '-' && paths.includes('-')) throw new Error('only one of the two inputs can be standard input');
+  const loaded = await loadManifests(paths);
+  const { report, forecasts } = reportOn(
+    loaded,
+    against === undefined ? undefined : await loadManifests([against]),
+    assumptionsOf(options),
+  );
+  return { ...report, gate: forecastGates(loaded.manifests, forecasts), isEmpty: loaded.manifests.length === 0 };
+}
+
+async function checkLive(namespace: string, options: CheckOptions): Promise<Checked> {
+  // Checking files needs none of the client's code.
+  const [{ connect }, live] = await Promise.all([import('./incident.ts'), import('./check-live.ts')]);
+  const cluster = connect(options);
+  const [found, defaults] = await Promise.all([
+    live.readNamespaceAsManifests(cluster, namespace),
+    live.readInstalledPolicy(cluster, policyFrom(options)),
+  ]);
+  const { report, forecasts } = reportOn(
+    { manifests: found.manifests, problems: [] },
+    undefined,
+    assumptionsOf(options, defaults),
+  );
+  const gate = forecastGates(found.manifests, forecasts);
+  const [jobs, steps] = await Promise.all([
+    live.reportOnLiveJobs(cluster, forecasts, options.sidecars),
+    live.stepsFor(cluster, found, gate),
+  ]);
+  return { ...report, jobs, gate, steps };
+}
+
 function place({ file, line }: { file?: string; line?: number }): string {
-  return line === undefined ? `${file}` : `${file}:${line}`;
+  return line ? `${file}:${line}` : `${file}`;
 }
 
 function block(title: string, rows: string[][]): string[] {

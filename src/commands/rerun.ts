@@ -71,7 +71,7 @@ function report(ref: NamespacedRef, latest: StoredJob, job: Job): void {
     decline(notRun(ref, because));
   } else {
     const { hold } = admitted;
-    const state = hold ? 'is held until the way is clear' : 'starts';
+    const state = hold ? 'is held until no earlier run is at work' : 'starts';
     const bypass = wasUnseen(job) ? ['jobgate stopped answering just then, so no policy was applied to it.'] : [];
     printLines([
       `Job ${admitted.name} ${state}. To follow it: ${commandFor(hold ? 'status' : 'logs', ref)}${hold ? '' : ' -f'}`,

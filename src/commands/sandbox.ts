@@ -1,4 +1,4 @@
-import { readFileSync } from 'node:fs';
+import { readFileSync, symlinkSync } from 'node:fs';
 import { isAbsolute, join, relative } from 'node:path';
 import yaml from 'js-yaml';
 import * as v from 'valibot';
@@ -10,9 +10,9 @@ import type { KubeObject } from '../cluster/metadata.ts';
 import { ENABLED_LABEL } from '../migrations/model/keys.ts';
 import { scratchFolder } from '../sandbox/cleanup.ts';
 import { Jobgate } from '../sandbox/jobgate.ts';
-import { EXAMPLES, ROOT } from '../sandbox/paths.ts';
+import { CLI, EXAMPLES, ROOT } from '../sandbox/paths.ts';
 import { Sandbox } from '../sandbox/sandbox.ts';
-import { CONTROL_PLANE_TOOLS, findTools } from '../sandbox/tools.ts';
+import { CONTROL_PLANE_TOOLS, findTools, versionOfEtcd } from '../sandbox/tools.ts';
 
 const RECOMMENDED = 'recommended';
 
@@ -22,7 +22,9 @@ export async function sandbox(): Promise<void> {
   let cluster: Sandbox;
   try {
     const tools = await findTools(CONTROL_PLANE_TOOLS, console.error);
-    console.error('Starting etcd, kube-apiserver and kube-controller-manager');
+    console.error(
+      `Starting etcd ${await versionOfEtcd(tools.etcd)}, kube-apiserver, kube-controller-manager and kube-scheduler`,
+    );
     cluster = await Sandbox.start(tools);
   } catch (error) {
     console.error(`No control plane: ${causeOf(error)}`);
@@ -30,6 +32,8 @@ export async function sandbox(): Promise<void> {
   }
   await Promise.all([
     cluster.defineTypes(),
+    cluster.addScheduler(),
+    addPrograms(cluster),
     cluster.kubectl('label', 'namespace', 'default', 'jobgate.io/migrations=enabled'),
     cluster.cluster.create(NAMESPACES, recommendedNamespace()),
   ]);
@@ -42,7 +46,8 @@ The sandbox is ready, with jobgate registered. In another terminal:
 
   export KUBECONFIG=${shellWord(cluster.kubeconfig)} PATH=${shellWord(cluster.bin)}:"$PATH"
 
-  # A migration Job gets its content hash in its name.
+  # That gives you kubectl, helm and jobgate. docs/tutorial.md goes on from here, or try these.
+  # A migration Job gets a hash of its content in its name.
   kubectl apply -f ${example('migration-job.yaml')} --dry-run=server
 
   # The namespace "${RECOMMENDED}" has the recommended policies. More CPU starts no pod, and a new script does.
@@ -51,7 +56,7 @@ The sandbox is ready, with jobgate registered. In another terminal:
   sed s/100m/200m/ ${scripted} | ${apply} -
   sed 's/100m/200m/; s/orders/invoices/' ${scripted} | ${apply} -
   kubectl -n ${RECOMMENDED} wait --for=condition=Complete job/db-migrate
-  kubectl -n ${RECOMMENDED} get migration db-migrate -o jsonpath='{range .status.history[*]}{.reason} {.changes}{"\\n"}{end}'
+  jobgate status ${RECOMMENDED}/db-migrate
 
   # A GitRepo may not mark a commit as handled when no Job deploys it.
   kubectl apply -f ${example('gitrepo.yaml')}
@@ -59,6 +64,15 @@ The sandbox is ready, with jobgate registered. In another terminal:
 
 jobgate logs to ${jobgate.daemon.logFile}. Ctrl-C stops and removes everything.`);
   throw await Promise.race([cluster.failure, jobgate.daemon.failure]);
+}
+
+/** The sandbox is of use without Helm too. */
+async function addPrograms({ bin }: Sandbox): Promise<void> {
+  symlinkSync(CLI, join(bin, 'jobgate'));
+  await findTools(['helm4'], console.error).then(
+    ({ helm4 }) => symlinkSync(helm4, join(bin, 'helm')),
+    (error: unknown) => console.error(`No Helm: ${causeOf(error)}`),
+  );
 }
 
 /** The chart's recommended values, as the annotations of one namespace. */

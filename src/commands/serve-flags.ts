@@ -41,7 +41,7 @@ export function addServeFlags(command: Command): Command {
     flag('--ops-port <port>', 'HTTP port for /healthz, /readyz and /metrics', port, '8080'),
     flag('--kubeconfig <file>', 'the cluster; by default the one this pod runs in, else none', String),
     flag('--namespace <name>', "jobgate's own namespace", parseName, OWN_NAMESPACE),
-    modeFlag('--migrations <mode>', 'give each new content of a migration a new Job', 'enforce'),
+    modeFlag('--migrations <mode>', 'run a migration once for each change, and make pods wait for it', 'enforce'),
     modeFlag('--gitrepos <mode>', 'refuse a GitRepo status that no Job stands behind', 'enforce'),
     modeFlag('--releases <mode>', "hand over and retire a bundle's earlier Helm release", 'off'),
     flag('--cert-dir <folder>', 'holds tls.crt, tls.key and ca.crt, generated when absent', String, 'certs'),
@@ -66,7 +66,7 @@ export function addServeFlags(command: Command): Command {
     flag('--create-jobs <boolean>', 'whether jobgate may create Jobs itself', parseBoolean, 'true'),
     flag('--history-days <count>', 'days that a Migration outlives its Jobs', integerParser(0, 3650), '30'),
     flag('--keep-runs <count>', 'finished runs to keep of each migration', count, '3'),
-    flag('--keep-receipts <count>', 'finished receipts to keep of each migration', count, '1'),
+    flag('--keep-receipts <count>', 'finished Jobs without pods to keep of each migration', count, '1'),
     listFlag(
       '--exempt-users <list>',
       'users whom the GitRepo guard lets pass; * matches within a segment',

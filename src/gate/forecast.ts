@@ -56,6 +56,8 @@ export interface GateForecast {
   gates: GateReport[];
   warnings: WarningReport[];
   suggestions: WarningReport[];
+  /** The workloads that should wait and do not, with the value for their label. */
+  unlabelled: { kind: string; name: string; waitFor: string }[];
 }
 
 type Migration = Forecast & { name: string };
@@ -67,7 +69,7 @@ export function forecastGates(manifests: FileManifest[], jobs: Forecast[]): Gate
   const services = manifests
     .map(({ object }) => object.kind === 'Service' && withoutNulls(object))
     .filter((each) => v.is(SERVICES.schema, each));
-  const result: GateForecast = { gates: [], warnings: [], suggestions: [] };
+  const result: GateForecast = { gates: [], warnings: [], suggestions: [], unlabelled: [] };
   for (const { file, line, object } of manifests) {
     const workload = KINDS.includes(object.kind) && withoutNulls(object);
     if (!v.is(workloadSchema, workload)) continue;
@@ -80,7 +82,10 @@ export function forecastGates(manifests: FileManifest[], jobs: Forecast[]): Gate
     });
     const waitFor = selectorOf(workload.spec.template);
     if (!waitFor) {
-      result.suggestions.push(...suggestLabel(workload, migrations).map(about));
+      const wanted = labelFor(workload, migrations);
+      if (!wanted) continue;
+      result.unlabelled.push({ kind: workload.kind, name: ref.name, waitFor: wanted });
+      result.suggestions.push(about(noWait(wanted)));
       continue;
     }
     const selected = migrations.under(`name ${waitFor}`, ref.namespace);
@@ -150,11 +155,12 @@ function costOf({ kind, spec }: Workload): Pick<GateReport, 'podsLost' | 'progre
   };
 }
 
-function suggestLabel({ kind, metadata, spec: { template } }: Workload, migrations: Related): Warning[] {
+/** For a workload that shares a migration's image and has no other way of waiting. */
+function labelFor({ kind, metadata, spec: { template } }: Workload, migrations: Related): string | undefined {
   const hasOwnWait = template.spec.initContainers?.some(({ name, command, args }) =>
     /wait|migrat/i.test(JSON.stringify([name, command, args])),
   );
-  if (kind === 'Job' || hasOwnWait || isDatabase(template.spec)) return [];
+  if (kind === 'Job' || hasOwnWait || isDatabase(template.spec)) return undefined;
   const candidates = imagesIn(template.spec).flatMap((image) =>
     migrations.under(`image ${repositoryOf(image)}`, metadata.namespace),
   );
@@ -162,14 +168,15 @@ function suggestLabel({ kind, metadata, spec: { template } }: Workload, migratio
     ({ object, handling }) =>
       sharesImage(object, template.spec) && !handling?.waiters.includes(`${kind}/${metadata.name}`),
   );
-  if (!migration) return [];
-  return [
-    {
-      code: 'no-wait',
-      problem: `It has the image of the migration ${migration.name}, and its new pods start before that has run.`,
-      cure: `Give its pod template the label ${WAIT_FOR_LABEL}: ${decode(migration.stored).migration}`,
-    },
-  ];
+  return migration && decode(migration.stored).migration;
+}
+
+function noWait(migration: string): Warning {
+  return {
+    code: 'no-wait',
+    problem: `It has the image of the migration ${migration}, and its new pods start before that has run.`,
+    cure: `Give its pod template the label ${WAIT_FOR_LABEL}: ${migration}`,
+  };
 }
 
 function selectsNothing(selector: string): Warning {

@@ -22,12 +22,16 @@ const payloadSchema = v.object({
   info: v.nullish(v.object({ first_deployed: optionalString, last_deployed: optionalString })),
   apply_method: optionalString,
   hooks: v.nullish(v.array(hookSchema)),
-  chart: v.nullish(v.object({ metadata: v.nullish(v.object({ annotations: v.nullish(stringMap) })) })),
+  chart: v.nullish(
+    v.object({ metadata: v.nullish(v.object({ annotations: v.nullish(stringMap) })), values: v.optional(v.unknown()) }),
+  ),
 });
 
 export interface Payload {
   manifest: string;
   chartAnnotations: Record<string, string>;
+  /** The chart's own defaults, without what the user set. */
+  chartValues: unknown;
   /** Both in milliseconds since the epoch, or NaN. */
   installedAt: number;
   deployedAt: number;
@@ -74,6 +78,7 @@ async function decode(secret: Secret): Promise<Payload> {
   return {
     manifest: manifest ?? '',
     chartAnnotations: chart?.metadata?.annotations ?? {},
+    chartValues: chart?.values,
     installedAt: Date.parse(info?.first_deployed ?? ''),
     deployedAt: Date.parse(info?.last_deployed ?? ''),
     hasDeleteHooks: (hooks ?? []).some(({ events }) => events?.some((event) => event.endsWith('-delete'))),

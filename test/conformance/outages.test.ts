@@ -55,7 +55,7 @@ describe('with one replica', () => {
       await ok(installer.deploy(space, [slow('shop:1')]));
       await space.running();
       proxy.fault = (call, answer, forward) => (isIn(space, call) ? answer.writeHead(503).end() : forward());
-      expect((await ok(installer.deploy(space, [slow(image)]))).stderr).toContain('is held until');
+      expect((await ok(installer.deploy(space, [slow(image)]))).stderr).toContain('has no pod until');
       proxy.fault = undefined;
       await until(async () =>
         (await space.jobs()).some(({ metadata }) => metadata.annotations['jobgate.io/sequence'] === '2'),

@@ -1,4 +1,4 @@
-// Never worse than no webhook: each history is played with jobgate and without it. See docs/twin-test.md.
+// Never worse than no webhook: each history is played with jobgate and without it. See docs/testing.md.
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { useBed } from '../support/suite.ts';
@@ -63,7 +63,7 @@ test.for(seeds)('the histories of seed %i are no worse with jobgate', { timeout:
 });
 
 test('the docs list exactly the exceptions that are allowed', () => {
-  const [, section] = readFileSync('docs/twin-test.md', 'utf8').split(/^## (?:Exceptions|Results)$/m);
+  const [, section] = readFileSync('docs/testing.md', 'utf8').split(/^### (?:Exceptions|Results)$/m);
   const listed = [...section.matchAll(/^\| \*\*(.+?)\*\*/gm)].map(([, name]) => name.replaceAll('`', ''));
   expect(listed).toEqual(Object.keys(EXCEPTIONS));
 });

@@ -88,7 +88,7 @@ describe.for(RELEASES)('a cluster left by %s', (commit) => {
     expect([code, JSON.parse(stdout)]).toMatchObject([1, { ...withAnyWords(audit), skipped: expect.any(Array) }]);
   });
 
-  test('is gone back to as docs/operations.md says', async () => {
+  test('is gone back to as docs/installation.md says', async () => {
     const queues = await Promise.all(QUEUEING.slice(3, 5).map((setup) => queueBehind(bed, setup, ['shop:2'])));
     const ignoring = await bed.space({ annotations: { 'jobgate.io/ignore': 'labels' } });
     const labelled = (chart) => [job({ podLabels: { chart } })];

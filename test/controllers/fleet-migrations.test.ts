@@ -12,6 +12,7 @@ let pipeline;
 const bed =
   given &&
   useBed(async (bed) => {
+    await bed.sandbox.addScheduler();
     pipeline = await startPipeline(bed, ...given);
     await pipeline.installation.upgrade({ ...RECOMMENDED, replicas: 1 });
     await pipeline.installation.restart();

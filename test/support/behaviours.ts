@@ -4,6 +4,7 @@ import { eventually } from './eventually.ts';
 import { ok } from './exec.ts';
 import { type App, patiently } from './gitops.ts';
 import { configMap, job, object } from './objects.ts';
+import { app as application, isTold, migration, rollout } from './rollout.ts';
 import type { Space } from './space.ts';
 
 export interface Traits {
@@ -127,6 +128,31 @@ export function testBehaviours(create: (namespace?: object) => Promise<App>, tra
     await app.deploy([job(), configMap('unrelated')]);
     await app.deploy([job({ image: 'shop:2' })]);
     await expectToEndWith(app, ['shop:1', 'shop:1', 'shop:2']);
+  });
+
+  test('the application waits, through a failure, a rollback and a fix', async () => {
+    const app = await create();
+    const { space } = app;
+    const version = (n, outcome) => [application(`shop:${n}`), migration(`shop:${n}`, { outcome })];
+    const hasPods = (pods) => eventually(() => rollout(space), 120_000).toEqual(pods);
+    await app.commitSlow(version(1, 'run'));
+    await isTold(space, 'shop:1', 'WaitingForMigration');
+    expect(await rollout(space)).toEqual(['shop:1 gated']);
+    await app.compare();
+    expect(JSON.stringify(await app.report())).not.toMatch(/Degraded|OutOfSync|"modified"/);
+    await space.finish('succeed');
+    await hasPods(['shop:1 bound']);
+    await app.expectNoDrift();
+
+    await app.commitSlow(version(2, 'fail'));
+    await isTold(space, 'shop:2', 'MigrationFailed');
+    expect(await rollout(space)).toEqual(['shop:1 bound', 'shop:2 gated']);
+    await app.commit(version(1, 'succeed'));
+    await hasPods(['shop:1 bound']);
+    await app.ready();
+    await app.deploy(version(3, 'succeed'));
+    await hasPods(['shop:3 bound']);
+    await app.expectNoDrift();
   });
 
   test('nothing is left after deletion, and a queued run never starts', async () => {

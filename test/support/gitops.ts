@@ -100,6 +100,7 @@ export class DeliveredInstallation extends Installation {
   }
 
   async install() {
+    await this.bed.sandbox.addScheduler();
     this.#port = await freePort();
     await this.upgrade();
     const spec = { type: 'ExternalName', externalName: 'localhost' };

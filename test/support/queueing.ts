@@ -29,7 +29,7 @@ export async function queueBehind(bed: Bed, { installer, strategy }, images: str
   return space;
 }
 
-/** What docs/migrations.md promises for a Helm release under `Queue`, with contents named by their images. */
+/** What docs/how-it-works.md promises for a Helm release under `Queue`, with contents named by their images. */
 export class QueueModel {
   revisions: string[] = [];
   /** Every run so far. */

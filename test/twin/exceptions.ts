@@ -1,4 +1,4 @@
-// Every difference from the twin that is allowed. docs/twin-test.md gives the same list, with the reasons.
+// Every difference from the twin that is allowed. docs/testing.md gives the same list, with the reasons.
 import { jobOf } from './installer.ts';
 import { type Breach, before, isDone, type Scene, type Turn } from './invariants.ts';
 import { type Run, workOf } from './side.ts';

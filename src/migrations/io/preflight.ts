@@ -43,7 +43,7 @@ export async function checkReplacement(
     // The new Job is created before the quota controller has refunded the old one.
     const isFull = error.message.includes('exceeded quota');
     const detail = isFull ? `a replacement needs room for one spare Job (${error.message})` : error.message;
-    return { ...refuse(`${leftInPlace(name, [old])}, since its successor cannot be created`), detail };
+    return { ...refuse(`${leftInPlace(name, [old])}, since the new Job cannot be created`), detail };
   }
 }
 

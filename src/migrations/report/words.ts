@@ -39,9 +39,9 @@ function describeDoubt(doubt: Doubt): string {
   return {
     unproven: 'nothing shows that this content ran last',
     paused: 'the earlier run is paused',
-    create: 'a create always runs',
+    create: 'kubectl create always runs it',
     'no record': 'no Helm record was found',
-    install: 'an install always runs',
+    install: 'helm install always runs it',
   }[doubt.is];
 }
 
@@ -54,7 +54,7 @@ export function whyItKeepsItsName(reason: NameReason): string {
     case 'copy':
       return 'it is a copy of a Job that had that name';
     case 'wider match':
-      return 'only Jobs with one of the usual words or the label are renamed';
+      return 'only a Job that is plainly named or labelled as a migration is renamed';
     case 'policy':
       return `${STRATEGY_ANNOTATION} says so`;
     case 'no record':
@@ -68,7 +68,7 @@ export function whyItKeepsItsName(reason: NameReason): string {
     case 'waiter':
       return `${reason.by} waits for it by name`;
     case 'quota':
-      return `a receipt could exceed ResourceQuota/${reason.by}`;
+      return `a second Job could exceed ResourceQuota/${reason.by}`;
     case 'lookup failed':
       return `a lookup failed: ${reason.cause}`;
   }
@@ -77,7 +77,7 @@ export function whyItKeepsItsName(reason: NameReason): string {
 /** What else a person should know about a new run. */
 export function remarksOn(name: string, { behind, stops, hold }: ToRun): string[] {
   const remarks = stops.map((run) => `the unfinished run ${run.name} gives way to it, and is deleted`);
-  if (hold === 'facts') return [`Job ${name} is held until jobgate can see its earlier runs`];
+  if (hold === 'facts') return [`Job ${name} has no pod until jobgate can read its earlier runs. Nothing needs doing`];
   if (!behind || stops.includes(behind)) return remarks;
   return [...remarks, describeQueueing(name, behind)];
 }
@@ -110,12 +110,12 @@ export function describeStandIn(name: string, standIn: string, decision: ToStand
         return `Job ${name} ${change}, and this content was skipped by ${who}; ${standIn} starts no pod`;
       }
       const status = `${is === 'queued' || is === 'running' ? 'is in progress' : 'already ran'} as ${by.name}`;
-      return `Job ${name} ${change} and ${status}; ${standIn} stands for that run and starts no pod`;
+      return `Job ${name} ${change} and ${status}, so ${standIn} starts no pod`;
     }
     case 'rollback skipped':
       return `the rollback did not run Job ${name}, because jobgate.io/rollback is Skip`;
     case 'deferred':
-      return `Job ${name} did not run, because an earlier run was left to finish: ${describeRun(decision.run)}. The next upgrade runs what is due`;
+      return `Job ${name} did not run, because an earlier run was left to finish: ${describeRun(decision.run)}. The next upgrade runs it`;
   }
 }
 
@@ -123,7 +123,7 @@ const ADVICE: Record<Obstacle, string> = {
   forbidden: `Annotate the Job or its Namespace with ${CONCURRENCY_ANNOTATION}=Queue to let it wait, or with ${CONCURRENCY_ANNOTATION}=Replace to end that run`,
   'unknown records': `Helm's records could not be read, and a rollback must not end that run. Use ${CONCURRENCY_ANNOTATION}=Queue to let it wait`,
   'more pods': 'It cannot be queued, because that run needs more pods and so must keep its Job',
-  'cannot hold': 'It cannot be held, because jobgate lacks a permission that it needs to release it',
+  'cannot hold': 'It cannot be queued, because jobgate lacks a permission to start it later. See: jobgate audit',
 };
 
 /** Without `now`, the sentence stays the same from one refusal to the next, so that an Event can count them. */
@@ -167,7 +167,7 @@ export function describeWait(ref: NamespacedRef, wait: Wait): string {
     records: 'its Helm release has no record, and may have been uninstalled',
     release: 'its Helm release is being rolled back or uninstalled',
   }[wait.for];
-  return `it is held because ${cause}. To start it anyway: ${commandFor('resume', ref)}`;
+  return `it has not started, because ${cause}. To start it anyway: ${commandFor('resume', ref)}`;
 }
 
 export function describeExpiry(job: string, reason: ExpiryReason): string {

@@ -54,7 +54,7 @@ export async function act(
     if (!(error instanceof ApiError)) throw error;
     const answer = `the API server answered HTTP ${error.status}`;
     if (action.do === 'start' && !hasStatus(error, 404, 409)) {
-      const message = `Job ${action.on.name} could not be released: ${answer}. To see why, and start it: ${commandFor('resume', ref)}`;
+      const message = `Job ${action.on.name} could not be started: ${answer}. To see why, and start it: ${commandFor('resume', ref)}`;
       tell(reporter, { ref, job: action.on }, 'Warning', 'MigrationStillHeld', message);
     }
     throw new ApiError(error.status, `could not ${action.do}: ${answer}`);
@@ -93,7 +93,7 @@ function announce({ ref, job }: Subject, action: Action, memo: Memo, reporter: R
         note('MigrationQueued', describeQueueing(action.on.name, action.wait.run));
       }
       if (action.wait.for !== 'run' && now - createdAt(action.on.job) >= REPORT_HOLD_AFTER_MS)
-        warn('MigrationStillHeld', `Job ${action.on.name} has not started: ${describeWait(ref, action.wait)}`);
+        warn('MigrationStillHeld', `Job ${action.on.name}: ${describeWait(ref, action.wait)}`);
       break;
     case 'mark':
       if (underLostKey(action.on.inputs, action.marks.inputs).length > 0)
@@ -109,7 +109,7 @@ function announce({ ref, job }: Subject, action: Action, memo: Memo, reporter: R
       break;
     case 'alias': {
       const waits = `${action.waiter} waits for Job ${action.on.declaredName}, which runs as ${action.run.name}`;
-      if (action.standIn) note('MigrationAwaited', `${waits}, so a Job of that name now stands for the run`);
+      if (action.standIn) note('MigrationAwaited', `${waits}, so a Job of that name now ends as that run does`);
       else warn('MigrationAwaited', `${waits}. Annotate it with ${STRATEGY_ANNOTATION}=replace`);
       break;
     }

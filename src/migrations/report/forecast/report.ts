@@ -90,7 +90,7 @@ function refOf(object: KubeObject): { namespace?: string; name: string } {
   return { namespace: namespace || undefined, name: nameOf(object) || (generateName ?? '') };
 }
 
-function jobReport(forecast: Forecast, upgraded: Upgraded | undefined): JobReport {
+export function jobReport(forecast: Forecast, upgraded: Upgraded | undefined): JobReport {
   const { file, line, object, reason, policy } = forecast;
   const handling = upgraded?.handling ?? forecast.handling;
   const upgrade = upgraded && { outcome: upgraded.outcome, reason: upgraded.reason, changes: upgraded.changes };

@@ -1,6 +1,6 @@
 // What an upgrade from one set of manifests to another does to each Job, if its last run succeeded.
 import { isDeepStrictEqual } from 'node:util';
-import { known } from '../../../cluster/lookup.ts';
+import { ifKnown, known } from '../../../cluster/lookup.ts';
 import { annotationOf, formatRef, nameOf, refOf } from '../../../cluster/metadata.ts';
 import { plan } from '../../decide/plan.ts';
 import type { Plan } from '../../decide/plans.ts';
@@ -10,6 +10,7 @@ import { contentHash } from '../../model/content/hash.ts';
 import { changedInputs, type Digests, digestsOf, secretDigestsOf } from '../../model/content/inputs.ts';
 import { isMutableChange } from '../../model/content/mutability.ts';
 import { HOOK_ANNOTATION } from '../../model/job.ts';
+import type { Lineage, Records } from '../../model/lineage.ts';
 import { contentOf } from '../../model/members.ts';
 import { describeRefusal, whyItRuns } from '../words.ts';
 import { afterSuccess, type Forecast, type Handling, reasonToExpire, recordsFor } from './forecast.ts';
@@ -126,6 +127,28 @@ function upgradeOf(old: Forecast, next: Forecast, [was, is]: [Read, Read]): Upgr
   const [outcome, reason] = outcomeOfPlan(planned, next, installed.isRenamed, paths);
   const handling = handlingAfter(planned, next, installed.name);
   return { ...upgrade(outcome, reason ?? (idle.join('; ') || 'it is unchanged'), changes), handling };
+}
+
+/** What the next upgrade does to a Job that is in the cluster, or was, if it changes nothing. */
+export function forecastUnchanged(next: Forecast, lineage: Lineage, records: Records): Upgraded {
+  const hook = hookOf(next);
+  if (hook) return upgrade(/(pre|post)-upgrade/.test(hook) ? 'will run' : 'will not run', `it is a Helm hook: ${hook}`);
+  const [latest] = lineage.jobs;
+  if (!latest) return upgrade('will run', 'its Job is gone, so nothing shows that it ran');
+  const old = latest.isRenamed ? undefined : latest.job;
+  const write = { ...next.write, job: old ?? next.write.job, old, now: Date.now() };
+  const [last, ...earlier] = ifKnown(records) ?? [];
+  const pending = last && {
+    ...last,
+    revision: last.revision + 1,
+    status: 'pending-upgrade',
+    secret: { metadata: { creationTimestamp: new Date().toISOString() } },
+  };
+  const upgrading: Records = pending ? known([pending, last, ...earlier]) : records;
+  const planned = plan(write, { ...next.facts, lineage: known(lineage), records: upgrading, inputs: latest.inputs });
+  const [outcome, reason] = outcomeOfPlan(planned, next, latest.isRenamed, []);
+  const idle = next.handling ? 'unless the upgrade changes it' : 'and an upgrade that changes it fails';
+  return { ...upgrade(outcome, reason ?? idle), handling: handlingAfter(planned, next, latest.name) };
 }
 
 /** There is no reason where nothing that counts has changed. */

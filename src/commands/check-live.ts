@@ -1,0 +1,153 @@
+// Reads a namespace for `check --live`, which answers "what happens if I turn it on here?". It writes nothing.
+import { shellWord } from '../basics/text.ts';
+import { isJsonObject } from '../basics/wire.ts';
+import type { Cluster } from '../cluster/client.ts';
+import { withMetadata } from '../cluster/edit.ts';
+import { ignoreStatus } from '../cluster/errors.ts';
+import {
+  JOBS,
+  type Job,
+  type Kind,
+  NAMESPACES,
+  QUOTAS,
+  ROLES,
+  SECRETS,
+  SERVICES,
+  WORKLOADS,
+} from '../cluster/kinds.ts';
+import { ABSENT, ifKnown, look } from '../cluster/lookup.ts';
+import { formatRef, type KubeObject, labelOf, nameOf, refOf } from '../cluster/metadata.ts';
+import { selectorFor } from '../cluster/selectors.ts';
+import type { GateForecast } from '../gate/forecast.ts';
+import { readDeclaredJobs } from '../helm/declared.ts';
+import { readPayload } from '../helm/payload.ts';
+import { owningRelease, RECORD_LABELS, RECORD_METADATA, type ReleaseRecord, recordOf } from '../helm/records.ts';
+import type { FileManifest } from '../manifests/files.ts';
+import { DEFAULT_POLICY, POLICY_NAMES, type Policy, policyOf } from '../migrations/decide/policy.ts';
+import { lookUpRelease, readLineage } from '../migrations/io/observe.ts';
+import { decode, manifestOf } from '../migrations/model/codec.ts';
+import { ENABLED_LABEL, WAIT_FOR_LABEL } from '../migrations/model/keys.ts';
+import { newestFirst } from '../migrations/model/lineage.ts';
+import { readWithoutPods } from '../migrations/model/members.ts';
+import type { Forecast } from '../migrations/report/forecast/forecast.ts';
+import { type JobReport, jobReport } from '../migrations/report/forecast/report.ts';
+import { forecastUnchanged } from '../migrations/report/forecast/upgrade.ts';
+import { OWN_NAMESPACE } from './flags.ts';
+
+const OTHER_KINDS: Record<string, Kind> = { ...WORKLOADS, Service: SERVICES, Role: ROLES, ResourceQuota: QUOTAS };
+/** The names under which charts take labels for their pods. */
+const POD_LABELS = /pod(extra)?(metadata\.)?labels$/i;
+const MAX_VALUES_DEPTH = 4;
+
+export interface LiveNamespace {
+  home: KubeObject;
+  manifests: FileManifest[];
+  /** The deployed record of each release, if the user may read those. */
+  records: ReleaseRecord[];
+}
+
+export async function readNamespaceAsManifests(cluster: Cluster, namespace: string): Promise<LiveNamespace> {
+  const home = await cluster.get(NAMESPACES, { name: namespace });
+  if (!home) throw new Error(`namespace ${namespace} does not exist`);
+  const asManifest = (kind: string, apiVersion: string, object: KubeObject): FileManifest => ({
+    file: 'in the cluster',
+    line: 0,
+    isFromChart: false,
+    object: { ...object, apiVersion, kind },
+  });
+  const deployed = { namespace, labelSelector: selectorFor({ ...RECORD_LABELS, status: 'deployed' }) };
+  const [jobs, secrets = [], ...others] = await Promise.all([
+    cluster.list(JOBS, { namespace }),
+    cluster.list(RECORD_METADATA, deployed).catch(ignoreStatus(403)),
+    ...Object.entries(OTHER_KINDS).map(async ([name, kind]) =>
+      ((await cluster.list(kind, { namespace }).catch(ignoreStatus(403))) ?? []).map((each) =>
+        asManifest(name, kind.apiVersion, each),
+      ),
+    ),
+  ]);
+  const records = secrets.flatMap((secret) => recordOf(secret) ?? []);
+  // A Job that a TTL has removed is still declared. For one that is there, the newest of its name counts.
+  const declared = (await Promise.all(records.map((record) => declaredIn(cluster, record)))).flat();
+  const standalone = jobs.filter(({ metadata }) => !metadata.ownerReferences?.some(({ controller }) => controller));
+  const live = standalone
+    .map(readWithoutPods)
+    .sort(newestFirst)
+    .toReversed()
+    .map(({ job }) => manifestOf(job));
+  const byName = new Map([...declared, ...live].map((job) => [decode(job).declaredName, job]));
+  const manifests = [
+    asManifest('Namespace', 'v1', home),
+    ...[...byName.values()].map((job) => asManifest('Job', JOBS.apiVersion, job)),
+    ...others.flat(),
+  ];
+  return { home, manifests, records };
+}
+
+async function declaredIn(cluster: Cluster, record: ReleaseRecord): Promise<Job[]> {
+  const { namespace, name } = record.release;
+  const jobs = (ifKnown(await look(readDeclaredJobs(cluster, record))) ?? []).filter(
+    ({ metadata }) => (metadata.namespace || namespace) === namespace,
+  );
+  return jobs.map((job) =>
+    withMetadata({ ...job, metadata: { ...job.metadata, namespace } }, {}, { 'meta.helm.sh/release-name': name }),
+  );
+}
+
+/** The policies of an installed jobgate, except where a flag gives another. */
+export async function readInstalledPolicy(cluster: Cluster, flags: Policy): Promise<Policy> {
+  const installed = await cluster
+    .get(WORKLOADS.Deployment, { namespace: OWN_NAMESPACE, name: 'jobgate' })
+    .catch(ignoreStatus(403));
+  const args = installed?.spec.template.spec.containers?.[0]?.args ?? [];
+  const unset = POLICY_NAMES.filter((name) => String(flags[name]) === String(DEFAULT_POLICY[name]));
+  const settings = unset.flatMap((name) =>
+    args.filter((arg) => arg.startsWith(`--${name}=`)).map((arg) => [`jobgate.io/${name}`, arg.slice(name.length + 3)]),
+  );
+  return policyOf({ metadata: { annotations: Object.fromEntries(settings) } }, undefined, flags);
+}
+
+export function reportOnLiveJobs(cluster: Cluster, forecasts: Forecast[], sidecars: string[]): Promise<JobReport[]> {
+  return Promise.all(
+    forecasts.map(async (forecast) => {
+      const [lineage, release] = await Promise.all([
+        readLineage(cluster, refOf(forecast.object), { sidecars, withDeclared: true }),
+        owningRelease(forecast.object) && lookUpRelease(cluster, forecast.object),
+      ]);
+      return jobReport(forecast, forecastUnchanged(forecast, lineage, release?.records ?? ABSENT));
+    }),
+  );
+}
+
+/** What to type, and what to put in a release's values. */
+export async function stepsFor(
+  cluster: Cluster,
+  { home, manifests, records }: LiveNamespace,
+  { unlabelled }: GateForecast,
+): Promise<string[]> {
+  const enabling = `kubectl label namespace ${shellWord(nameOf(home))} ${ENABLED_LABEL}=enabled`;
+  const labelling = unlabelled.map(async ({ kind, name, waitFor }) => {
+    const workload = manifests.find(
+      ({ object }) => object.kind === kind && isJsonObject(object.metadata) && object.metadata.name === name,
+    );
+    const release = workload && owningRelease(workload.object as KubeObject & FileManifest['object']);
+    const record = release && records.find((each) => formatRef(each.release) === formatRef(release));
+    const secret = record && ifKnown(await look(cluster.get(SECRETS, refOf(record.secret))));
+    const paths = secret ? podLabelPaths(ifKnown(await look(readPayload(secret)))?.chartValues) : [];
+    const path =
+      paths.find((each) => each.includes('.') && name.includes(each.split('.')[0]?.toLowerCase() ?? '')) ?? paths[0];
+    if (!path || !release) return `in the pod template of ${kind}/${name}, add the label ${WAIT_FOR_LABEL}: ${waitFor}`;
+    return `in the next upgrade of the release ${release.name}, add --set ${shellWord(`${path}.${WAIT_FOR_LABEL.replace('.', '\\.')}=${waitFor}`)}`;
+  });
+  return [...(labelOf(home, ENABLED_LABEL) === 'enabled' ? [] : [enabling]), ...new Set(await Promise.all(labelling))];
+}
+
+/** Shortest first. Those of a chart's Jobs are left out, since it is the application that is to wait. */
+function podLabelPaths(values: unknown, parents: string[] = []): string[] {
+  if (!isJsonObject(values) || parents.length >= MAX_VALUES_DEPTH) return [];
+  const paths = Object.entries(values).flatMap(([key, value]) => {
+    const path = [...parents, key];
+    if (/job|migrat|test/i.test(key)) return [];
+    return POD_LABELS.test(path.join('.')) ? [path.join('.')] : podLabelPaths(value, path);
+  });
+  return paths.sort((a, b) => a.split('.').length - b.split('.').length);
+}

@@ -1,0 +1,54 @@
+// `check --live` says what turning jobgate on would do, and the server then does that.
+import { expect, test } from 'vitest';
+import { fails, ok } from '../support/exec.ts';
+import { HELM_3 } from '../support/installers.ts';
+import { deployment, job } from '../support/objects.ts';
+import { isWrite, startProxy } from '../support/proxy.ts';
+import { useSharedBed } from '../support/suite.ts';
+import { until } from '../support/until.ts';
+
+const bed = useSharedBed();
+
+test('it forecasts the next upgrade, before and after the label, and writes nothing', async () => {
+  const space = await bed.space({ enabled: false });
+  const release = [
+    deployment('api'),
+    job(),
+    job({ name: 'schema', image: 'gone:1' }),
+    job({ name: 'report', image: 'report:1' }),
+  ];
+  await ok(HELM_3.deploy(space, release));
+  await space.ran();
+  await ok(space.kubectl('delete', 'job', 'schema'));
+  const proxy = await startProxy(bed);
+  const writes = [];
+  proxy.fault = (call, _, forward) => forward(void (isWrite(call) && writes.push(call.url)));
+  const check = async () => {
+    const { stdout } = await ok(
+      bed.jobgate('check', '--live', '-n', space.name, '-ojson', `--kubeconfig=${proxy.kubeconfig}`),
+    );
+    const { jobs, steps } = JSON.parse(stdout);
+    return { jobs: jobs.map(({ name, handled, upgrade }) => `${name} ${handled} ${upgrade.outcome}`).sort(), steps };
+  };
+  const labelling = 'in the pod template of Deployment/api, add the label jobgate.io/wait-for: db-migrate';
+  const { jobs, steps } = await check();
+  expect(jobs).toEqual(['db-migrate true will not run', 'report false will not run', 'schema true will run']);
+  expect(steps).toEqual([`kubectl label namespace ${space.name} jobgate.io/migrations=enabled`, labelling]);
+
+  await ok(bed.kubectl(...steps[0].split(' ').slice(1)));
+  await until(async () =>
+    (await space.apply([job({ name: 'probe-migrate' })], '--dry-run=server')).stderr.includes('jobgate'),
+  );
+  await ok(HELM_3.deploy(space, release));
+  expect((await space.ran()).slice(3)).toEqual(['gone:1']);
+  expect(await check()).toEqual({ jobs: jobs.with(2, 'schema true will not run'), steps: [labelling] });
+  expect(writes).toEqual([]);
+});
+
+test.for([
+  [['--live'], 'takes --namespace'],
+  [['--live', '-n', 'nowhere'], 'does not exist'],
+  [[], 'give files'],
+])('%j is refused', async ([args, words]) => {
+  expect(await fails(bed.jobgate('check', ...args))).toContain(words);
+});
