@@ -729,6 +729,31 @@ webhooks:
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata:
+  name: jobgate-writes
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  # Ahead of the schemas for service accounts, which are at 900 in kube-system and at 9000 elsewhere.
+  matchingPrecedence: 849
+  priorityLevelConfiguration: { name: jobgate-writes }
+  distinguisherMethod: { type: ByNamespace }
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount:
+            namespace: "jobgate-system"
+            name: "jobgate"
+      resourceRules:
+        - verbs: ["create","update","patch"]
+          apiGroups: ["batch"]
+          resources: ["*"]
+          namespaces: ["*"]
+          clusterScope: true
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
   name: jobgate
   labels:
     app.kubernetes.io/name: jobgate
@@ -745,9 +770,27 @@ spec:
             namespace: "jobgate-system"
             name: "jobgate"
       resourceRules:
-        - { verbs: ["*"], apiGroups: ["*"], resources: ["*"], namespaces: ["*"], clusterScope: true }
-      nonResourceRules:
-        - { verbs: ["*"], nonResourceURLs: ["*"] }
+        - verbs: ["*"]
+          apiGroups: ["*"]
+          resources: ["*"]
+          namespaces: ["*"]
+          clusterScope: true
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: PriorityLevelConfiguration
+metadata:
+  name: jobgate-writes
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  type: Limited
+  limited:
+    nominalConcurrencyShares: 20
+    lendablePercent: 0
+    limitResponse:
+      type: Queue
+      queuing: { queues: 16, handSize: 4, queueLengthLimit: 50 }
 ---
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: PriorityLevelConfiguration

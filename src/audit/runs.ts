@@ -52,7 +52,7 @@ async function* inspect(
   suspects: 'held' | 'bypassed',
   advise: (ref: NamespacedRef, lineage: Lineage, now: number) => Advice | undefined,
 ): AsyncGenerator<Finding> {
-  for (const ref of (await surveyJobs(scope))[suspects]) {
+  for (const ref of await (await surveyJobs(scope))[suspects]()) {
     const lineage = await readNamed(scope.cluster, ref, {
       sidecars: DEFAULT_SIDECARS,
       withDeclared: true,

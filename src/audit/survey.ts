@@ -12,9 +12,9 @@ import type { Scope } from './check.ts';
 
 export interface Survey {
   /** Migrations with a held Job. */
-  held: NamespacedRef[];
+  held(): Promise<NamespacedRef[]>;
   /** Migrations with renamed runs or orphans, and with a Job of the declared name that started without jobgate. */
-  bypassed: NamespacedRef[];
+  bypassed(): Promise<NamespacedRef[]>;
   /** Finished Helm hooks that would be migrations if they were not hooks. */
   hooks: NamespacedRef[];
   /** Jobs of a fixed name that nothing marks as migrations, in a Helm release that has a handled Job. */
@@ -54,13 +54,16 @@ async function readJobs({ cluster, namespace, words }: Scope): Promise<Survey> {
     if (is === 'unmarked' && release && isFixed && policyOf(job, undefined).jobs !== 'All')
       unmarked.push({ ...refOf(job), release });
   }
-  const orphans =
-    unseen.length > 0 ? await cluster.list(metadataOf(PODS), { namespace, labelSelector: NAME_LABEL }) : [];
-  for (const pod of orphans) withEarlierRuns.add(formatRef({ ...refOf(pod), name: labelOf(pod, NAME_LABEL) ?? '' }));
   return {
-    held: [...held.values()],
+    held: async () => [...held.values()],
     hooks,
-    bypassed: unseen.filter((ref) => withEarlierRuns.has(formatRef(ref))),
+    // Read only when asked for, so that the other checks need no right to list pods.
+    async bypassed(): Promise<NamespacedRef[]> {
+      if (unseen.length === 0) return [];
+      for await (const pod of cluster.each(metadataOf(PODS), { namespace, labelSelector: NAME_LABEL }))
+        withEarlierRuns.add(formatRef({ ...refOf(pod), name: labelOf(pod, NAME_LABEL) ?? '' }));
+      return unseen.filter((ref) => withEarlierRuns.has(formatRef(ref)));
+    },
     unhandled: unmarked.filter(({ release }) => releases.has(release)),
   };
 }

@@ -127,7 +127,9 @@ export type Workload = ObjectOf<typeof WORKLOADS.Deployment>;
 export const STATEFUL_SETS = kind('apps/v1', 'statefulsets', {
   spec: v.nullish(
     v.object({
-      updateStrategy: v.nullish(v.object({ rollingUpdate: v.nullish(v.object({ partition: optionalNumber })) })),
+      updateStrategy: v.nullish(
+        v.object({ type: optionalString, rollingUpdate: v.nullish(v.object({ partition: optionalNumber })) }),
+      ),
     }),
   ),
   status: v.nullish(

@@ -40,9 +40,9 @@ export async function readNamedMigration(cluster: Cluster, ref: NamespacedRef): 
 }
 
 /** The Job that holds the migration's current content. */
-export function latestIn({ jobs }: Lineage, ref: NamespacedRef): StoredJob {
+export function latestIn({ jobs }: Lineage, ref: NamespacedRef, advice = ''): StoredJob {
   const [latest] = jobs;
-  if (!latest) throw new Error(`there is no Job of a migration ${formatRef(ref)}`);
+  if (!latest) throw new Error(`there is no Job of a migration ${formatRef(ref)}${advice}`);
   return latest;
 }
 

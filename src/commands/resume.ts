@@ -16,7 +16,7 @@ import { perform } from '../migrations/io/perform.ts';
 import { remove } from '../migrations/io/writes.ts';
 import { heldNameOf } from '../migrations/model/codec.ts';
 import { NAME_LABEL } from '../migrations/model/keys.ts';
-import { wantedIn } from '../migrations/model/lineage.ts';
+import { EMPTY_LINEAGE, wantedIn } from '../migrations/model/lineage.ts';
 import type { Run } from '../migrations/model/members.ts';
 import { commandFor, describeWait } from '../migrations/report/words.ts';
 import {
@@ -43,10 +43,10 @@ export async function resumeCommand(argument: string | undefined, options: Resum
   const named = argument === undefined ? undefined : parseMigration(argument, options);
   if (options.force && !named) throw new Error('--force needs the name of one migration');
   const cluster = connect(options);
-  let [isAnyHeld, isAnyPlanned] = [false, false];
+  let [hasJob, isAnyHeld, isAnyPlanned] = [false, false, false];
   for (const ref of named ? [named] : await findHeld(cluster, options.namespace)) {
     const lineage = await readNamedMigration(cluster, ref);
-    if (named) latestIn(lineage, ref);
+    hasJob ||= lineage.jobs.length > 0;
     const stamp = wantedIn(lineage)?.stamp;
     if (stamp) lineage.records.set(formatRef(stamp.release), await lookUpRecords(cluster, stamp.release));
     const plan = planResumption(lineage, Date.now());
@@ -73,6 +73,8 @@ export async function resumeCommand(argument: string | undefined, options: Resum
     isAnyHeld = true;
     isAnyPlanned = (await resumePods(cluster, judged, options)) || isAnyPlanned;
   }
+  // Pods may wait for a failure whose Job a TTL has removed.
+  if (named && !hasJob && !isAnyHeld) latestIn(EMPTY_LINEAGE, named);
   if (!isAnyHeld) printLines([named ? `No Job of ${formatRef(named)} is held.` : 'No Job is held.']);
   else if (isAnyPlanned) printLines([options.yes ? 'Done.' : ONLY_A_PLAN]);
 }

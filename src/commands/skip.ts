@@ -12,6 +12,7 @@ import { perform } from '../migrations/io/perform.ts';
 import { createFor } from '../migrations/io/writes.ts';
 import { creatable } from '../migrations/model/codec.ts';
 import { readWithoutPods } from '../migrations/model/members.ts';
+import { commandFor } from '../migrations/report/words.ts';
 import {
   connect,
   decline,
@@ -36,7 +37,7 @@ export async function skipCommand(argument: string, options: IncidentOptions): P
   const ref = parseMigration(argument, options);
   const cluster = connect(options);
   const lineage = await readNamedMigration(cluster, ref);
-  const latest = latestIn(lineage, ref);
+  const latest = latestIn(lineage, ref, `. If pods still wait for it: ${commandFor('resume', ref)} --force`);
   const plan = planSkip(ref, lineage, await whoAmI(cluster));
   if ('because' in plan) return decline(`Migration ${formatRef(ref)} is not skipped: ${plan.because}.`);
   const { record } = plan;

@@ -40,7 +40,11 @@ export async function judge(
       : { jobs: [], found: [], subjects: [] };
   const jobOf = ({ pods: [pod] }: Cohort): KubeObject | undefined =>
     jobs.find(({ metadata }) => metadata.uid === ownerOf(pod)?.uid);
-  const ownName = (cohort: Cohort): string | undefined => labelOf(jobOf(cohort) ?? { metadata: {} }, NAME_LABEL);
+  const ownName = (cohort: Cohort): string | undefined => {
+    const job = jobOf(cohort);
+    // A migration that was created while jobgate was down has no label, and must not wait for itself either.
+    return job && (labelOf(job, NAME_LABEL) ?? subjects.find(({ name }) => name === nameOf(job))?.name);
+  };
   const selectors = new Map<string, string>();
   for (const cohort of open) {
     const own = ownName(cohort);
@@ -84,8 +88,9 @@ async function readWithdrawal(cluster: Cluster, { pods: [pod] }: Cohort): Promis
     .catch(ignoreStatus(403));
   const { observedGeneration, currentRevision, updateRevision } = set?.status ?? {};
   const revision = labelOf(pod, REVISION_LABEL);
-  // Below a partition the controller would make the same pod again.
-  const isPartitioned = revision === currentRevision && Boolean(set?.spec?.updateStrategy?.rollingUpdate?.partition);
+  const { type, rollingUpdate } = set?.spec?.updateStrategy ?? {};
+  // Below a partition the controller would make the same pod again. Without `rollingUpdate` it chooses one itself.
+  const isPartitioned = revision === currentRevision && type !== 'OnDelete' && rollingUpdate?.partition !== 0;
   return (
     set !== undefined && observedGeneration === set.metadata.generation && revision !== updateRevision && !isPartitioned
   );

@@ -8,8 +8,8 @@ import { WAIT_FOR_LABEL } from '../migrations/model/keys.ts';
 export const GATE = WAIT_FOR_LABEL;
 export const REVISION_LABEL = 'controller-revision-hash';
 
-/** A CronJob names each Job after the minute that it is for. */
-const SCHEDULED = /-\d{8,9}$/;
+/** A CronJob names each Job after the minute that it is for, counted from 1970. A date such as 20260101 is lower. */
+const SCHEDULED = /-(2[5-9]|[3-9]\d)\d{6}$/;
 
 /** The gated pods of one template, which start together. */
 export interface Cohort {

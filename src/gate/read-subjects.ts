@@ -79,7 +79,7 @@ export async function readSubjects(
       )
       .map(async ({ latest, lineage }): Promise<Found> => {
         const [policy, { inputKey }] = [policyFor(latest.job), settings];
-        const mayRun = inputKey && policy.inputs === 'All' && !latest.isRenamed && !isHook(latest.job);
+        const mayRun = inputKey && policy.inputs !== 'None' && !latest.isRenamed && !isHook(latest.job);
         const inputs = mayRun ? await readInputs(cluster, namespace, latest.job, policy, inputKey) : undefined;
         const { history = [] } = statusOf(histories.find((each) => nameOf(each) === latest.migration));
         const lacksRoom = await readLackOfRoom(cluster, namespace, lineage);

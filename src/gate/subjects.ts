@@ -51,7 +51,8 @@ function repeatsSuccess([run, ...earlier]: Entry[]): boolean {
   const [previous] = earlier;
   if (!run || !previous || run.reason === 'changed' || run.reason === 'first run') return false;
   if (run.reason === 'rollback') return earlier.some(isDone);
-  const isReinstall = run.reason === 'no evidence' && (run.revision ?? Number.NaN) <= (previous.revision ?? 0);
+  // Only a later Helm revision shows that the application was not installed anew, with a new database.
+  const isReinstall = run.reason === 'no evidence' && (run.revision ?? 0) <= (previous.revision ?? 0);
   return !isReinstall && previous.hash === run.hash && (isDone(previous) || repeatsSuccess(earlier));
 }
 

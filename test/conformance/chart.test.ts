@@ -127,7 +127,11 @@ describe.concurrent('the chart', () => {
     expect(ofKind(objects, 'ServiceAccount')).toMatchObject([{ metadata: EVERY_OPTION.serviceAccount }]);
     for (const { subjects } of ofKind(objects, '.*RoleBinding'))
       expect(subjects).toMatchObject([{ name: 'gatekeeper' }]);
-    for (const { spec } of ofKind(objects, 'ValidatingAdmissionPolicy'))
+    const fence = ofKind(objects, 'ValidatingAdmissionPolicy').filter(
+      ({ metadata }) => !['jobgate-holds', 'jobgate-orphans'].includes(metadata.name),
+    );
+    expect(fence).toHaveLength(4);
+    for (const { spec } of fence)
       expect(spec.matchConditions[0].expression).toContain("'system:serviceaccount:gate:gatekeeper'");
     for (const { metadata } of ofKind(objects, '.*WebhookConfiguration'))
       expect(metadata.annotations).toMatchObject({ team: 'platform', 'admissions.enforcer/disabled': 'true' });
@@ -141,7 +145,7 @@ describe.concurrent('the chart', () => {
     const entries = webhooks(await render({ migrations: { namespaceSelector: {} }, releases: { mode: 'warn' } }));
     const spared = { key: 'kubernetes.io/metadata.name', operator: 'NotIn', values: ['kube-system', 'gate'] };
     expect(entries.map(({ failurePolicy, namespaceSelector }) => [failurePolicy, namespaceSelector])).toEqual(
-      Array(5).fill(['Ignore', { matchExpressions: [spared] }]),
+      Array(7).fill(['Ignore', { matchExpressions: [spared] }]),
     );
   });
 
@@ -174,20 +178,23 @@ describe.concurrent('the chart', () => {
     expect(off.filter(isCovered(warn))).toEqual(off);
     expect([...warn, ...standard].filter(isCovered(all))).toEqual([...warn, ...standard]);
     expect(all.join()).not.toContain('*');
-    // Only what releases a hold reaches beyond jobgate's own objects.
+    // Only what releases a hold or lifts a gate reaches beyond jobgate's own objects.
     expect(off.filter((each) => !/ named | in namespace gate$| events$/.test(each))).toEqual([
       'delete jobs.batch',
       'delete pods',
       'get jobs.batch',
       'get namespaces',
+      'get statefulsets.apps',
       'list jobs.batch',
       'list pods',
+      'list services',
       'patch jobs.batch',
+      'patch pods',
       'watch jobs.batch',
       'watch pods',
     ]);
     expect(warn.filter((each) => !off.includes(each) && !/^(get|list|watch) /.test(each))).toEqual([]);
-    expect(standard).not.toContain('get secrets');
+    expect(granted(await render({ migrations: { readHelmRecords: false } }))).not.toContain('get secrets');
     expect(standard.join()).not.toContain('impersonate');
   });
 
@@ -215,9 +222,9 @@ describe.concurrent('the chart', () => {
       expect.objectContaining({ operator: 'NotIn' }),
     ];
     const matchLabels = { tier: 'db' };
-    expect(await selectors({ namespaces: ['shop'] })).toEqual(Array(2).fill({ matchExpressions }));
+    expect(await selectors({ namespaces: ['shop'] })).toEqual(Array(4).fill({ matchExpressions }));
     expect(await selectors({ namespaces: ['shop'], namespaceSelector: { matchLabels } })).toEqual(
-      Array(2).fill({ matchLabels, matchExpressions }),
+      Array(4).fill({ matchLabels, matchExpressions }),
     );
   });
 

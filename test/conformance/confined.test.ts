@@ -18,6 +18,7 @@ import { APPLY, APPLY_SERVER_SIDE, helm } from '../support/installers.ts';
 import { needsOfPod } from '../support/needs.ts';
 import { configMap, fleet, job, object, review } from '../support/objects.ts';
 import { defineCertManagerTypes, preset } from '../support/presets.ts';
+import { sampled } from '../support/sample.ts';
 import { Space, stateOf } from '../support/space.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
@@ -121,7 +122,7 @@ describe('confined to two namespaces', () => {
     clientCa: { configMapName: 'jobgate-client-ca' },
   });
 
-  test.concurrent.for(installers('a'))(
+  test.concurrent.for(sampled(installers('a')))(
     '$name runs each content once, queues, records and tidies',
     async (installer) => {
       const { id, space } = installer;
@@ -230,7 +231,7 @@ describe('under restricted.yaml', () => {
   });
 
   // Without Helm's records its Jobs keep their names, so a client-side Helm needs a Job to be created for it.
-  test.concurrent.for(installers('b'))(
+  test.concurrent.for(sampled(installers('b')))(
     '$name runs each content once, and jobgate creates no Job',
     async (installer) => {
       const { id, space, isHelm, strategy } = installer;

@@ -8,6 +8,7 @@ import { job, object } from '../support/objects.ts';
 import { preset } from '../support/presets.ts';
 import { mend } from '../support/remedy.ts';
 import { app, isTold, migration, podsOf, release, rollout, WAIT_FOR } from '../support/rollout.ts';
+import { sampled } from '../support/sample.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
@@ -38,7 +39,7 @@ async function upgrading(installer, options = {}, space = undefined) {
   return space;
 }
 
-describe.concurrent.each([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE])('$name', (installer) => {
+describe.concurrent.each(sampled([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE]))('$name', (installer) => {
   test('an install, a failed upgrade and its fix, and then a new setting', async () => {
     const space = await bed.space();
     await ok(installer.deploy(space, release('shop:1')));
@@ -110,17 +111,18 @@ describe.concurrent.each([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE])('$name', (i
 });
 
 describe.concurrent('the gate', () => {
-  test.for([HELM_3, HELM_4].flatMap((installer) => ['Deployment', 'StatefulSet'].map((kind) => ({ installer, kind }))))(
-    'lets $installer.name roll a $kind back by itself',
-    async ({ installer, kind }) => {
-      const space = await serving(installer, { kind });
-      const atomic = installer === HELM_4 ? '--rollback-on-failure' : '--atomic';
-      expect(await fails(installer.deploy(space, release('shop:2', { kind }), atomic, '--timeout=20s'))).toContain(
-        'has been rolled back',
-      );
-      await eventually(() => rollout(space)).toEqual(['shop:1 bound']);
-    },
-  );
+  test.for(
+    sampled(
+      [HELM_3, HELM_4].flatMap((installer) => ['Deployment', 'StatefulSet'].map((kind) => ({ installer, kind }))),
+    ),
+  )('lets $installer.name roll a $kind back by itself', async ({ installer, kind }) => {
+    const space = await serving(installer, { kind });
+    const atomic = installer === HELM_4 ? '--rollback-on-failure' : '--atomic';
+    expect(await fails(installer.deploy(space, release('shop:2', { kind }), atomic, '--timeout=20s'))).toContain(
+      'has been rolled back',
+    );
+    await eventually(() => rollout(space)).toEqual(['shop:1 bound']);
+  });
 
   test('starts pods a minute after their label has selected nothing, and says so', async () => {
     const space = await bed.space();
@@ -163,6 +165,27 @@ describe.concurrent('the gate', () => {
     await space.finish('fail');
     await ok(APPLY.deploy(space, [app('shop:1', { container: { args: ['--verbose'] } })]));
     await until(async () => (await podsOf(space)).every(({ spec }) => spec.nodeName && spec.containers[0].args));
+  });
+
+  test('does not make a migration from before jobgate wait for itself', async () => {
+    const space = await bed.space({ enabled: false });
+    await ok(space.apply([job({ outcome: 'run', podLabels: { [WAIT_FOR]: 'db-migrate' } })]));
+    const { metadata } = await space.running();
+    await ok(bed.kubectl('label', 'namespace', space.name, 'jobgate.io/migrations=enabled'));
+    await ok(space.kubectl('delete', 'pod', metadata.name, '--wait=false'));
+    await eventually(() => space.started()).toEqual(['shop:1', 'shop:1']);
+  });
+
+  test('is lifted by force after a TTL has removed the failed Job', async () => {
+    const space = await bed.space({ annotations: { 'jobgate.io/ttl': 'Honor' } });
+    await ok(APPLY.deploy(space, release('shop:1')));
+    await space.finish('fail');
+    await isTold(space, 'shop:1', 'MigrationFailed');
+    await ok(space.kubectl('patch', 'job', 'shop-db-migrate', '--patch={"spec":{"ttlSecondsAfterFinished":0}}'));
+    await eventually(() => space.jobNames()).toEqual([]);
+    expect((await act(space, 'skip')).stderr).toContain('--force');
+    await ok(act(space, 'resume', '--force', '--yes'));
+    await until(async () => (await uidsOf(space)).length === 2);
   });
 
   test('breaks a circle of migrations', async () => {

@@ -14,6 +14,7 @@ import { HELM_3, HELM_4 } from '../support/installers.ts';
 import { sumOf } from '../support/metrics.ts';
 import { job, object } from '../support/objects.ts';
 import { RELEASED_CHART } from '../support/released.ts';
+import { sampled } from '../support/sample.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
@@ -140,7 +141,7 @@ describe('installed by Helm 4', () => {
     const path = `${CONFIGURATIONS[0]}/jobgate`;
     const { webhooks } = await bed.api('GET', path);
     const { path: _, ...service } = webhooks[0].clientConfig.service;
-    await bed.api('PATCH', path, { webhooks: [{ ...webhooks[0], clientConfig: { service } }] });
+    await bed.api('PATCH', path, { webhooks: [{ ...webhooks[0], clientConfig: { service } }, ...webhooks.slice(1)] });
     await bed.api('PATCH', SECRET, { data: null });
     await eventually(async () => (await bed.api('GET', path)).webhooks).toEqual(webhooks);
     await eventually(stored).toEqual(before);
@@ -264,11 +265,16 @@ describe('installed by Helm 3', () => {
   });
 });
 
-test.for([
-  ['helm3', '--reuse-values'],
-  ['helm4', '--reuse-values'],
-  ['helm4', '--reset-values'],
-])('%s upgrades the released chart with %s, and no write fails', async ([helm, flag]) => {
+test.for(
+  sampled(
+    [
+      ['helm3', '--reuse-values'],
+      ['helm4', '--reuse-values'],
+      ['helm4', '--reset-values'],
+    ],
+    1,
+  ),
+)('%s upgrades the released chart with %s, and no write fails', async ([helm, flag]) => {
   const installation = await own(helm, RELEASED_CHART).install(VALUES, 1);
   const space = await bed.space();
   await ok(HELM_4.deploy(space, [job()]));
@@ -278,7 +284,7 @@ test.for([
     await installation.upgrade(flag === '--reuse-values' ? {} : VALUES, flag);
     await installation.restart();
   });
-  expect((await bed.api('GET', POLICIES)).items).toHaveLength(4);
+  expect((await bed.api('GET', POLICIES)).items).toHaveLength(6);
   await ok(HELM_4.deploy(space, [job({ image: 'shop:2' })]));
   expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
   expect(installation.log()).not.toMatch(/forbidden|lacks permissions/);

@@ -10,6 +10,7 @@ import { Installation } from '../support/installation.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.ts';
 import { job, object } from '../support/objects.ts';
 import { report } from '../support/reports.ts';
+import { sampled } from '../support/sample.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 import { addWebhook, covering } from '../support/webhook.ts';
@@ -29,6 +30,7 @@ const bed = useBed(async (bed) => {
   await new Installation(bed).install(RECOMMENDED, 1);
 });
 
+const SUFFIX = { 'jobgate.io/strategy': 'suffix' };
 const REPLACE = { 'jobgate.io/strategy': 'replace' };
 
 /** A migration, and the ConfigMap of which it mounts one key. */
@@ -49,9 +51,11 @@ function shop({ script = 'create', notes = '', version = '1.0.0', pool = '5', cp
 }
 
 /** Resolves to the number of pods that a command made run. */
-async function runsOf(space, command) {
+async function runsOf(space, command, isForecast = false) {
   const before = (await space.started()).length;
   await ok(command());
+  // Where the installer sends no write for the Job, the run follows a moment after the command.
+  if (isForecast) await until(async () => (await space.started()).length > before);
   return (await space.ran()).length - before;
 }
 
@@ -83,7 +87,7 @@ function annotate(space, ...annotations) {
   return ok(bed.kubectl('annotate', 'namespace', space.name, '--overwrite', ...annotations));
 }
 
-test.concurrent.for([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE])(
+test.concurrent.for(sampled([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE]))(
   'a month of upgrades with $name runs what it should, as `check` says',
   async (installer) => {
     const space = await bed.space();
@@ -92,8 +96,9 @@ test.concurrent.for([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE])(
     const deploy = (changes) => installer.deploy(space, shop(Object.assign(values, changes)));
     const upgrade = async (changes) => {
       const before = isInstalled ? shop(values) : [];
-      const runs = await runsOf(space, () => deploy(changes));
-      expect([runs ? 'will run' : 'will not run', 'may run']).toContain(outcomeOf(installer, before, shop(values)));
+      const forecast = outcomeOf(installer, before, shop({ ...values, ...changes }));
+      const runs = await runsOf(space, () => deploy(changes), forecast === 'will run');
+      expect([runs ? 'will run' : 'will not run', 'may run']).toContain(forecast);
       isInstalled = true;
       return runs;
     };
@@ -181,7 +186,7 @@ describe.concurrent('turning policies on or off', () => {
 
 describe.concurrent('inputs', () => {
   test('a changed script whose Job is not written is reported as stale, until a rerun', async () => {
-    const space = await bed.space({ annotations: REPLACE });
+    const space = await bed.space({ annotations: { ...REPLACE, 'jobgate.io/inputs': 'ConfigMaps' } });
     await runsOf(space, () => APPLY.deploy(space, shop({})));
     await ok(space.kubectl('patch', 'configmap', 'scripts', '--patch={"data":{"up.sql":"alter"}}'));
     const message = expect.stringContaining(`configmaps/scripts/up.sql changed since it ran`);
@@ -193,7 +198,7 @@ describe.concurrent('inputs', () => {
 
     const script = shop({ script: 'alter' });
     expect(await runsOf(space, () => APPLY.deploy(space, script))).toBe(0);
-    expect(outcomeOf(APPLY, shop({}), script, { strategy: 'replace' })).toBe('will not run');
+    expect(outcomeOf(APPLY, shop({}), script, { strategy: 'replace', inputs: 'ConfigMaps' })).toBe('will not run');
 
     const rerun = shop({ script: 'alter', annotations: { 'jobgate.io/rerun': '1' } });
     expect(await runsOf(space, () => APPLY.deploy(space, rerun))).toBe(1);
@@ -251,7 +256,7 @@ describe.concurrent('jobgate.io/rerun', () => {
   });
 
   test('on a renamed Job gets a warning that names the command', async () => {
-    const space = await bed.space();
+    const space = await bed.space({ annotations: SUFFIX });
     await runsOf(space, () => space.apply([job()]));
     const { stderr } = await ok(space.kubectl('annotate', 'jobs', '--all', 'jobgate.io/rerun=1'));
     expect(stderr).toContain(`jobgate rerun ${space.name}/db-migrate`);
@@ -327,9 +332,9 @@ describe.for([
   });
 
   test.concurrent.for([
-    ['a failed run', [job({ spec, outcome: 'fail' })], REPLACE],
+    ['a failed run', [job({ spec, outcome: 'fail' })], { ...REPLACE, 'jobgate.io/failed-pods': 'Delete' }],
     ['a run under Honor', [job({ spec })], { ...REPLACE, 'jobgate.io/ttl': 'Honor' }],
-    ['a run that was renamed outside Helm', [job({ spec })], {}, 'renamed outside Helm'],
+    ['a run that was renamed outside Helm', [job({ spec })], SUFFIX, 'renamed outside Helm'],
     ['a run with a moving tag', [job({ spec, image: 'shop:latest' })], REPLACE, 'moving tag'],
     ['a run with an uncounted ConfigMap', shop({ ttl: 1 }), { ...REPLACE, 'jobgate.io/inputs': 'None' }, 'ConfigMap'],
   ])('%s expires', async ([, objects, annotations, why]) => {

@@ -20,11 +20,10 @@ async function webhooks() {
 
 test('--register-url registers the rules that are on, with the token, and removes them on exit', async () => {
   const server = await bed.register();
-  expect(await webhooks()).toMatchObject([
-    { failurePolicy: 'Ignore', clientConfig: { url: `${server.url}/mutate/jobs/${tokenOf(server)}` } },
-    { failurePolicy: 'Ignore', clientConfig: { url: `${server.url}/validate/jobs/${tokenOf(server)}` } },
-    { failurePolicy: 'Ignore', clientConfig: { url: `${server.url}/validate/gitrepos/${tokenOf(server)}` } },
-  ]);
+  const routes = ['mutate/jobs', 'mutate/hooks', 'mutate/pods', 'validate/jobs', 'validate/gitrepos'];
+  expect(
+    (await webhooks()).map(({ failurePolicy, clientConfig }) => `${failurePolicy} ${clientConfig.url}`).sort(),
+  ).toEqual(routes.map((route) => `Ignore ${server.url}/${route}/${tokenOf(server)}`).sort());
   expect(await server.daemon.stop('SIGTERM')).toBe(0);
   expect(await webhooks()).toEqual([]);
   expect(server.daemon.log()).not.toContain(tokenOf(server));

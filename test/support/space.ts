@@ -54,8 +54,13 @@ export class Space {
     return this.names('batch/v1', 'jobs');
   }
 
-  events(reason: string) {
-    return this.list('v1', `events?fieldSelector=reason=${reason}`);
+  /** An Event about a Job has a copy on its Migration, which is left out. */
+  async events(reason: string) {
+    const events = await this.list('v1', `events?fieldSelector=reason=${reason}`);
+    const onJobs = events.filter(({ involvedObject }) => involvedObject.kind === 'Job').map(({ message }) => message);
+    return events.filter(
+      ({ involvedObject, message }) => involvedObject.kind !== 'Migration' || !onJobs.includes(message),
+    );
   }
 
   /** The image of each Job's pod that ever started here, deleted ones included, in order. */

@@ -42,6 +42,10 @@ Job schema (<stdin>:4)
 Job backup (<stdin>:8)
   handled     no: nothing marks it as a migration; label it jobgate.io/migration=true if it is one
 
+Suggestion no-wait: Deployment api (<stdin>:6)
+  problem     It has the image of the migration db-migrate, and its new pods start before that has run.
+  cure        Give its pod template the label jobgate.io/wait-for: db-migrate
+
 Warning waiter: Job schema (<stdin>:4)
   problem     Deployment/api names this Job. If it waits for the Job, a pod that starts before the Job is replaced sees the earlier run's success, and goes on too soon. The job mode of k8s-wait-for also takes a queued Job for finished.
   cure        Give the waiting pods the label jobgate.io/wait-for, which holds them until the migration has succeeded.

@@ -110,6 +110,12 @@ describe('a template', () => {
     expect(new Set(pods.map(templateOf)).size).toBe(4);
   });
 
+  test('is not shared by Jobs that are named after dates', () => {
+    expect(templateOf(pod('Job', 'a', { name: 'seed-20260101' }))).not.toBe(
+      templateOf(pod('Job', 'b', { name: 'seed-20260202' })),
+    );
+  });
+
   test("is shared by a CronJob's Jobs", () => {
     expect(templateOf(pod('Job', 'a', { name: 'report-29000000' }))).toBe(
       templateOf(pod('Job', 'b', { name: 'report-29000060' })),
@@ -170,8 +176,23 @@ test.for([
     ],
     false,
   ],
+  [
+    'a new installation outside Helm',
+    [
+      ['no evidence', 'a', 'Failed', null],
+      ['changed', 'a', 'Succeeded', null],
+    ],
+    false,
+  ],
 ])('whether the failure of %s is a repeat', ([, runs, isRepeat]) => {
-  const history = runs.map(([reason, hash, result]) => ({ job: '', uid: '', reason, hash, result, revision: 1 }));
+  const history = runs.map(([reason, hash, result, revision = 1]) => ({
+    job: '',
+    uid: '',
+    reason,
+    hash,
+    result,
+    revision: revision ?? undefined,
+  }));
   expect(subjectWithoutJob({ metadata: {}, status: { phase: 'Failed', history } })).toMatchObject({
     state: 'failed',
     isRepeat,

@@ -7,7 +7,7 @@ import { isIn } from '../model/members.ts';
 import type { Plan } from './plans.ts';
 import { type Facts, failureIn, type Write } from './write.ts';
 
-/** `if confirmed` needs two reads by name, which never wait: the run is still there, and Helm has no later revision. */
+/** `if confirmed` needs a read by name, which never waits, to show that the run is still there. */
 export function restsOnHint(plan: Plan, { job, old }: Write, facts: Facts): 'yes' | 'if confirmed' | 'no' {
   const lineage = ifKnown(facts.lineage);
   if (!lineage || failureIn(facts) || facts.formerRuns.length > 0) return 'no';

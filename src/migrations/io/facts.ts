@@ -54,14 +54,15 @@ export async function gatherFacts(
   if (!cluster) return hinted;
   const planned = plan(write, hinted);
   const rests = restsOnHint(planned, write, hinted);
-  const isSound =
-    rests === 'yes' || (rests === 'if confirmed' && ifKnown(await look(confirm(cluster, planned, hinted))));
+  const isSound = rests !== 'no' && ifKnown(await look(confirm(cluster, planned, hinted, rests === 'if confirmed')));
   // A lookup that used up the review's time is not made again.
   return isSound || cluster.remainingMs <= 0 ? hinted : readFacts(cluster, write, settings);
 }
 
-async function confirm(cluster: Cluster, planned: Plan, { records }: Facts): Promise<boolean> {
+async function confirm(cluster: Cluster, planned: Plan, { records }: Facts, needsWitness: boolean): Promise<boolean> {
   const [record] = ifKnown(records) ?? [];
+  // A rollback can follow its failed upgrade so closely that the cache still shows the upgrade.
+  if (!needsWitness) return !record || !(await hasLaterRevision(cluster, record));
   const witness = planned.do === 'create' && 'outcome' in planned.decision ? planned.decision.outcome.by : undefined;
   if (!record || !witness || witness.is === 'orphan') return false;
   const [isOutdated, current] = await Promise.all([
