@@ -1,32 +1,16 @@
-// Reads a namespace for `check --live`, which answers "what happens if I turn it on here?". It writes nothing.
-import { shellWord } from '../basics/text.ts';
-import { isJsonObject } from '../basics/wire.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { withMetadata } from '../cluster/edit.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
-import {
-  JOBS,
-  type Job,
-  type Kind,
-  NAMESPACES,
-  QUOTAS,
-  ROLES,
-  SECRETS,
-  SERVICES,
-  WORKLOADS,
-} from '../cluster/kinds.ts';
+import { JOBS, type Job, type Kind, NAMESPACES, QUOTAS, ROLES, SERVICES, WORKLOADS } from '../cluster/kinds.ts';
 import { ABSENT, ifKnown, look } from '../cluster/lookup.ts';
-import { formatRef, type KubeObject, labelOf, nameOf, refOf } from '../cluster/metadata.ts';
+import { type KubeObject, refOf } from '../cluster/metadata.ts';
 import { selectorFor } from '../cluster/selectors.ts';
-import type { GateForecast } from '../gate/forecast.ts';
 import { readDeclaredJobs } from '../helm/declared.ts';
-import { readPayload } from '../helm/payload.ts';
 import { owningRelease, RECORD_LABELS, RECORD_METADATA, type ReleaseRecord, recordOf } from '../helm/records.ts';
 import type { FileManifest } from '../manifests/files.ts';
 import { DEFAULT_POLICY, POLICY_NAMES, type Policy, policyOf } from '../migrations/decide/policy.ts';
 import { lookUpRelease, readLineage } from '../migrations/io/observe.ts';
 import { decode, manifestOf } from '../migrations/model/codec.ts';
-import { ENABLED_LABEL, WAIT_FOR_LABEL } from '../migrations/model/keys.ts';
 import { newestFirst } from '../migrations/model/lineage.ts';
 import { readWithoutPods } from '../migrations/model/members.ts';
 import type { Forecast } from '../migrations/report/forecast/forecast.ts';
@@ -35,9 +19,6 @@ import { forecastUnchanged } from '../migrations/report/forecast/upgrade.ts';
 import { OWN_NAMESPACE } from './flags.ts';
 
 const OTHER_KINDS: Record<string, Kind> = { ...WORKLOADS, Service: SERVICES, Role: ROLES, ResourceQuota: QUOTAS };
-/** The names under which charts take labels for their pods. */
-const POD_LABELS = /pod(extra)?(metadata\.)?labels$/i;
-const MAX_VALUES_DEPTH = 4;
 
 export interface LiveNamespace {
   home: KubeObject;
@@ -116,38 +97,4 @@ export function reportOnLiveJobs(cluster: Cluster, forecasts: Forecast[], sideca
       return jobReport(forecast, forecastUnchanged(forecast, lineage, release?.records ?? ABSENT));
     }),
   );
-}
-
-/** What to type, and what to put in a release's values. */
-export async function stepsFor(
-  cluster: Cluster,
-  { home, manifests, records }: LiveNamespace,
-  { unlabelled }: GateForecast,
-): Promise<string[]> {
-  const enabling = `kubectl label namespace ${shellWord(nameOf(home))} ${ENABLED_LABEL}=enabled`;
-  const labelling = unlabelled.map(async ({ kind, name, waitFor }) => {
-    const workload = manifests.find(
-      ({ object }) => object.kind === kind && isJsonObject(object.metadata) && object.metadata.name === name,
-    );
-    const release = workload && owningRelease(workload.object as KubeObject & FileManifest['object']);
-    const record = release && records.find((each) => formatRef(each.release) === formatRef(release));
-    const secret = record && ifKnown(await look(cluster.get(SECRETS, refOf(record.secret))));
-    const paths = secret ? podLabelPaths(ifKnown(await look(readPayload(secret)))?.chartValues) : [];
-    const path =
-      paths.find((each) => each.includes('.') && name.includes(each.split('.')[0]?.toLowerCase() ?? '')) ?? paths[0];
-    if (!path || !release) return `in the pod template of ${kind}/${name}, add the label ${WAIT_FOR_LABEL}: ${waitFor}`;
-    return `in the next upgrade of the release ${release.name}, add --set ${shellWord(`${path}.${WAIT_FOR_LABEL.replace('.', '\\.')}=${waitFor}`)}`;
-  });
-  return [...(labelOf(home, ENABLED_LABEL) === 'enabled' ? [] : [enabling]), ...new Set(await Promise.all(labelling))];
-}
-
-/** Shortest first. Those of a chart's Jobs are left out, since it is the application that is to wait. */
-function podLabelPaths(values: unknown, parents: string[] = []): string[] {
-  if (!isJsonObject(values) || parents.length >= MAX_VALUES_DEPTH) return [];
-  const paths = Object.entries(values).flatMap(([key, value]) => {
-    const path = [...parents, key];
-    if (/job|migrat|test/i.test(key)) return [];
-    return POD_LABELS.test(path.join('.')) ? [path.join('.')] : podLabelPaths(value, path);
-  });
-  return paths.sort((a, b) => a.split('.').length - b.split('.').length);
 }

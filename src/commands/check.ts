@@ -35,8 +35,16 @@ export async function check(paths: string[], options: CheckOptions): Promise<voi
       ...gates.flatMap(describeGate),
       ...suggestions.flatMap((each) => describeAdvice('Suggestion', each)),
       ...warnings.flatMap((each) => describeAdvice('Warning', each)),
-      ...(steps?.length ? ['To turn it on:', ...steps.map((step) => `  ${step}`), ''] : []),
-      isEmpty && errors.length === 0 ? 'The input is empty.' : summarize(report),
+      ...(steps?.length
+        ? [
+            'Take these steps, and then check again, since a chart may ignore a value:',
+            ...steps.map((step) => `  ${step}`),
+            '',
+          ]
+        : []),
+      isEmpty && errors.length === 0
+        ? 'The input is empty.'
+        : summarize(report, live ? `namespace ${namespace}` : 'the input'),
     ]);
   }
   for (const error of errors) console.error(printable(`error: ${place(error)}: ${error.cause}`));
@@ -66,7 +74,11 @@ async function checkFiles(paths: string[], options: CheckOptions): Promise<Check
 
 async function checkLive(namespace: string, options: CheckOptions): Promise<Checked> {
   // Checking files needs none of the client's code.
-  const [{ connect }, live] = await Promise.all([import('./incident.ts'), import('./check-live.ts')]);
+  const [{ connect }, live, { stepsFor }] = await Promise.all([
+    import('./incident.ts'),
+    import('./check-live.ts'),
+    import('./check-steps.ts'),
+  ]);
   const cluster = connect(options);
   const [found, defaults] = await Promise.all([
     live.readNamespaceAsManifests(cluster, namespace),
@@ -80,7 +92,7 @@ async function checkLive(namespace: string, options: CheckOptions): Promise<Chec
   const gate = forecastGates(found.manifests, forecasts);
   const [jobs, steps] = await Promise.all([
     live.reportOnLiveJobs(cluster, forecasts, options.sidecars),
-    live.stepsFor(cluster, found, gate),
+    stepsFor(cluster, found, gate, wordPattern(options.migrationWords)),
   ]);
   return { ...report, jobs, gate, steps };
 }
@@ -129,9 +141,9 @@ function describeAdvice(title: string, warning: WarningReport): string[] {
   ]);
 }
 
-function summarize({ jobs, warnings }: Report): string {
+function summarize({ jobs, warnings }: Report, source: string): string {
   const warned = warnings.length > 0 ? ` ${plural(warnings.length, 'warning')}.` : '';
-  if (jobs.length === 0) return `No Jobs in the input.${warned}`;
+  if (jobs.length === 0) return `No Jobs in ${source}.${warned}`;
   const outcomes = ['will run', 'may run', 'will fail'].flatMap((outcome) => {
     const count = jobs.filter(({ upgrade }) => upgrade?.outcome === outcome).length;
     return count > 0 ? `${count} ${outcome}` : [];

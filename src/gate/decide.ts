@@ -63,6 +63,9 @@ export function decideGate(cohort: Cohort, facts: GateFacts): Decision {
   const obstacle = blocking.map((subject) => deadlockWith(subject, facts)).find(Boolean);
   if (obstacle) return obstacle;
   const [first] = [...blocking.filter(({ state }) => state === 'failed'), ...blocking];
+  // These pods may be those of the fix, whose Job is about to be written.
+  if (first?.state === 'failed' && first.writtenAt < since && now < since + SETTLING_MS)
+    return { do: 'wait', for: 'settling', until: since + SETTLING_MS };
   if (first) return { do: 'wait', for: first.state === 'failed' ? 'fix' : 'run', on: first.name };
 
   const after = (milliseconds: number, reason: 'settling' | 'Job', then: Decision): Decision =>

@@ -30,7 +30,10 @@ export function wordsFor({ cohort: { selector, pods }, decision }: Judged): Word
         `It waits for the migration ${ref.name}, which has failed. Deploy a fix, or use jobgate skip. To see why: ${commandFor('logs', ref)} --failed`,
       );
     case 'Job':
-      return note('WaitingForMigration', `It waits up to a minute for a Job that ${label} selects`);
+      return note(
+        'WaitingForMigration',
+        `It waits for this deployment's migration Job to be created (${label}), and starts after up to a minute if none comes`,
+      );
     case 'selects nothing':
       return early(`${label} selects no migration. Give the label the name of a migration's Job, or of its release`);
     case 'no new Job':

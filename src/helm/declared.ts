@@ -33,9 +33,12 @@ export function readDeclaredJobs(cluster: Cluster, record: ReleaseRecord): Promi
 async function read(cluster: Cluster, record: ReleaseRecord): Promise<Job[]> {
   const secret = await cluster.get(SECRETS, refOf(record.secret));
   if (!secret) throw new Error(`the record of revision ${record.revision} is gone`);
-  // Nothing else is parsed, so the release's Secrets never become objects here.
-  const documents = (await readPayload(secret)).manifest.split(/^---.*$/m).filter((text) => /\bJob\b/.test(text));
-  return readManifests(documents.join('\n---\n'))
+  return jobsIn((await readPayload(secret)).manifest.split(/^---.*$/m));
+}
+
+/** Nothing else is parsed, so a release's Secrets never become objects here. */
+export function jobsIn(documents: string[]): Job[] {
+  return readManifests(documents.filter((text) => /\bJob\b/.test(text)).join('\n---\n'))
     .manifests.map(({ object }): unknown => object.kind === 'Job' && object.apiVersion === JOBS.apiVersion && object)
     .filter((object) => v.is(JOBS.schema, object));
 }

@@ -21,6 +21,7 @@ const payloadSchema = v.object({
   manifest: optionalString,
   info: v.nullish(v.object({ first_deployed: optionalString, last_deployed: optionalString })),
   apply_method: optionalString,
+  config: v.optional(v.unknown()),
   hooks: v.nullish(v.array(hookSchema)),
   chart: v.nullish(
     v.object({ metadata: v.nullish(v.object({ annotations: v.nullish(stringMap) })), values: v.optional(v.unknown()) }),
@@ -32,12 +33,14 @@ export interface Payload {
   chartAnnotations: Record<string, string>;
   /** The chart's own defaults, without what the user set. */
   chartValues: unknown;
+  userValues: unknown;
   /** Both in milliseconds since the epoch, or NaN. */
   installedAt: number;
   deployedAt: number;
   hasDeleteHooks: boolean;
   /** As `Kind/name`. */
   hooks: string[];
+  hookManifests: string[];
   /** The manifests of the hooks that an install deletes and creates afresh, and that an upgrade leaves alone. */
   replacedOnInstall: string[];
   appliesServerSide: boolean;
@@ -74,15 +77,17 @@ async function textOf(secret: Secret): Promise<string> {
 
 async function decode(secret: Secret): Promise<Payload> {
   const json = parseJson(await textOf(secret), 'its payload');
-  const { manifest, info, hooks, chart, apply_method } = checked(payloadSchema, json, 'payload');
+  const { manifest, info, hooks, chart, config, apply_method } = checked(payloadSchema, json, 'payload');
   return {
     manifest: manifest ?? '',
     chartAnnotations: chart?.metadata?.annotations ?? {},
     chartValues: chart?.values,
+    userValues: config,
     installedAt: Date.parse(info?.first_deployed ?? ''),
     deployedAt: Date.parse(info?.last_deployed ?? ''),
     hasDeleteHooks: (hooks ?? []).some(({ events }) => events?.some((event) => event.endsWith('-delete'))),
     hooks: (hooks ?? []).map(({ kind, name }) => `${kind}/${name}`),
+    hookManifests: (hooks ?? []).map((hook) => hook.manifest ?? ''),
     replacedOnInstall: (hooks ?? []).filter(isReplacedOnInstall).map((hook) => hook.manifest ?? ''),
     appliesServerSide: apply_method === 'ssa',
   };

@@ -74,6 +74,8 @@ export class ControlPlane {
       '--service-cluster-ip-range=10.96.0.0/16',
       '--authorization-mode=RBAC',
       '--anonymous-auth=false',
+      // Real charts have privileged containers, and none of them runs here.
+      '--allow-privileged=true',
       // No controller makes default service accounts here, and no pod needs one.
       '--disable-admission-plugins=ServiceAccount',
       // Streaming lists need etcd 3.5, and with 3.4 a watch with bookmarks fails.

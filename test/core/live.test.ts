@@ -1,4 +1,6 @@
 // `check --live` says what turning jobgate on would do, and the server then does that.
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { fails, ok } from '../support/exec.ts';
 import { HELM_3 } from '../support/installers.ts';
@@ -43,6 +45,21 @@ test('it forecasts the next upgrade, before and after the label, and writes noth
   expect((await space.ran()).slice(3)).toEqual(['gone:1']);
   expect(await check()).toEqual({ jobs: jobs.with(2, 'schema true will not run'), steps: [labelling] });
   expect(writes).toEqual([]);
+});
+
+test('it finds a hook that left no Job, and offers no value that was tried already', async () => {
+  const space = await bed.space();
+  const hook = { 'helm.sh/hook': 'pre-install', 'helm.sh/hook-delete-policy': 'hook-succeeded' };
+  const chart = bed.chart([deployment('api'), job(), job({ name: 'schema', annotations: hook })]);
+  const values = { podLabels: {}, global: { podLabels: {} }, job: { annotations: hook } };
+  writeFileSync(join(chart, 'values.yaml'), JSON.stringify(values));
+  const tried = '--set=podLabels.jobgate\\.io/wait-for=db-migrate';
+  await ok(bed.run('helm3', ['install', 'shop', chart, '-n', space.name, '--disable-openapi-validation', tried]));
+  const { stdout } = await ok(bed.jobgate('check', '--live', '-n', space.name, '-ojson'));
+  expect(JSON.parse(stdout).steps).toEqual([
+    expect.stringMatching(/Helm hook schema .* --set '?job.annotations=null/),
+    expect.stringMatching(/^for Deployment\/api, .* --set 'global.podLabels/),
+  ]);
 });
 
 test.for([

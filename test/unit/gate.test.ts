@@ -40,6 +40,7 @@ describe('a gated pod', () => {
     ['behind a run', { subjects: [running], age: 10 * EXPECTING_MS }, 'wait: run'],
     ['behind a queued run', { subjects: [subject('queued')] }, 'wait: run'],
     ['behind one of two', { subjects: [done, subject('running', { name: 'shop-seed' })] }, 'wait: run'],
+    ['that may belong to the fix of a failure', { subjects: [failed] }, 'wait: settling'],
     ['behind a failure', { subjects: [failed], age: 10 * EXPECTING_MS }, 'wait: fix'],
     ['behind a failed repeat', { subjects: [subject('failed', { isRepeat: true })], age: SETTLING_MS }, 'start: done'],
     ['after a skip', { subjects: [subject('skipped')], age: SETTLING_MS }, 'start: done'],

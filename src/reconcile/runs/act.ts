@@ -84,7 +84,7 @@ function announce({ ref, job }: Subject, action: Action, memo: Memo, reporter: R
       break;
     }
     case 'start':
-      note('MigrationReleased', `Job ${action.on.name} starts, now that the way is clear`);
+      note('MigrationReleased', `Job ${action.on.name} starts, since no earlier run is going`);
       reporter.count('run_released');
       break;
     case 'wait':

@@ -78,7 +78,7 @@ function uncountedConfigMap({ object: job, policy }: Forecast): ReturnType<Check
   if (policy.inputs !== 'None' || names.length === 0 || hasChecksum) return undefined;
   return {
     problem: `It reads the ConfigMap ${list(names)}, and a change there does not run it again.`,
-    cure: 'Set jobgate.io/inputs: ConfigMaps, or put a checksum of the data in an annotation of the pod template.',
+    cure: 'Annotate the Job or its Namespace with jobgate.io/inputs: ConfigMaps, or put a checksum of the data in an annotation of the pod template.',
   };
 }
 
@@ -91,7 +91,7 @@ function uncountedSecret({ object: job, policy }: Forecast): ReturnType<Check> {
   if (policy.inputs === 'All' || names.length === 0 || hasChecksum) return undefined;
   return {
     problem: `It reads the Secret ${list(names)}. If that comes to name a new database, the Job does not run again.`,
-    cure: 'Set jobgate.io/inputs: All. If the Secret does not matter, add secrets/NAME to jobgate.io/ignore.',
+    cure: 'Annotate the Job or its Namespace with jobgate.io/inputs: All. If the Secret does not matter, add secrets/NAME to jobgate.io/ignore.',
   };
 }
 
