@@ -1,5 +1,8 @@
 import { execFile } from 'node:child_process';
+import { getPriority, setPriority } from 'node:os';
 import { CLI } from '../../src/sandbox/paths.ts';
+
+const CLIENT_NICENESS = 6;
 
 export interface Result {
   code: number;
@@ -26,6 +29,8 @@ export function exec(program: string, args: string[], { input, ...options }: Exe
         resolve({ code, stdout, stderr, output: stdout + stderr || (error?.message ?? '') });
       },
     );
+    // Dozens of clients share two cores with the servers, which have deadlines to meet.
+    if (child.pid) setPriority(child.pid, Math.max(getPriority(), CLIENT_NICENESS));
     child.stdin?.on('error', () => undefined).end(input);
   });
 }
