@@ -2,6 +2,7 @@ import { execFile } from 'node:child_process';
 import { getPriority, setPriority } from 'node:os';
 import { CLI } from '../../src/sandbox/paths.ts';
 
+const CLIENTS = /\/(helm|kubectl)[^/]*$/;
 const CLIENT_NICENESS = 6;
 
 export interface Result {
@@ -30,7 +31,7 @@ export function exec(program: string, args: string[], { input, ...options }: Exe
       },
     );
     // Dozens of clients share two cores with the servers, which have deadlines to meet.
-    if (child.pid) setPriority(child.pid, Math.max(getPriority(), CLIENT_NICENESS));
+    if (child.pid && CLIENTS.test(program)) setPriority(child.pid, Math.max(getPriority(), CLIENT_NICENESS));
     child.stdin?.on('error', () => undefined).end(input);
   });
 }
