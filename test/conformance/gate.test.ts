@@ -169,7 +169,9 @@ describe.concurrent('the gate', () => {
 
   test('does not make a migration from before jobgate wait for itself', async () => {
     const space = await bed.space({ enabled: false });
-    await ok(space.apply([job({ outcome: 'run', podLabels: { [WAIT_FOR]: 'db-migrate' } })]));
+    await ok(
+      space.apply([job({ outcome: 'run', podLabels: { [WAIT_FOR]: 'db-migrate' }, spec: { backoffLimit: 1 } })]),
+    );
     const { metadata } = await space.running();
     await ok(bed.kubectl('label', 'namespace', space.name, 'jobgate.io/migrations=enabled'));
     await ok(space.kubectl('delete', 'pod', metadata.name, '--wait=false'));

@@ -103,20 +103,17 @@ async function replace(
 
   try {
     const started = performance.now();
-    let plainCallMs = 0;
     const [isCovered, ...refusals] = await Promise.all([
       review.settings.coverage?.selects(cluster, facts.namespace) ?? true,
-      checkPermissions(cluster, review.user, ref, [live, ...stops]).finally(() => {
-        plainCallMs = performance.now() - started;
-      }),
+      checkPermissions(cluster, review.user, ref, [live, ...stops]),
       checkReplacement(cluster, ref, live, replacement),
     ]);
     if (!isCovered) return failOpen(`the webhook does not select namespace ${ref.namespace}`);
     const refused = refusals.find(Boolean);
     if (refused) return inPlaceOf(refused, write, planned.fallback);
     if (!review.mayWrite) return verdict;
-    // One of the calls to come passes through every other webhook, as the dry run did. The rest are plain ones.
-    const neededMs = performance.now() - started + (callsOf(planned) - 1) * plainCallMs + SPARE_MS;
+    // A dry run passes through every other webhook, so no later call is likely to take longer than this one did.
+    const neededMs = callsOf(planned) * (performance.now() - started) + SPARE_MS;
     if (cluster.remainingMs < neededMs)
       return failOpen('the API server is too slow to finish in time', '. Apply it again');
   } catch (error) {
