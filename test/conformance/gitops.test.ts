@@ -34,8 +34,12 @@ function forceApply(space, manager: string, manifest: object, query = '') {
 /** Both tools write only if a dry run's result differs from the live Job. Resolves to that difference, if any. */
 async function diff(space, manager: string, manifest: object) {
   const comparable = ({ metadata: { labels, annotations }, spec }) => ({ labels, annotations, spec });
+  const before = await live(space);
   const predicted = await forceApply(space, manager, manifest, '&dryRun=All');
-  const isSame = JSON.stringify(comparable(predicted)) === JSON.stringify(comparable(await live(space)));
+  const after = await live(space);
+  // The leader may release the Job between the two looks.
+  if (before.metadata.resourceVersion !== after.metadata.resourceVersion) return diff(space, manager, manifest);
+  const isSame = JSON.stringify(comparable(predicted)) === JSON.stringify(comparable(after));
   return isSame ? undefined : predicted;
 }
 
@@ -124,7 +128,7 @@ test.concurrent("Argo CD's server-side diff sees no changed script in a Job that
 
 describe.concurrent('Argo CD on a remote cluster, with label tracking and Replace=true', () => {
   /** It sends no field manager and no annotation. Only its user and its user agent say who it is. */
-  async function replace(space, manifest) {
+  async function replace(space, manifest, attempts = 3) {
     const { controlPlane, folder } = bed.sandbox;
     const existing = await bed.find(pathIn(space));
     const labels = { 'app.kubernetes.io/instance': 'shop' };
@@ -140,6 +144,8 @@ describe.concurrent('Argo CD on a remote cluster, with label tracking and Replac
     });
     const [response] = await once(call.end(JSON.stringify({ ...manifest, metadata })), 'response');
     const stored = await json(response);
+    // The Job controller has written the status meanwhile, and Argo CD would sync again.
+    if (stored.reason === 'Conflict' && attempts > 1) return replace(space, manifest, attempts - 1);
     expect(stored.kind, stored.message).toBe('Job');
     return { stored, warning: response.headers.warning };
   }
