@@ -81,6 +81,12 @@ export function createdAt(object: KubeObject): number {
   return Date.parse(object.metadata.creationTimestamp ?? '');
 }
 
+type Owner = NonNullable<KubeObject['metadata']['ownerReferences']>[number];
+
+export function controllerOf(object: KubeObject): Owner | undefined {
+  return object.metadata.ownerReferences?.find(({ controller }) => controller);
+}
+
 export function annotationOf(object: KubeObject, key: string): string | undefined {
   return object.metadata.annotations?.[key];
 }

@@ -1,12 +1,18 @@
 import type { Cluster } from '../cluster/client.ts';
-import { withMetadata } from '../cluster/edit.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
 import { JOBS, type Job, type Kind, NAMESPACES, QUOTAS, ROLES, SERVICES, WORKLOADS } from '../cluster/kinds.ts';
 import { ABSENT, ifKnown, look } from '../cluster/lookup.ts';
-import { type KubeObject, refOf } from '../cluster/metadata.ts';
+import { controllerOf, type KubeObject, refOf } from '../cluster/metadata.ts';
 import { selectorFor } from '../cluster/selectors.ts';
 import { readDeclaredJobs } from '../helm/declared.ts';
-import { owningRelease, RECORD_LABELS, RECORD_METADATA, type ReleaseRecord, recordOf } from '../helm/records.ts';
+import {
+  inRelease,
+  owningRelease,
+  RECORD_LABELS,
+  RECORD_METADATA,
+  type ReleaseRecord,
+  recordOf,
+} from '../helm/records.ts';
 import type { FileManifest } from '../manifests/files.ts';
 import { DEFAULT_POLICY, POLICY_NAMES, type Policy, policyOf } from '../migrations/decide/policy.ts';
 import { lookUpRelease, readLineage } from '../migrations/io/observe.ts';
@@ -49,7 +55,7 @@ export async function readNamespaceAsManifests(cluster: Cluster, namespace: stri
   const records = secrets.flatMap((secret) => recordOf(secret) ?? []);
   // A Job that a TTL has removed is still declared. For one that is there, the newest of its name counts.
   const declared = (await Promise.all(records.map((record) => declaredIn(cluster, record)))).flat();
-  const standalone = jobs.filter(({ metadata }) => !metadata.ownerReferences?.some(({ controller }) => controller));
+  const standalone = jobs.filter((job) => !controllerOf(job));
   const live = standalone
     .map(readWithoutPods)
     .sort(newestFirst)
@@ -69,9 +75,7 @@ async function declaredIn(cluster: Cluster, record: ReleaseRecord): Promise<Job[
   const jobs = (ifKnown(await look(readDeclaredJobs(cluster, record))) ?? []).filter(
     ({ metadata }) => (metadata.namespace || namespace) === namespace,
   );
-  return jobs.map((job) =>
-    withMetadata({ ...job, metadata: { ...job.metadata, namespace } }, {}, { 'meta.helm.sh/release-name': name }),
-  );
+  return jobs.map((job) => inRelease({ ...job, metadata: { ...job.metadata, namespace } }, name));
 }
 
 /** The policies of an installed jobgate, except where a flag gives another. */

@@ -1,4 +1,5 @@
 // Reads what the gate's decision needs about one namespace. The worker, `resume` and `audit` share it.
+import { groupBy } from '../basics/groups.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
 import { PODS, type Pod, SERVICES, STATEFUL_SETS } from '../cluster/kinds.ts';
@@ -123,11 +124,7 @@ export async function* surveyGates(
   words: Words,
   now: number,
 ): AsyncGenerator<Judged> {
-  const byNamespace = new Map<string, Pod[]>();
-  for (const pod of await readLabelledPods(cluster, namespace)) {
-    const home = pod.metadata.namespace ?? '';
-    if (!byNamespace.get(home)?.push(pod)) byNamespace.set(home, [pod]);
-  }
+  const byNamespace = groupBy(await readLabelledPods(cluster, namespace), (pod) => pod.metadata.namespace ?? '');
   const settings = { words, sidecars: DEFAULT_SIDECARS, defaults: DEFAULT_POLICY };
   for (const [home, pods] of byNamespace) yield* await judge(cluster, home, cohortsOf(pods), new Set(), settings, now);
 }

@@ -1,7 +1,9 @@
 // What a pod with the label `jobgate.io/wait-for` says about itself.
+
 import { hash } from 'node:crypto';
+import { groupBy } from '../basics/groups.ts';
 import type { Pod } from '../cluster/kinds.ts';
-import { createdAt, labelOf, nameOf } from '../cluster/metadata.ts';
+import { controllerOf, createdAt, labelOf, nameOf } from '../cluster/metadata.ts';
 import { WAIT_FOR_LABEL } from '../migrations/model/keys.ts';
 
 /** The name of jobgate's scheduling gate. */
@@ -36,8 +38,8 @@ export function selectsName(selector: string, name: string): boolean {
   return name === selector || name.startsWith(`${selector}-`);
 }
 
-export function ownerOf({ metadata }: Pod): { kind: string; name: string; uid: string } | undefined {
-  const owner = metadata.ownerReferences?.find(({ controller }) => controller);
+export function ownerOf(pod: Pod): { kind: string; name: string; uid: string } | undefined {
+  const owner = controllerOf(pod);
   return owner && { kind: owner.kind ?? '', name: owner.name ?? '', uid: owner.uid ?? '' };
 }
 
@@ -79,12 +81,7 @@ export function workloadOf(pod: Pod): string {
 
 /** Takes the labelled pods of one namespace. */
 export function cohortsOf(pods: Pod[]): Cohort[] {
-  const byTemplate = new Map<string, Pod[]>();
-  for (const pod of pods) {
-    const template = templateOf(pod);
-    if (!byTemplate.get(template)?.push(pod)) byTemplate.set(template, [pod]);
-  }
-  return [...byTemplate].flatMap(([template, all]) => {
+  return [...groupBy(pods, templateOf)].flatMap(([template, all]) => {
     const [first, ...rest] = all
       .filter((pod) => isGated(pod) && !pod.metadata.deletionTimestamp)
       .sort((a, b) => createdAt(a) - createdAt(b));

@@ -1,13 +1,12 @@
 // Reads the migrations that gated pods may be waiting for.
 import type { Cluster } from '../cluster/client.ts';
-import { withMetadata } from '../cluster/edit.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
 import { EVENTS } from '../cluster/events.ts';
 import { JOBS, type Job, metadataOf } from '../cluster/kinds.ts';
 import { ifKnown, look } from '../cluster/lookup.ts';
-import { formatRef, type KubeObject, labelOf, nameOf } from '../cluster/metadata.ts';
+import { createdAt, formatRef, type KubeObject, labelOf, nameOf } from '../cluster/metadata.ts';
 import { readDeclaredJobs } from '../helm/declared.ts';
-import { isPending, owningRelease, type ReleaseRecord } from '../helm/records.ts';
+import { inRelease, isPending, owningRelease, type ReleaseRecord } from '../helm/records.ts';
 import { type Policy, policyOf } from '../migrations/decide/policy.ts';
 import { recognize, type Words } from '../migrations/decide/recognition.ts';
 import { type InputKey, readInputs } from '../migrations/io/inputs.ts';
@@ -106,11 +105,9 @@ export async function readSubjects(
     for (const manifest of declared.filter((job) => isSelected(nameOf(job)))) {
       const name = nameOf(manifest);
       const live = current.find(({ latest }) => latest.declaredName === name)?.latest;
-      const isHandled =
-        live || isMigration(withMetadata(manifest, {}, { 'meta.helm.sh/release-name': record.release.name }));
+      const isHandled = live || isMigration(inRelease(manifest, record.release.name));
       // Under a TTL the Job may have come and gone.
-      const hasRun =
-        !live && (subjects.get(name)?.writtenAt ?? 0) >= Date.parse(record.secret.metadata.creationTimestamp ?? '');
+      const hasRun = !live && (subjects.get(name)?.writtenAt ?? 0) >= createdAt(record.secret);
       const isOver = !['queued', 'running', 'failed'].includes(subjects.get(name)?.state ?? '');
       if (isHandled && !hasRun && isOver && isAnnounced(manifest, live, record))
         subjects.set(name, { name, state: 'announced', images: [], writtenAt: 0 });

@@ -1,4 +1,5 @@
 import type { Cluster } from '../cluster/client.ts';
+import { withMetadata } from '../cluster/edit.ts';
 import { metadataOf, SECRETS } from '../cluster/kinds.ts';
 import {
   annotationOf,
@@ -52,6 +53,16 @@ export function owningRelease(object: KubeObject): NamespacedRef | undefined {
   const name = annotationOf(object, 'meta.helm.sh/release-name');
   const namespace = annotationOf(object, 'meta.helm.sh/release-namespace') ?? refOf(object).namespace;
   return name ? { namespace, name } : undefined;
+}
+
+/** A manifest that Helm has only rendered has no annotation yet, but most charts label it with the release. */
+export function releaseNameOf(object: KubeObject): string | undefined {
+  return owningRelease(object)?.name ?? labelOf(object, 'app.kubernetes.io/instance');
+}
+
+/** A manifest with the name of its release, which Helm adds only as it writes the object. */
+export function inRelease<T extends KubeObject>(manifest: T, name: string): T {
+  return withMetadata(manifest, {}, { 'meta.helm.sh/release-name': name });
 }
 
 export function isOwnedBy(object: KubeObject, releases: NamespacedRef[]): boolean {

@@ -1,7 +1,7 @@
 import { literalPattern } from '../../basics/text.ts';
 import type { Job } from '../../cluster/kinds.ts';
-import { annotationOf, labelOf, nameOf } from '../../cluster/metadata.ts';
-import { owningRelease } from '../../helm/records.ts';
+import { annotationOf, controllerOf, labelOf, nameOf } from '../../cluster/metadata.ts';
+import { releaseNameOf } from '../../helm/records.ts';
 import { isHook } from '../model/job.ts';
 import { MIGRATION_LABEL } from '../model/keys.ts';
 import { isJobName } from '../model/name.ts';
@@ -115,7 +115,7 @@ function exclusionOf(job: Job, isFromArgoCd: boolean): string | undefined {
   const { metadata, spec } = job;
   if (labelOf(job, MIGRATION_LABEL) === 'false') return `it is labelled ${MIGRATION_LABEL}=false`;
   if (isHook(job)) return 'it is a Helm hook';
-  if (metadata.ownerReferences?.some((owner) => owner.controller)) return 'a controller owns it';
+  if (controllerOf(job)) return 'a controller owns it';
   if (metadata.generateName) return 'it uses generateName';
   if (spec.manualSelector) return 'it uses manualSelector';
   if (metadata.deletionTimestamp) return 'it is being deleted';
@@ -128,6 +128,6 @@ function exclusionOf(job: Job, isFromArgoCd: boolean): string | undefined {
 /** A release called `migration-test` must not turn all its Jobs into migrations. */
 export function nameLessRelease(job: Job): string {
   const name = nameOf(job);
-  const release = owningRelease(job)?.name ?? labelOf(job, 'app.kubernetes.io/instance');
+  const release = releaseNameOf(job);
   return release && name.startsWith(`${release}-`) ? name.slice(release.length + 1) : name;
 }

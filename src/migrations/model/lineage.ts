@@ -1,4 +1,5 @@
 // A lineage is everything that belongs to one declared name. A migration whose name changes has several.
+import { groupBy } from '../../basics/groups.ts';
 import type { Job, Pod } from '../../cluster/kinds.ts';
 import { ABSENT, ifKnown, type Lookup } from '../../cluster/lookup.ts';
 import { createdAt, formatRef, labelOf } from '../../cluster/metadata.ts';
@@ -45,11 +46,7 @@ export const EMPTY_LINEAGE: Lineage = { jobs: [], orphans: [], relatives: [], re
 
 /** A Job that only borrowed the label is left out. */
 export function lineageOf(declared: string, jobs: Job[], pods: Pod[], viewpoint: Viewpoint): Lineage {
-  const podsByJob = new Map<string, [Pod, ...Pod[]]>();
-  for (const pod of pods) {
-    const uid = labelOf(pod, CONTROLLER_UID_LABEL) ?? '';
-    if (!podsByJob.get(uid)?.push(pod)) podsByJob.set(uid, [pod]);
-  }
+  const podsByJob = groupBy(pods, (pod) => labelOf(pod, CONTROLLER_UID_LABEL) ?? '');
   const members = jobs.flatMap((job) => {
     const uid = job.metadata.uid ?? '';
     // A Job that has ended or is being deleted no longer looks after its pods.

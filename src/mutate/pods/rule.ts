@@ -12,7 +12,7 @@ import { selectorFor } from '../../cluster/selectors.ts';
 import type { Cleared } from '../../gate/cleared.ts';
 import { isEarlyHook } from '../../gate/observe.ts';
 import { isGated, ownerOf, selectsName, templateOf, withGate } from '../../gate/pods.ts';
-import { owningRelease } from '../../helm/records.ts';
+import { releaseNameOf } from '../../helm/records.ts';
 import { NAME_LABEL, WAIT_FOR_LABEL } from '../../migrations/model/keys.ts';
 import { GATE_RULE } from './declaration.ts';
 
@@ -60,7 +60,7 @@ async function isExempt(cluster: Cluster, namespace: string, pod: Pod, selector:
   const job = owner?.kind === 'Job' ? await cluster.get(metadataOf(JOBS), { namespace, name: owner.name }) : undefined;
   const own = job && labelOf(job, NAME_LABEL);
   if (!job || !own || !selectsName(selector, own)) return isEarlyHook(job);
-  const release = owningRelease(job)?.name ?? labelOf(job, 'app.kubernetes.io/instance');
+  const release = releaseNameOf(job);
   if (selector === own) return true;
   // Any other value may be the name of a migration that is about to be written.
   if (selector !== release) return false;

@@ -1,7 +1,8 @@
 // Manifests, in the place of a cluster. They are indexed once, so that no Job costs a pass over all the others.
+
 import * as v from 'valibot';
+import { append } from '../../../basics/groups.ts';
 import { checked, MalformedError, stringMap } from '../../../basics/wire.ts';
-import { withMetadata } from '../../../cluster/edit.ts';
 import {
   CONFIG_MAPS,
   JOBS,
@@ -13,7 +14,7 @@ import {
   type Workload,
 } from '../../../cluster/kinds.ts';
 import { type KubeObject, labelOf, metadataSchema, nameOf, objectSchema } from '../../../cluster/metadata.ts';
-import { owningRelease } from '../../../helm/records.ts';
+import { inRelease, owningRelease } from '../../../helm/records.ts';
 import type { FileManifest, FileProblem } from '../../../manifests/files.ts';
 import { limitsJobs, roleWaitsFor, textsIn, workloadSelects, workloadWaitsFor } from '../../decide/dependents.ts';
 import { type ConfigMap, configMapsOf, secretsOf } from '../../model/content/inputs.ts';
@@ -170,10 +171,6 @@ class NamespacedIndex<T> {
   }
 }
 
-function append<T>(lists: Map<string, T[]>, key: string, item: T): void {
-  if (!lists.get(key)?.push(item)) lists.set(key, [item]);
-}
-
 /** A text that mentions a name holds every word of that name. */
 function wordsIn(text: string): string[] {
   return text.match(/[\w-]+/g) ?? [];
@@ -192,5 +189,5 @@ function jobIn({ object, isFromChart }: FileManifest): Job {
   if (!isFromChart || owningRelease(job)) return job;
   // Helm adds this as it installs. Without the usual labels, assume the name that `helm template` does.
   const release = labelOf(job, 'app.kubernetes.io/instance') || labelOf(job, 'release') || 'release-name';
-  return withMetadata(job, {}, { 'meta.helm.sh/release-name': release });
+  return inRelease(job, release);
 }
