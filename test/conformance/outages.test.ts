@@ -121,6 +121,21 @@ describe('with one replica', () => {
     expect(await skipped.ran()).toEqual(['shop:1', 'shop:2', 'shop:1']);
   });
 
+  test('a revision whose Job came and went while it was down does not end the run before it', async () => {
+    const space = await bed.space();
+    await ok(HELM_3.deploy(space, [slow('shop:1')]));
+    await space.running();
+    await server.daemon.stop();
+    await ok(HELM_3.deploy(space, [job({ image: 'shop:2', spec: { ttlSecondsAfterFinished: 0 } })]));
+    await until(async () => !(await space.jobNames()).includes('db-migrate'));
+    await start();
+
+    await eventually(() => space.jobs()).toMatchObject([
+      { metadata: { annotations: { 'jobgate.io/last-revision': '2' } } },
+    ]);
+    expect(await space.live()).toEqual(['shop:1']);
+  });
+
   test('a hold outlasts a crash, and is released in warn mode and when the rule is off', async () => {
     const [first, second] = await Promise.all(
       [QUEUEING[0], QUEUEING[2]].map((setup) => queueBehind(bed, setup, ['shop:2'])),

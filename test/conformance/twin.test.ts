@@ -27,7 +27,7 @@ test.for(seeds)('the histories of seed %i are no worse with jobgate', { timeout:
         try {
           if (!play.failure) await action(play);
         } catch (error) {
-          play.failure = `${error.message}\n${tell(play.player)}\nReplay it: TWIN_SEED=${seed} TWIN_HISTORY=${play.number} npm run test:all -- twin`;
+          play.failure = `${error.message}\n${tell(play.player)}\n${stage.trailOf(play.player.gated)}\nReplay it: TWIN_SEED=${seed} TWIN_HISTORY=${play.number} npm run test:all -- twin`;
         }
       }),
     );
@@ -50,7 +50,7 @@ test.for(seeds)('the histories of seed %i are no worse with jobgate', { timeout:
 
   if (TWIN_HISTORY) {
     const [{ player }] = plays;
-    process.stderr.write([...stage.logOf(player.gated.space.name), tell(player), ''].join('\n'));
+    process.stderr.write(`${stage.trailOf(player.gated)}\n${tell(player)}\n`);
   }
   if (process.env.TWIN_STEPS) {
     const passed = plays.reduce((sum, { player, failure }) => sum + player.turns.length - (failure ? 1 : 0), 0);

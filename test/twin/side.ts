@@ -40,6 +40,9 @@ export class Side {
   jobs = [];
   pods = [];
   script = 0;
+  /** How its Jobs changed, for whoever has to explain a failure. */
+  readonly trail: string[] = [];
+  readonly #noted = new Map<string, string>();
   readonly #jobName: string;
   readonly #stage: Stage;
   readonly #setup: Setup;
@@ -61,6 +64,7 @@ export class Side {
       if (isGone) this.#watched[plural].delete(object.metadata.uid);
       else this.#watched[plural].set(object.metadata.uid, object);
       if (plural === 'pods') this.#see(object, isGone);
+      else this.#note(object, isGone);
     });
   }
 
@@ -71,6 +75,19 @@ export class Side {
   begin(step: number, fate: Fate) {
     this.#step = step;
     this.#fates = [fate];
+  }
+
+  #note(job, isGone: boolean) {
+    const { name, uid, labels, annotations } = job.metadata;
+    const marks = Object.entries({ ...labels, ...annotations })
+      .map(
+        ([key, value]) =>
+          /^jobgate.io\/(?!name|release|record-uid|last-applied|input|declared)(.*)/.exec(`${key}=${value}`)?.[1],
+      )
+      .filter(Boolean);
+    const line = `${name} ${uid.slice(0, 8)} ${isGone ? 'deleted' : [stateOf(job), ...marks].join(' ')}`;
+    if (this.#noted.get(uid) !== line) this.trail.push(`${new Date().toISOString()} step ${this.#step}: ${line}`);
+    this.#noted.set(uid, line);
   }
 
   #see({ metadata, spec, status }, isGone: boolean) {

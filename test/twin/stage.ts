@@ -99,10 +99,16 @@ export class Stage {
     this.#faults.set(namespace, TROUBLES[api]());
   }
 
-  /** What jobgate has logged about a namespace. */
-  logOf(namespace: string): string[] {
+  /** What became of a namespace's Jobs, and what jobgate logged about them, in the order of time. */
+  trailOf({ space, trail }): string {
     const lines = this.#jobgate.daemon.log().split('\n');
-    return lines.filter((line) => new RegExp(`"${namespace}["/]`).test(line));
+    const logged = lines
+      .filter((line) => new RegExp(`"${space.name}["/]`).test(line))
+      .map(
+        (line) =>
+          `${new Date(Number(/"time":(\d+)/.exec(line)[1])).toISOString()} ${/"(cause|msg)":.*/.exec(line)?.[0]}`,
+      );
+    return [...trail, ...logged].sort().join('\n');
   }
 
   async #installRefusingPolicy() {

@@ -44,7 +44,7 @@ import { limitPassed } from '../model/orphans.ts';
 import { currentOutcome, outcomeOf } from '../model/outcome.ts';
 import { endOf } from '../model/pods.ts';
 import type { Action, Circumstances } from './circumstances.ts';
-import { cleanUp, lastRevisionOf } from './cleanup.ts';
+import { cleanUp, revisionWithoutJob } from './cleanup.ts';
 import { causeToRun } from './decision.ts';
 import { expiryOf } from './expiry.ts';
 import { following, unrenamed } from './form.ts';
@@ -241,7 +241,7 @@ function tend(orphan: Orphan, lineage: Lineage, { now, emptySince }: Circumstanc
 }
 
 /** Writes down what would be lost if a newer Job were deleted, by a TTL for one. */
-function keepBooks(lineage: Lineage, { departed, inputs, waiter, canCreate }: Circumstances): Action[] {
+function keepBooks(lineage: Lineage, { departed, declared, inputs, waiter, canCreate }: Circumstances): Action[] {
   const [latest] = lineage.jobs;
   if (!latest) return [];
   // Whoever deletes the Job that has the declared name wants the next apply to run, even if it was only a stand-in.
@@ -262,13 +262,16 @@ function keepBooks(lineage: Lineage, { departed, inputs, waiter, canCreate }: Ci
     .map((on): Action => ({ do: 'mark', on, marks: { isSuperseded: true } }));
 
   if (latest.isDeleting) return actions;
-  const lastRevision = lastRevisionOf(latest, departed);
-  if (latest.isRenamed && latest.stamp && lastRevision > lastRevisionOf(latest))
-    actions.push({ do: 'mark', on: latest, marks: { lastRevision } });
+  const record = revisionWithoutJob(lineage);
+  if (record && declared?.get(record.uid)?.includes(latest.declaredName))
+    actions.push({ do: 'mark', on: latest, marks: { lastRevision: record.revision } });
 
   const outcome = currentOutcome(lineage);
   if (outcome.is === 'not run') return actions;
   const { by } = outcome;
+  // A run that is still at work can be asked for again, and a backup must then restore it as the latest.
+  if (by.is === 'execution' && by.isSuperseded && by === wantedIn(seen))
+    actions.push({ do: 'mark', on: by, marks: { isSuperseded: false } });
   // Until a pod has started, the ConfigMaps can still change what it will read.
   const hasStarted = by.is !== 'orphan' && (isIn('Running', by) || isFinished(by));
   if (hasStarted && !isHook(by.job) && Object.keys(inputs ?? {}).some((use) => !Object.hasOwn(by.inputs ?? {}, use))) {

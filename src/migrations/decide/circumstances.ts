@@ -27,6 +27,8 @@ export interface Circumstances {
   arrivals?: string[];
   /** Releases whose uninstall a watch saw. */
   uninstalled: string[];
+  /** The names of the Jobs that a Helm revision declares, by the UID of its record. */
+  declared?: Map<string, string[]>;
   /** Since when a release has had no record that accounts for its runs, if it has none now. */
   absentSince?: number;
   /** Since when it has had no Job, if it has none now. */

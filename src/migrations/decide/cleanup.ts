@@ -1,17 +1,9 @@
 // Which Jobs and orphans are no longer wanted. Helm cannot delete a renamed Job, because it never learns the name.
 import { ifKnown } from '../../cluster/lookup.ts';
 import { createdAt, formatRef } from '../../cluster/metadata.ts';
+import type { ReleaseRecord } from '../../helm/records.ts';
 import { endOfJob } from '../model/job.ts';
-import {
-  type Departed,
-  departedBeside,
-  executionsIn,
-  isAwaited,
-  isFromEarlierLife,
-  type Lineage,
-  newestFirst,
-  recordsOf,
-} from '../model/lineage.ts';
+import { executionsIn, isAwaited, isFromEarlierLife, type Lineage, recordsOf } from '../model/lineage.ts';
 import { type Execution, isFinished, isIn, isKept, type Member, type StoredJob } from '../model/members.ts';
 import { currentOutcome } from '../model/outcome.ts';
 import type { Action, Circumstances, Removal, Retention } from './circumstances.ts';
@@ -53,7 +45,7 @@ function reasonFromRelease(member: Member, lineage: Lineage, circumstances: Circ
   const { stamp } = member;
   if (!stamp || isKept(member)) return undefined;
   const release = formatRef(stamp.release);
-  const { uninstalled, now, departed } = circumstances;
+  const { uninstalled, now } = circumstances;
   const records = recordsOf(member, lineage);
   const isRecordGone = records.is !== 'failed' && !ifKnown(records)?.some(({ uid }) => uid === stamp.recordUid);
   // People delete the record of a stuck install and install again, and its migration may still be at work.
@@ -63,7 +55,7 @@ function reasonFromRelease(member: Member, lineage: Lineage, circumstances: Circ
     (uninstalled.includes(release) && isRecordGone) ||
     now >= (absenceEnd(member, lineage, circumstances) ?? Number.POSITIVE_INFINITY);
   if (isUninstalled) return { is: 'uninstalled', release };
-  return member.is !== 'orphan' && isDropped(member, lineage, departed) ? { is: 'dropped', release } : undefined;
+  return member.is !== 'orphan' && isDropped(member, lineage, circumstances) ? { is: 'dropped', release } : undefined;
 }
 
 /** Whether no record of the release accounts for this member, which may mean an uninstall that nobody saw. */
@@ -85,21 +77,23 @@ function absenceEnd(member: Member, lineage: Lineage, { absentSince }: Circumsta
   return absentSince + LASTING_ABSENCE_MS[isFinished(member) ? 'finished' : 'unfinished'];
 }
 
-/** The newest revision known to have declared this Job, though the Job that it made may have expired since. */
-export function lastRevisionOf(latest: StoredJob, departed: Departed[] = []): number {
-  const later = departedBeside(latest, departed).filter((job) => newestFirst(job, latest) < 0);
-  return Math.max(latest.lastRevision ?? 0, ...[latest, ...later].map(({ stamp }) => stamp?.revision ?? 0));
+/**
+ * The deployed revision, if no Job is known to have come from it. It may have dropped the Job, or made one that is gone
+ * already, so only its manifest can tell.
+ */
+export function revisionWithoutJob(lineage: Lineage): ReleaseRecord | undefined {
+  const { jobs } = lineage;
+  const [newest] = (jobs[0] && ifKnown(recordsOf(jobs[0], lineage))) ?? [];
+  if (newest?.status !== 'deployed') return undefined;
+  const isEarlier = ({ isRenamed, stamp, lastRevision = 0 }: StoredJob): boolean =>
+    isRenamed && Math.max(stamp?.revision ?? 0, lastRevision) < newest.revision;
+  return jobs.every(isEarlier) ? newest : undefined;
 }
 
-/** Each revision that declares the Job makes one, renamed or under its own name. */
-function isDropped(job: StoredJob, lineage: Lineage, departed: Departed[]): boolean {
-  const [latest] = lineage.jobs;
-  const [newest] = ifKnown(recordsOf(job, lineage)) ?? [];
-  if (!latest?.stamp || newest?.status !== 'deployed' || lineage.jobs.some(({ isRenamed }) => !isRenamed)) return false;
-  return (
-    formatRef(latest.stamp.release) === formatRef(newest.release) &&
-    lineage.jobs.every((each) => lastRevisionOf(each, departed) < newest.revision)
-  );
+function isDropped(job: StoredJob, lineage: Lineage, { declared }: Circumstances): boolean {
+  const record = revisionWithoutJob(lineage);
+  if (!record || record !== ifKnown(recordsOf(job, lineage))?.[0]) return false;
+  return declared?.get(record.uid)?.includes(job.declaredName) === false;
 }
 
 function reasonFromRetention(

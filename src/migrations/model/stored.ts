@@ -42,7 +42,7 @@ export interface Marks extends Notes {
   /** Other content has been asked for since, even if that content's Job is gone. */
   isSuperseded?: boolean;
   isRestored?: boolean;
-  /** A later Helm revision that declared it, and whose own Job has expired. */
+  /** A later Helm revision that declared it, and whose own Job is gone. It spares reading that manifest again. */
   lastRevision?: number;
   /** The version of the Job whose name it took. */
   replaces?: string;

@@ -22,7 +22,7 @@ import type { Reporter } from '../reporter.ts';
 import { act, REPORT_HOLD_AFTER_MS } from './act.ts';
 import type { Memo, Memory } from './memory.ts';
 import { record } from './record.ts';
-import { attemptOn, type RunSettings, readRecordsOf, readSurroundings } from './surroundings.ts';
+import { attemptOn, type RunSettings, readDeclared, readRecordsOf, readSurroundings } from './surroundings.ts';
 
 /** No watch tells of a container that ends, or of a pod that has lost its Job, so a held run is looked at this often. */
 const HELD_POLL_MS = 1000;
@@ -45,8 +45,9 @@ export async function reconcile(
   const firstRead = await read();
   const records = await readRecordsOf(cluster, firstRead.flatMap(membersOf), settings.readsRecords);
   const now = settings.clock.now();
-  const isAbsent = firstRead.some((each) =>
-    membersOf(each).some((member) => isUnaccountedFor(member, { ...each, records })),
+  const withRecords = (found: Lineage[]): Lineage[] => found.map((each) => ({ ...each, records }));
+  const isAbsent = withRecords(firstRead).some((each) =>
+    membersOf(each).some((member) => isUnaccountedFor(member, each)),
   );
   memo.absentSince = isAbsent ? (memo.absentSince ?? now) : undefined;
   const surroundings = await readSurroundings(cluster, ref, firstRead[0] ?? EMPTY_LINEAGE, memo, settings, now);
@@ -56,13 +57,13 @@ export async function reconcile(
     retention: settings.tidies ? settings.retention : undefined,
     canCreate: settings.createsJobs,
     uninstalled,
+    declared: await readDeclared(cluster, withRecords(firstRead)),
     absentSince: memo.absentSince,
   };
   const decide = (found: Lineage[]): Decided => {
     memo.emptySince = found.some(({ jobs }) => jobs.length > 0) ? undefined : (memo.emptySince ?? now);
     const { emptySince, arrivals = [] } = memo;
-    const lineages = found.map((each) => ({ ...each, records }));
-    return decideOn(lineages, memory.departed(key), { ...circumstances, emptySince, arrivals });
+    return decideOn(withRecords(found), memory.departed(key), { ...circumstances, emptySince, arrivals });
   };
 
   let decided = decide(firstRead);

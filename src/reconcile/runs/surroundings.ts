@@ -1,11 +1,14 @@
 // What the worker reads about a migration besides its Jobs and pods.
 import type { Clock } from '../../basics/clock.ts';
+import { MalformedError } from '../../basics/wire.ts';
 import type { Cluster } from '../../cluster/client.ts';
+import { hasStatus } from '../../cluster/errors.ts';
 import { ifKnown, look } from '../../cluster/lookup.ts';
 import { createdAt, formatRef, type NamespacedRef, nameOf } from '../../cluster/metadata.ts';
 import { readDeclaredJobs } from '../../helm/declared.ts';
 import { isPending, owningRelease } from '../../helm/records.ts';
 import type { Circumstances, Retention } from '../../migrations/decide/circumstances.ts';
+import { revisionWithoutJob } from '../../migrations/decide/cleanup.ts';
 import { leavesStrategyOpen, type Policy, policyOf } from '../../migrations/decide/policy.ts';
 import { redeploymentTime, unansweredIn } from '../../migrations/decide/redeployment.ts';
 import { type InputKey, type Inputs, readInputs } from '../../migrations/io/inputs.ts';
@@ -56,6 +59,19 @@ export async function readRecordsOf(
     records.set(key, found);
   }
   return records;
+}
+
+/** A revision whose manifest can never be read is left out, and so drops nothing. */
+export async function readDeclared(cluster: Cluster, lineages: Lineage[]): Promise<Circumstances['declared']> {
+  const declared = new Map<string, string[]>();
+  for (const record of lineages.flatMap((lineage) => revisionWithoutJob(lineage) ?? [])) {
+    try {
+      declared.set(record.uid, (await readDeclaredJobs(cluster, record)).map(nameOf));
+    } catch (error) {
+      if (!(error instanceof MalformedError || hasStatus(error, 403))) throw error;
+    }
+  }
+  return declared;
 }
 
 export async function readSurroundings(
