@@ -9,7 +9,9 @@ import { Bed } from '../test/support/bed.ts';
 import { residentMiB } from '../test/support/memory.ts';
 import { metric, sumOf } from '../test/support/metrics.ts';
 import { figure, judge, print } from './report.ts';
+import { divertBaseline } from './rivals.ts';
 import { migration } from './workload.ts';
+import { createJob, furnish, medians } from './writes.ts';
 
 const NAMESPACES = 100;
 const POLL_MS = 10_000;
@@ -20,6 +22,8 @@ export async function history(tools, count = 10_000) {
   const bed = await new Bed().start(tools);
   // The Jobs come labelled, into namespaces that the webhook does not select: only the worker is measured here.
   const spaces = await Promise.all(Array.from({ length: NAMESPACES }, () => bed.space({ enabled: false })));
+  await bed.sandbox.defineTypes();
+  const compared = [await furnish(await bed.space()), await furnish(await bed.space({ name: 'baseline' }))];
   const start = () => bed.register(['--log-level=error']);
 
   /** Resolves, once the leader knows of every migration and has stopped reading them, to the seconds that took. */
@@ -39,6 +43,18 @@ export async function history(tools, count = 10_000) {
       all.set(metadata.uid, metadata.resourceVersion);
     return all;
   }
+
+  /** The machine's speed changes over so long a run, so each time is taken against the webhook that always allows. */
+  async function reviewRatio(jobgate) {
+    await divertBaseline(bed, jobgate);
+    const [ours, floor] = await medians(createJob, compared);
+    await bed.kubectl('delete', 'mutatingwebhookconfiguration,validatingwebhookconfiguration', 'jobgate');
+    await jobgate.daemon.stop('SIGTERM');
+    return ours / floor;
+  }
+
+  const whenEmpty = await reviewRatio(await start());
+  await bed.api('DELETE', compared[0].path(MIGRATION_RESOURCES.apiVersion, MIGRATION_RESOURCES.plural));
 
   const first = await start();
   const began = performance.now();
@@ -63,6 +79,8 @@ export async function history(tools, count = 10_000) {
   const current = await versions();
   const untouched = [...recorded].filter(([uid, version]) => current.get(uid) === version);
   judge('Migrations that the restart rewrote', count - untouched.length, '', { max: 0 });
+  const whenFull = await reviewRatio(second);
+  judge('A review, against one in an empty cluster', whenFull / whenEmpty, 'x', { max: 1.3 });
   await bed.stop();
 }
 

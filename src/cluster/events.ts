@@ -14,8 +14,8 @@ const MAX_MESSAGE_LENGTH = 1024;
 /** Repeats within this time become one write, and writes stay clear of the request that caused them. */
 const BATCH_MS = 250;
 
-/** A review comes before its object is stored, and the Migration a moment later still. */
-const SEARCHES = 8;
+/** The batches in which a subject is looked for. A review comes before its object is stored, and its Migration later. */
+const SEARCHES = [0, 2, 8];
 
 export interface Subject extends NamespacedRef {
   apiVersion: string;
@@ -37,7 +37,8 @@ export interface Notice {
 interface Queued {
   notice: Notice;
   count: number;
-  searches: number;
+  /** How many batches it has waited for its subject. */
+  waited: number;
   needsSubject: boolean;
 }
 
@@ -55,9 +56,8 @@ export class EventRecorder {
   }
 
   record({ alsoAbout, ...notice }: Notice): void {
-    this.#enqueue({ notice, count: 1, searches: 0, needsSubject: false });
-    if (alsoAbout)
-      this.#enqueue({ notice: { ...notice, about: alsoAbout }, count: 1, searches: 0, needsSubject: true });
+    this.#enqueue({ notice, count: 1, waited: 0, needsSubject: false });
+    if (alsoAbout) this.#enqueue({ notice: { ...notice, about: alsoAbout }, count: 1, waited: 0, needsSubject: true });
   }
 
   flush(): Promise<void> {
@@ -83,12 +83,13 @@ export class EventRecorder {
   }
 
   async #send(queued: Queued): Promise<void> {
-    const { notice, count, searches, needsSubject } = queued;
+    const { notice, count, waited, needsSubject } = queued;
     const { resource, ...about } = notice.about;
     const cluster = this.#cluster.within(5000);
     if (resource && !about.uid) {
-      about.uid = (await cluster.get(metadataOf(resource), about).catch(ignoreStatus(403)))?.metadata.uid;
-      if (!about.uid && searches < SEARCHES) return this.#enqueue({ ...queued, searches: searches + 1 });
+      if (SEARCHES.includes(waited))
+        about.uid = (await cluster.get(metadataOf(resource), about).catch(ignoreStatus(403)))?.metadata.uid;
+      if (!about.uid && waited < Math.max(...SEARCHES)) return this.#enqueue({ ...queued, waited: waited + 1 });
       if (!about.uid && needsSubject) return;
     }
     await this.#write(cluster, { ...notice, about }, count);

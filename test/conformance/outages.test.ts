@@ -25,7 +25,7 @@ describe('with one replica', () => {
   afterEach(() => {
     if (proxy) proxy.fault = undefined;
   });
-  const isIn = (space, call) => call.url.includes(`/namespaces/${space.name}/`);
+  const isIn = (space, call) => new RegExp(`/namespaces/${space.name}(/|$)`).test(call.url);
 
   test('one 429 is retried, so unchanged content does not run again', async () => {
     const space = await bed.space();
@@ -68,6 +68,17 @@ describe('with one replica', () => {
       expect(await space.jobNames()).not.toContain('db-migrate');
     },
   );
+
+  test('a Job that should have kept its name does not run again when the lookups are back', async () => {
+    const space = await bed.space({ annotations: { 'jobgate.io/strategy': 'replace' } });
+    proxy.fault = (call, answer, forward) => (isIn(space, call) ? answer.writeHead(503).end() : forward());
+    await ok(APPLY.deploy(space, [job()]));
+    proxy.fault = undefined;
+    await until(async () => (await space.jobNames()).includes('db-migrate'));
+    await space.ran();
+    await ok(APPLY.deploy(space, [job()]));
+    expect(await space.ran()).toEqual(['shop:1']);
+  });
 
   test('a rerun that is asked for without its lookups still runs', async () => {
     const space = await bed.space();

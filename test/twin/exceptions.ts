@@ -1,7 +1,7 @@
 // Every difference from the twin that is allowed. docs/testing.md gives the same list, with the reasons.
 import { jobOf } from './installer.ts';
 import { type Breach, before, isDone, type Scene, type Turn } from './invariants.ts';
-import { type Run, workOf } from './side.ts';
+import { type Run, type Side, workOf } from './side.ts';
 
 interface Exception {
   excuses: Breach['invariant'][];
@@ -28,6 +28,9 @@ const BY_POD = 'a pod by its label';
 const asksFor = ({ manifest }: Turn, run: Run) => workOf(jobOf(manifest, '').spec.template.spec) === run.work;
 const isRollback = ({ move, results }: Turn) =>
   move.do === 'roll back' || (['deploy atomically', 'time out'].includes(move.do) && results.gated.code !== 0);
+
+const hasOnlyOrphansAtWork = ({ jobs, pods }: Side) =>
+  jobs.length === 0 && pods.every(({ metadata, status }) => !metadata.ownerReferences && status.phase === 'Running');
 
 /** What a policy is there to spare or to add. */
 const ASKED_FOR: Record<string, Exception> = {
@@ -121,8 +124,9 @@ const INHERENT: Record<string, Exception> = {
   },
   'An uninstall that jobgate does not see': {
     excuses: ['left'],
-    when: ({ gated, turn }) =>
-      turn.move.do === 'uninstall' && turn.metRenamed && (!gated.installer.isHelm || turn.weather !== 'up'),
+    when: ({ setup, gated, turn }) =>
+      (turn.metRenamed || hasOnlyOrphansAtWork(gated)) &&
+      (setup.driver !== 'secret' || (turn.move.do === 'uninstall' && turn.weather !== 'up')),
   },
 };
 

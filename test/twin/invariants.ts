@@ -1,5 +1,6 @@
 // The things that must hold after every step. "Gated" is the namespace with jobgate, and "twin" the one without.
 import type { Result } from '../support/exec.ts';
+import { stateOf } from '../support/space.ts';
 import { passing } from '../support/waiters.ts';
 import { type Manifest, type Move, NUMBERED, type Policies, type Setup, type Step, type Weather } from './histories.ts';
 import { jobOf } from './installer.ts';
@@ -81,7 +82,15 @@ export const INVARIANTS = {
 
   /** None that the twin runs is skipped. */
   skipped(scene: Scene) {
-    const missing = unmatched(scene.twin, scene.gated, scene, scene.turn.caughtUpWith?.number);
+    const { setup, twin, gated, turn } = scene;
+    // Helm ends the twin's earlier run to start one of a new name. Under `Queue` that one is only put off.
+    const isQueued = ({ work }: Run) =>
+      setup.jobName === NUMBERED &&
+      gated.running.length > 0 &&
+      gated.jobs.some(
+        (job) => stateOf(job) === 'Unfinished' && !job.spec.parallelism && workOf(job.spec.template.spec) === work,
+      );
+    const missing = unmatched(twin, gated, scene, turn.caughtUpWith?.number).filter((run) => !isQueued(run));
     return missing.map((run) => ({ run, what: `${describeRun(run)} ran only in the twin` }));
   },
 
@@ -103,10 +112,12 @@ export const INVARIANTS = {
 
   /** Nothing runs again that the twin does not. */
   again(scene: Scene) {
-    const { twin, gated } = scene;
+    const { setup, twin, gated } = scene;
     const isLike = (run: Run, other?: Run) => other !== undefined && describeRun(other) === describeRun(run);
     // What the twin ran last, and jobgate had put off until now, is late and no repeat.
-    const isLate = (run: Run) => isLike(run, before(twin)) && !isLike(run, before(gated, run));
+    const isDue = (last?: Run) =>
+      (setup.jobName === NUMBERED && before(twin).from > last?.from) || !isLike(before(twin), last);
+    const isLate = (run: Run) => isLike(run, before(twin)) && isDue(before(gated, run));
     return unmatched(gated, twin, scene)
       .filter((run) => !isLate(run))
       .map((run) => ({ run, what: `${describeRun(run)} ran only with jobgate` }));

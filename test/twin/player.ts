@@ -35,6 +35,8 @@ interface Command {
 
 const isImmutable = ({ code, output }: Result) => code !== 0 && output.includes('field is immutable');
 
+const isPutOff = (result: Result) => isImmutable(result) && result.output.includes('too slow to finish in time');
+
 function annotationsFor(policies: Policies) {
   return Object.fromEntries(Object.entries(policies).map(([name, value]) => [`jobgate.io/${name}`, value ?? null]));
 }
@@ -260,6 +262,9 @@ export class Player implements Scene {
     // Helping before the command fails, not after, keeps the revisions of both sides in step.
     if (!turn.move.refused) await twin.makeWayFor(manifest);
     const results = await this.#onBoth((side) => this.#sendTo(side, command));
+    // On an overloaded machine jobgate declines to begin a replacement, and asks for the write again.
+    for (let tries = 0; tries < 2 && isPutOff(results.gated); tries++)
+      results.gated = await this.#sendTo(gated, command);
     // Where jobgate cannot act, the namespace is like any other, and gets the same help.
     const isOnItsOwn = turn.weather === 'down' || turn.api === 'failing';
     if (isOnItsOwn && isImmutable(results.gated) && results.twin.code === 0 && gated.running.length === 0) {

@@ -103,7 +103,7 @@ export class Stage {
   trailOf({ space, trail }): string {
     const lines = this.#jobgate.daemon.log().split('\n');
     const logged = lines
-      .filter((line) => new RegExp(`"${space.name}["/]`).test(line))
+      .filter((line) => new RegExp(`"${space.name}["/]`).test(line) && !line.includes('already handled'))
       .map(
         (line) =>
           `${new Date(Number(/"time":(\d+)/.exec(line)[1])).toISOString()} ${/"(cause|msg)":.*/.exec(line)?.[0]}`,

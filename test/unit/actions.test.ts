@@ -182,6 +182,14 @@ describe('the queue', () => {
     expect([action.place.sequence, action.receipt && readWithoutPods(action.receipt).runUid]).toEqual([2, uid]);
   });
 
+  test.for([
+    { name: 'under replace', policy: { strategy: 'replace' }, expected: ['decide run-999', 'alias run-999'] },
+    { name: 'outside Helm', policy: { strategy: 'suffix-for-helm' }, expected: ['decide run-999', 'alias run-999'] },
+    { name: 'and not otherwise', expected: ['decide run-999'] },
+  ])('a Job that was renamed for lack of facts gets its declared name too $name', ({ policy, expected }) => {
+    check({ jobs: [queued(999, { hold: 'facts', annotations: BY_APPLY })], facts: recordsOf([]), policy, expected });
+  });
+
   test('never releases a run beside another, nor stops one at work without leave', () => {
     const member = fc.record({
       state: fc.constantFrom('Complete', 'Failed', 'Queued', 'Starting', 'Running', 'Terminating'),

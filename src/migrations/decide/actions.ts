@@ -1,6 +1,6 @@
 // The one function that says what a lineage needs next. The worker carries its actions out.
 import { withoutKeys } from '../../cluster/edit.ts';
-import { ifKnown } from '../../cluster/lookup.ts';
+import { ifKnown, known } from '../../cluster/lookup.ts';
 import { createdAt } from '../../cluster/metadata.ts';
 import { owningRelease } from '../../helm/records.ts';
 import {
@@ -41,7 +41,7 @@ import {
   type StoredJob,
 } from '../model/members.ts';
 import { limitPassed } from '../model/orphans.ts';
-import { currentOutcome, outcomeOf } from '../model/outcome.ts';
+import { currentOutcome, outcomeOf, type Reached } from '../model/outcome.ts';
 import { endOf } from '../model/pods.ts';
 import type { Action, Circumstances } from './circumstances.ts';
 import { cleanUp, revisionWithoutJob } from './cleanup.ts';
@@ -52,6 +52,8 @@ import { withOwnersRestored } from './ownership.ts';
 import { DEFAULT_POLICY } from './policy.ts';
 import { advanceQueue } from './queue.ts';
 import { stepsOfSkip } from './skip.ts';
+import { wouldHaveKeptName } from './strategy.ts';
+import { BLANK_FACTS } from './write.ts';
 
 /** Under `failed-pods: Keep`, as long as the migration's history. */
 const KEPT_FAILURE_MS = 30 * 24 * 3_600_000;
@@ -110,7 +112,7 @@ function place(lineage: Lineage, { arrivals, now }: Circumstances): Action[] {
 
 function moveQueue(lineage: Lineage, circumstances: Circumstances): Action[] {
   const undecided = executionsIn(lineage).findLast(({ hold, isDeleting }) => hold === 'facts' && !isDeleting);
-  if (undecided) return [decideLate(undecided, lineage, circumstances)];
+  if (undecided) return decideLate(undecided, lineage, circumstances);
 
   const { next, outdated, going, doubt } = advanceQueue(lineage, circumstances.uninstalled.length > 0);
   // Nothing gives way to a write that may have been refused.
@@ -163,10 +165,10 @@ function endLingering(lineage: Lineage): Action[] {
 }
 
 /** Makes the decision that admission had no facts for, on the records as they were then. */
-function decideLate(run: Execution, lineage: Lineage, circumstances: Circumstances): Action {
+function decideLate(run: Execution, lineage: Lineage, circumstances: Circumstances): Action[] {
   const { records: now, policy, inputs, canCreate } = circumstances;
   if (!now || (owningRelease(run.job) && now.is === 'failed' && !now.isLasting))
-    return { do: 'wait', on: run, wait: { for: 'facts' } };
+    return [{ do: 'wait', on: run, wait: { for: 'facts' } }];
   const [current, ...older] = (ifKnown(now) ?? []).filter(({ secret }) => !(createdAt(secret) > createdAt(run.job)));
   const records: Records = current ? { is: 'known', value: [current, ...older] } : { is: 'absent' };
   const before = { ...lineage, jobs: lineage.jobs.slice(lineage.jobs.indexOf(run) + 1) };
@@ -176,9 +178,27 @@ function decideLate(run: Execution, lineage: Lineage, circumstances: Circumstanc
 
   const stamp = current && { release: current.release, revision: current.revision, recordUid: current.uid };
   const place = { sequence: nextSequence(before), stamp };
-  if (cause || outcome.is === 'not run' || !canCreate) return { do: 'decide', on: run, place };
-  const receipt = encode(manifestOf(run.job), { ...run, ...place, ...following(outcome, 'with its run') });
-  return { do: 'decide', on: run, place, receipt };
+  if (!cause && outcome.is !== 'not run' && canCreate) {
+    const receipt = encode(manifestOf(run.job), { ...run, ...place, ...following(outcome, 'with its run') });
+    return [{ do: 'decide', on: run, place, receipt }];
+  }
+  // Without a Job of the declared name, the next deployment would create one, and run the migration again.
+  const facts = { ...BLANK_FACTS, policy: { ...policy, warnings: [] }, records, lineage: known(before) };
+  const needsName = canCreate && run === lineage.jobs[0] && wouldHaveKeptName(manifestOf(run.job), facts);
+  const naming = needsName ? [alias({ ...run, stamp }, { is: 'queued', by: run }, 'The installer', canCreate)] : [];
+  return [{ do: 'decide', on: run, place }, ...naming];
+}
+
+/** A stand-in of the declared name, which ends as a renamed run does. */
+function alias(on: StoredJob, outcome: Reached, waiter: string, canCreate: boolean): Action {
+  const form = { ...unrenamed(contentOf(on), on.migration), stamp: on.stamp, ...following(outcome, 'as done') };
+  return {
+    do: 'alias',
+    on,
+    standIn: canCreate ? encode(manifestOf(on.job), form) : undefined,
+    run: outcome.by,
+    waiter,
+  };
 }
 
 /** A waiting stand-in ends as the run that it stands for does. */
@@ -278,15 +298,8 @@ function keepBooks(lineage: Lineage, { departed, declared, inputs, waiter, canCr
     const recorded = withoutKeys(by.inputs, underLostKey(by.inputs, inputs));
     actions.push({ do: 'mark', on: by, marks: { inputs: { ...inputs, ...recorded } } });
   }
-  if (waiter && seen.jobs.every((job) => job.isRenamed && holdOn(job) !== 'facts')) {
-    const form = {
-      ...unrenamed(contentOf(latest), latest.migration),
-      stamp: latest.stamp,
-      ...following(outcome, 'as done'),
-    };
-    const standIn = canCreate ? encode(manifestOf(latest.job), form) : undefined;
-    actions.push({ do: 'alias', on: latest, standIn, run: by, waiter });
-  }
+  if (waiter && seen.jobs.every((job) => job.isRenamed && holdOn(job) !== 'facts'))
+    actions.push(alias(latest, outcome, waiter, canCreate));
   return actions;
 }
 

@@ -49,7 +49,12 @@ export function reasonToKeepName(write: Write, facts: Facts): NameReason | undef
   return reason ?? (isLost ? { is: 'lookup failed', cause: failure.cause } : undefined);
 }
 
-function reasonInCluster({ job, requester }: Write, facts: Facts): NameReason | undefined {
+/** For a Job that was renamed while the lookups failed: whether their answers would have left it its name. */
+export function wouldHaveKeptName(job: Job, facts: Facts): boolean {
+  return reasonInCluster({ job, requester: { isServerSideApply: false, isArgoCd: false } }, facts) !== undefined;
+}
+
+function reasonInCluster({ job, requester }: Pick<Write, 'job' | 'requester'>, facts: Facts): NameReason | undefined {
   const { policy, records, lineage, quota, declarations } = facts;
   if (facts.detectsDrift) return { is: 'watched', by: "Flux's drift detection" };
   // Without Helm's records jobgate can neither tell an upgrade from a reinstall nor clean up after an uninstall.

@@ -44,19 +44,26 @@ export async function readPolicy(cluster: Cluster | undefined, write: Write, def
   return policyOf(write.job, cluster && ifKnown(await lookUpNamespace(cluster, write.ref.namespace)), defaults);
 }
 
+export interface Planned {
+  facts: Facts;
+  planned: Plan;
+}
+
 /** From the API server's cache where the plan can rest on that, and otherwise from live lists. */
-export async function gatherFacts(
+export async function readAndPlan(
   cluster: Cluster | undefined,
   write: Write,
   settings: MigrationSettings,
-): Promise<Facts> {
+): Promise<Planned> {
   const hinted = await readFacts(cluster?.with({ isHint: true }), write, settings);
-  if (!cluster) return hinted;
   const planned = plan(write, hinted);
+  if (!cluster) return { facts: hinted, planned };
   const rests = restsOnHint(planned, write, hinted);
   const isSound = rests !== 'no' && ifKnown(await look(confirm(cluster, planned, hinted, rests === 'if confirmed')));
   // A lookup that used up the review's time is not made again.
-  return isSound || cluster.remainingMs <= 0 ? hinted : readFacts(cluster, write, settings);
+  if (isSound || cluster.remainingMs <= 0) return { facts: hinted, planned };
+  const facts = await readFacts(cluster, write, settings);
+  return { facts, planned: plan(write, facts) };
 }
 
 async function confirm(cluster: Cluster, planned: Plan, { records }: Facts, needsWitness: boolean): Promise<boolean> {

@@ -14,7 +14,7 @@ import type { Facts, Write } from '../decide/write.ts';
 import { decode } from '../model/codec.ts';
 import { EMPTY_LINEAGE } from '../model/lineage.ts';
 import { inPlaceOf, told, verdictOn } from '../report/verdict.ts';
-import { gatherFacts, type MigrationSettings, readPolicy } from './facts.ts';
+import { type MigrationSettings, type Planned, readAndPlan, readPolicy } from './facts.ts';
 import { checkPermissions, checkReplacement, isAcceptedAsUpdate } from './preflight.ts';
 import { callsOf, freeName, orphan } from './replace.ts';
 import { createFor } from './writes.ts';
@@ -38,19 +38,19 @@ export async function reviewWrite(write: Write, review: Review): Promise<Verdict
   if (old && !cluster) return unchecked(`Job ${ref.name} was not replaced: jobgate runs without a cluster`);
 
   const mayAsk = old && cluster && isTrusted && mode === 'enforce' && mayBeAccepted(write);
-  const [gathered, acceptance] = await Promise.all([
-    gatherFacts(cluster, write, settings),
+  const [read, acceptance] = await Promise.all([
+    readAndPlan(cluster, write, settings),
     mayAsk ? look(isAcceptedAsUpdate(cluster, job, old)) : ABSENT,
   ]);
   if (acceptance.is === 'failed')
     return unchecked(`Job ${ref.name} was not replaced: its dry run failed. Apply it again`);
-  const facts = { ...gathered, isAccepted: ifKnown(acceptance) === true };
-  return told(await carryOut(write, facts, review), write, facts);
+  const facts = { ...read.facts, isAccepted: ifKnown(acceptance) === true };
+  const final = facts.isAccepted ? { facts, planned: plan(write, facts) } : read;
+  return told(await carryOut(write, final, review), write, facts);
 }
 
-async function carryOut(write: Write, facts: Facts, review: Review): Promise<Verdict> {
+async function carryOut(write: Write, { facts, planned }: Planned, review: Review): Promise<Verdict> {
   const { cluster, mode, isTrusted, user } = review;
-  const planned = plan(write, facts);
   if (!cluster || mode !== 'enforce') return verdictOn(planned, write, facts);
   if (planned.do === 'replace') return replace(cluster, planned, write, facts, review);
   if (planned.do === 'create' && planned.orphans.length > 0 && review.mayWrite) {
