@@ -28,18 +28,27 @@ export interface Report {
   skipped: { check: string; reason: string }[];
 }
 
-/** Only reads. A check that is forbidden, or has nothing to look at, is skipped; any other failure is thrown. */
 export async function audit(scope: Scope, checks: Check[] = CHECKS): Promise<Report> {
   const report: Report = { findings: [], skipped: [] };
-  for (const { name: check, absent, run } of checks) {
-    try {
-      for await (const finding of run(scope)) report.findings.push({ check, ...finding });
-    } catch (error) {
-      if (hasStatus(error, 403)) report.skipped.push({ check, reason: error.message });
-      else if (absent && (hasStatus(error, 404) || error instanceof NotInstalledError))
-        report.skipped.push({ check, reason: absent });
-      else throw error;
-    }
+  for (const check of checks) {
+    const reason = await runCheck(check, scope, (finding) => report.findings.push({ check: check.name, ...finding }));
+    if (reason) report.skipped.push({ check: check.name, reason });
   }
   return report;
+}
+
+/** Only reads. Resolves to a reason if the check is forbidden or has nothing to look at. Any other failure is thrown. */
+export async function runCheck(
+  { absent, run }: Check,
+  scope: Scope,
+  onFinding: (finding: Finding) => void,
+): Promise<string | undefined> {
+  try {
+    for await (const finding of run(scope)) onFinding(finding);
+    return undefined;
+  } catch (error) {
+    if (hasStatus(error, 403)) return error.message;
+    if (absent && (hasStatus(error, 404) || error instanceof NotInstalledError)) return absent;
+    throw error;
+  }
 }

@@ -1,6 +1,5 @@
 import { once } from 'node:events';
 import type { NeedSettings } from '../admission/needs.ts';
-import { CHECKS } from '../audit/audit.ts';
 import { publishMissing } from '../audit/installation.ts';
 import { auditOwn } from '../audit/own.ts';
 import { causeOf } from '../basics/errors.ts';
@@ -16,7 +15,6 @@ import { RunWorker } from './runs/worker.ts';
 
 /** The first audit waits, so that it does not compete with the reviews that follow a restart. */
 const FIRST_AUDIT_MS = 60_000;
-const MAX_LOGGED_FINDINGS = 20;
 
 export interface BackgroundSettings extends RetirementSettings, NeedSettings {
   migrationWords: string[];
@@ -86,19 +84,14 @@ async function keepAuditing(
   await pause(Math.min(auditInterval, FIRST_AUDIT_MS), signal);
   for (; !signal.aborted; await pause(auditInterval, signal)) {
     try {
-      const { findings, skipped } = await auditOwn(
-        { cluster, words: wordPattern(migrationWords), inventory },
-        settings,
-      );
-      for (const { name } of CHECKS) {
-        const isOwn = ({ check }: { check: string }): boolean => check === name;
-        reporter.audited(name, findings.filter(isOwn).length, skipped.some(isOwn));
+      const tallies = await auditOwn({ cluster, words: wordPattern(migrationWords), inventory }, settings);
+      for (const { check, count, examples, isSkipped } of tallies) {
+        reporter.audited(check, count, isSkipped);
+        for (const { problem, ...finding } of examples) log.warn({ check, ...finding }, problem);
       }
-      for (const { problem, ...finding } of findings.slice(0, MAX_LOGGED_FINDINGS)) log.warn(finding, problem);
-      log.info(
-        { findings: findings.length, skipped: [...new Set(skipped.map(({ check }) => check))] },
-        'audited the cluster',
-      );
+      const findings = tallies.reduce((sum, { count }) => sum + count, 0);
+      const skipped = tallies.filter(({ isSkipped }) => isSkipped).map(({ check }) => check);
+      log.info({ findings, skipped }, 'audited the cluster');
     } catch (error) {
       if (signal.aborted) return;
       log.warn({ cause: causeOf(error) }, 'the audit failed');

@@ -9,7 +9,7 @@ let collect: (() => void) | undefined;
 let uncollected = 0;
 
 export function keepHeapSmall(): void {
-  setFlagsFromString('--heap-growing-percent=50');
+  setFlagsFromString('--heap-growing-percent=20');
   setFlagsFromString('--expose-gc');
   collect = runInNewContext('gc');
 }

@@ -170,11 +170,12 @@ export class RunWorker {
     const key = this.#keyOf(job);
     const memo = this.#memory.memo(key);
     const uid = job.metadata.uid ?? '';
-    if (seenAs === 'changed' && !memo.uids?.includes(uid)) memo.arrivals = [uid, ...(memo.arrivals ?? [])];
+    // These lists are kept for every migration, and a spread would give each of them room for 17 items.
+    if (seenAs === 'changed' && !memo.uids?.includes(uid)) memo.arrivals = [uid].concat(memo.arrivals ?? []);
     if (seenAs === 'deleted') memo.arrivals = memo.arrivals?.filter((each) => each !== uid);
     memo.sightings = (memo.sightings ?? 0) + 1;
     const others = (memo.uids ?? []).filter((each) => each !== uid);
-    memo.uids = seenAs === 'deleted' ? others : [uid, ...others];
+    memo.uids = seenAs === 'deleted' ? others : [uid].concat(others);
     if (stamp && (formatRef(stamp.release) !== memo.release || stamp.revision > (memo.revision ?? 0))) {
       memo.release = formatRef(stamp.release);
       // Helm itself removes a Job that has its declared name, so no revision calls for a look at that one.
