@@ -7,8 +7,9 @@ import { Installation } from '../support/installation.ts';
 import { APPLY, HELM_3 } from '../support/installers.ts';
 import { metric } from '../support/metrics.ts';
 import { job } from '../support/objects.ts';
-import { startProxy } from '../support/proxy.ts';
+import { killedBeforeWrite, startProxy } from '../support/proxy.ts';
 import { QUEUEING, queueBehind, slow } from '../support/queueing.ts';
+import { stateOf } from '../support/space.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
@@ -78,6 +79,7 @@ describe('with one replica', () => {
     await space.ran();
     await ok(APPLY.deploy(space, [job()]));
     expect(await space.ran()).toEqual(['shop:1']);
+    expect(await space.list('v1', 'pods?labelSelector=job-name=db-migrate')).toHaveLength(1);
   });
 
   test('a rerun that is asked for without its lookups still runs', async () => {
@@ -145,6 +147,19 @@ describe('with one replica', () => {
       { metadata: { annotations: { 'jobgate.io/last-revision': '2' } } },
     ]);
     expect(await space.live()).toEqual(['shop:1']);
+  });
+
+  test.for(['suffix', 'replace'])('a skip under %s outlasts a TTL while no worker finishes it', async (strategy) => {
+    const space = await bed.space({ annotations: { 'jobgate.io/strategy': strategy } });
+    await ok(space.apply([job({ outcome: 'run', spec: { ttlSecondsAfterFinished: 0 } })]));
+    await space.running();
+    await server.daemon.stop();
+    expect(await killedBeforeWrite(bed, 3, ['skip', `${space.name}/db-migrate`, '--yes'])).toBe(true);
+    await until(async () => (await space.jobs()).some((each) => stateOf(each) === 'Complete'));
+    await start();
+    await space.idle();
+    await eventually(() => space.jobs()).toEqual([]);
+    expect(await space.started()).toEqual(['shop:1']);
   });
 
   test('a hold outlasts a crash, and is released in warn mode and when the rule is off', async () => {

@@ -1,4 +1,5 @@
 // Every difference from the twin that is allowed. docs/testing.md gives the same list, with the reasons.
+import { NUMBERED } from './histories.ts';
 import { jobOf } from './installer.ts';
 import { type Breach, before, isDone, type Scene, type Turn } from './invariants.ts';
 import { type Run, type Side, workOf } from './side.ts';
@@ -25,9 +26,15 @@ function isRepeat(scene: Scene, run: Run): boolean {
 }
 
 const BY_POD = 'a pod by its label';
-const asksFor = ({ manifest }: Turn, run: Run) => workOf(jobOf(manifest, '').spec.template.spec) === run.work;
+export const asksFor = ({ manifest }: Turn, run: Run) => workOf(jobOf(manifest, '').spec.template.spec) === run.work;
 const isRollback = ({ move, results }: Turn) =>
   move.do === 'roll back' || (['deploy atomically', 'time out'].includes(move.do) && results.gated.code !== 0);
+
+/** jobgate had made way for a write that was then refused, and no command has passed since, other than this step's. */
+function lostJobToRefusal({ turns, turn }: Scene): boolean {
+  const passed = turns.findLast((each) => each !== turn && each.results?.gated.code === 0);
+  return turns.slice(passed?.number).some(({ move, results }) => move.refused === 'user' && /is replaced|starts no pod/.test(results.gated.output));
+}
 
 const hasOnlyOrphansAtWork = ({ jobs, pods }: Side) =>
   jobs.length === 0 && pods.every(({ metadata, status }) => !metadata.ownerReferences && status.phase === 'Running');
@@ -109,7 +116,9 @@ const INHERENT: Record<string, Exception> = {
   },
   'A write that no replica answers': {
     excuses: ['again', 'at once'],
-    when: ({ turn }) => (turn.weather === 'down' || typeof turn.weather === 'number') && turn.metRenamed,
+    when: ({ setup, turn }) =>
+      (turn.weather === 'down' || typeof turn.weather === 'number') &&
+      (turn.metRenamed || (setup.jobName === NUMBERED && turn.metRun)),
   },
   'A revision that left no Job': {
     excuses: ['again'],
@@ -119,8 +128,13 @@ const INHERENT: Record<string, Exception> = {
     },
   },
   'A user who may not write Jobs': {
-    excuses: ['succeeds'],
-    when: ({ turn }) => turn.move.refused === 'user' && turn.metRenamed,
+    excuses: ['succeeds', 'skipped', 'again'],
+    when: (scene, run) => {
+      const { turn } = scene;
+      if (!run) return turn.move.refused === 'user' && turn.metRenamed;
+      return lostJobToRefusal(scene) && (turn.move.do === 'restore' || scene.gated.runs.includes(run));
+    },
+    whenWaiting: lostJobToRefusal,
   },
   'An uninstall that jobgate does not see': {
     excuses: ['left'],

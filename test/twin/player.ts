@@ -2,7 +2,7 @@
 import type { Result } from '../support/exec.ts';
 import { killedBeforeWrite } from '../support/proxy.ts';
 import { until } from '../support/until.ts';
-import { excuseFor } from './exceptions.ts';
+import { asksFor, excuseFor } from './exceptions.ts';
 import {
   EDITS,
   FIRST_MANIFEST,
@@ -56,6 +56,9 @@ export class Player implements Scene {
   /** What jobgate accepted and the twin could not. A person would try it again when the Job has ended. */
   #owed?: { command: Command; turn: Turn };
 
+  /** What the gated side is given again once jobgate is back. */
+  #postponed?: Command;
+
   constructor(stage: Stage, setup: Setup) {
     this.#stage = stage;
     this.setup = setup;
@@ -108,6 +111,10 @@ export class Player implements Scene {
 
   /** The second half: lets both sides come to rest, and throws if an invariant is broken. */
   async judge() {
+    const postponed = this.#postponed;
+    this.#postponed = undefined;
+    if (postponed)
+      this.#conclude(postponed, { ...this.turn.results, gated: await this.#sendTo(this.gated, postponed) });
     this.turn.deployed = this.#releases.at(-1)?.manifest;
     await this.#rest();
     await this.#awaitRedeployment();
@@ -156,7 +163,7 @@ export class Player implements Scene {
         !(this.setup.historyMax <= 2 && (weather !== 'up' || api === 'failing')) &&
         this.#canReturnTo(this.#rollbackTarget()),
       // Helm's wait fails at random when a TTL removes the Job, with or without jobgate.
-      'deploy atomically': () => canBeAtomic && typeof weather !== 'number' && weather !== 'paused',
+      'deploy atomically': () => canBeAtomic && (weather === 'up' || weather === 'crashes'),
       'time out': () => canBeAtomic && weather === 'up',
       // Two Helms that prune each other's records leave either side in any state.
       race: () =>
@@ -276,6 +283,16 @@ export class Player implements Scene {
       await this.#stage.isBack();
       results.gated = await this.#sendTo(gated, command);
     }
+    // The twin refused the change that made this orphan, so here the gated side is the one that has to wait.
+    const hasOrphan = gated.pods.some(
+      ({ metadata, status }) => !metadata.ownerReferences && status.phase === 'Running',
+    );
+    if (isOnItsOwn && hasOrphan && results.gated.code !== 0 && results.twin.code === 0) this.#postponed = command;
+    this.#conclude(command, results);
+  }
+
+  #conclude(command: Command, results: Turn['results']) {
+    const { turn } = this;
     turn.results = results;
     if (results.gated.code === 0) this.#releases.push(command.release);
     if (results.twin.code === 0) this.#owed = undefined;
@@ -300,6 +317,10 @@ export class Player implements Scene {
     if (twin.running.length > 0 && !replaces) return;
     this.#owed = undefined;
     turn.caughtUpWith = owedSince;
+    // An outage may have let the gated side run it already, and then it ends in the twin as it did there.
+    const ahead = gated.runs.findLast(({ from }) => from >= owedSince.number && from < turn.number);
+    if (ahead?.to && ahead.state !== 'killed' && ahead === gated.runs.at(-1) && asksFor(owedSince, ahead))
+      twin.begin(turn.number, ahead.state === 'failed' ? 'fail' : 'succeed');
     await (replaces ? twin.deleteJob() : twin.makeWayFor(command.release.manifest));
     await this.#rest();
     const { code, output } = await this.#sendTo(twin, command);

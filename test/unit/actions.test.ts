@@ -183,11 +183,21 @@ describe('the queue', () => {
   });
 
   test.for([
-    { name: 'under replace', policy: { strategy: 'replace' }, expected: ['decide run-999', 'alias run-999'] },
-    { name: 'outside Helm', policy: { strategy: 'suffix-for-helm' }, expected: ['decide run-999', 'alias run-999'] },
+    { name: 'under replace', policy: { strategy: 'replace' }, expected: ['give name run-999'] },
+    { name: 'outside Helm', policy: { strategy: 'suffix-for-helm' }, expected: ['give name run-999'] },
+    { name: 'if something waits for it', waiter: 'Deployment/api', expected: ['give name run-999'] },
     { name: 'and not otherwise', expected: ['decide run-999'] },
-  ])('a Job that was renamed for lack of facts gets its declared name too $name', ({ policy, expected }) => {
-    check({ jobs: [queued(999, { hold: 'facts', annotations: BY_APPLY })], facts: recordsOf([]), policy, expected });
+  ])('a Job that was renamed for lack of facts gets its declared name back $name', ({ name: _, ...row }) => {
+    check({ jobs: [queued(999, { hold: 'facts', annotations: BY_APPLY })], facts: recordsOf([]), ...row });
+  });
+
+  test('and then becomes a receipt for the run of that name, which stays the latest', () => {
+    const declared = run(1, { state: 'Queued', keepsName: true });
+    const jobs = [declared, run(999, { state: 'Queued', hold: 'facts' })];
+    const [{ receipt }] = check({ jobs, facts: recordsOf([]), expected: ['decide run-999'] });
+    const metadata = { ...receipt.metadata, uid: 'receipt', creationTimestamp: new Date(NOW).toISOString() };
+    const after = lineage([{ job: { ...receipt, metadata }, pods: [] }, declared]);
+    expect(after.jobs).toMatchObject([{ uid: 'run-1' }, { runUid: 'run-1' }]);
   });
 
   test('never releases a run beside another, nor stops one at work without leave', () => {
@@ -358,6 +368,13 @@ describe('clean-up', () => {
       records: [record(2, 'deployed')],
       expected: [],
     },
+    {
+      name: 'a copy that jobgate did not admit is tied to its own namespace before anything is removed',
+      jobs: [run(1, { revision: 1, notes: { origin: { namespace: 'staging' } } })],
+      records: [],
+      uninstalled: ['shop/shop'],
+      expected: ['mark stamp origin isRestored run-1'],
+    },
     { name: 'a restore is not', jobs: [stamped], records: [record(1, 'deployed', 'restored')], expected: [] },
     {
       name: 'a revision without the Job removes it',
@@ -366,7 +383,22 @@ describe('clean-up', () => {
       declared: new Map([['record-2', ['seed']]]),
       expected: ['remove run-1'],
     },
-    { name: 'but not if its manifest cannot be read', jobs: [active], records: [record(2, 'deployed')], expected: [] },
+    {
+      name: 'and its orphan, once the migration has no Job under any name',
+      jobs: [orphan(1, { revision: 1 })],
+      records: [record(2, 'deployed')],
+      declared: new Map([['record-2', []]]),
+      emptySince: NOW,
+      expected: ['remove run-1'],
+    },
+    {
+      name: 'but not an orphan that a Job of a new name waits for',
+      jobs: [orphan(1, { revision: 1 })],
+      records: [record(2, 'deployed')],
+      declared: new Map([['record-2', ['db-migrate-2']]]),
+      expected: [],
+    },
+    { name: 'nor if its manifest cannot be read', jobs: [active], records: [record(2, 'deployed')], expected: [] },
     { name: 'nor before that revision is deployed', jobs: [stamped], records: [record(2, 'failed')], expected: [] },
     {
       name: "nor if that revision's Job is gone",

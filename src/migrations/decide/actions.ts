@@ -1,8 +1,6 @@
 // The one function that says what a lineage needs next. The worker carries its actions out.
 import { withoutKeys } from '../../cluster/edit.ts';
-import { ifKnown, known } from '../../cluster/lookup.ts';
 import { createdAt } from '../../cluster/metadata.ts';
-import { owningRelease } from '../../helm/records.ts';
 import {
   asDeclared,
   canBeCompleted,
@@ -14,7 +12,7 @@ import {
   withoutOverrides,
 } from '../model/codec.ts';
 import { underLostKey } from '../model/content/inputs.ts';
-import { endOfJob, isHook, isPaused } from '../model/job.ts';
+import { endOfJob, isHook, isPaused, withSpec } from '../model/job.ts';
 import {
   departedBeside,
   executionsIn,
@@ -24,7 +22,6 @@ import {
   type Lineage,
   newestFirst,
   nextSequence,
-  type Records,
   standsFor,
   unfinishedIn,
   wantedIn,
@@ -41,19 +38,18 @@ import {
   type StoredJob,
 } from '../model/members.ts';
 import { limitPassed } from '../model/orphans.ts';
-import { currentOutcome, outcomeOf, type Reached } from '../model/outcome.ts';
+import { currentOutcome } from '../model/outcome.ts';
 import { endOf } from '../model/pods.ts';
 import type { Action, Circumstances } from './circumstances.ts';
 import { cleanUp, revisionWithoutJob } from './cleanup.ts';
-import { causeToRun } from './decision.ts';
+import { claimCopies } from './copy.ts';
 import { expiryOf } from './expiry.ts';
 import { following, unrenamed } from './form.ts';
+import { decideLate } from './late.ts';
 import { withOwnersRestored } from './ownership.ts';
 import { DEFAULT_POLICY } from './policy.ts';
 import { advanceQueue } from './queue.ts';
 import { stepsOfSkip } from './skip.ts';
-import { wouldHaveKeptName } from './strategy.ts';
-import { BLANK_FACTS } from './write.ts';
 
 /** Under `failed-pods: Keep`, as long as the migration's history. */
 const KEPT_FAILURE_MS = 30 * 24 * 3_600_000;
@@ -68,6 +64,8 @@ const IMAGE_PULL_MS = 60_000;
 
 export function nextActions(lineage: Lineage, given: Partial<Circumstances> & { now: number }): Action[] {
   const circumstances = { policy: DEFAULT_POLICY, canCreate: true, departed: [], uninstalled: [], ...given };
+  const claiming = claimCopies(lineage);
+  if (claiming.length > 0) return claiming;
   const skipping = finishSkip(lineage, circumstances);
   if (skipping.length > 0) return skipping;
   const placing = place(lineage, circumstances);
@@ -112,7 +110,7 @@ function place(lineage: Lineage, { arrivals, now }: Circumstances): Action[] {
 
 function moveQueue(lineage: Lineage, circumstances: Circumstances): Action[] {
   const undecided = executionsIn(lineage).findLast(({ hold, isDeleting }) => hold === 'facts' && !isDeleting);
-  if (undecided) return decideLate(undecided, lineage, circumstances);
+  if (undecided) return [decideLate(undecided, lineage, circumstances)];
 
   const { next, outdated, going, doubt } = advanceQueue(lineage, circumstances.uninstalled.length > 0);
   // Nothing gives way to a write that may have been refused.
@@ -140,6 +138,10 @@ function earliestStart({ job, isRestored, declared }: Execution, { relatives }: 
 function amend(on: StoredJob, lineage: Lineage): Action[] {
   const { job } = on;
   if (on.isDeleting) return [];
+  // The record of a skip had its TTL set aside until the skip was carried out.
+  const { ttlSecondsAfterFinished } = on.declared.spec;
+  if (job.spec.ttlSecondsAfterFinished !== ttlSecondsAfterFinished && !on.overrules)
+    return [{ do: 'amend', on, job: withSpec(job, { ttlSecondsAfterFinished }) }];
   if (on.is === 'stand-in')
     return isProvisional(on) && isIn('Succeeded', standsFor(on, lineage))
       ? [{ do: 'amend', on, job: confirmed(job) }]
@@ -162,43 +164,6 @@ function endLingering(lineage: Lineage): Action[] {
   return earlier.flatMap((on) =>
     on.lingering.length > 0 && isFinished(on) && !on.isDeleting ? { do: 'remove', on, because } : [],
   );
-}
-
-/** Makes the decision that admission had no facts for, on the records as they were then. */
-function decideLate(run: Execution, lineage: Lineage, circumstances: Circumstances): Action[] {
-  const { records: now, policy, inputs, canCreate } = circumstances;
-  if (!now || (owningRelease(run.job) && now.is === 'failed' && !now.isLasting))
-    return [{ do: 'wait', on: run, wait: { for: 'facts' } }];
-  const [current, ...older] = (ifKnown(now) ?? []).filter(({ secret }) => !(createdAt(secret) > createdAt(run.job)));
-  const records: Records = current ? { is: 'known', value: [current, ...older] } : { is: 'absent' };
-  const before = { ...lineage, jobs: lineage.jobs.slice(lineage.jobs.indexOf(run) + 1) };
-  const content = { ...contentOf(run), inputs };
-  const outcome = outcomeOf(before, content, policy.ignore);
-  const cause = causeToRun({ content, outcome, lineage: before, records, isRerun: run.origin.reason === 'rerun' });
-
-  const stamp = current && { release: current.release, revision: current.revision, recordUid: current.uid };
-  const place = { sequence: nextSequence(before), stamp };
-  if (!cause && outcome.is !== 'not run' && canCreate) {
-    const receipt = encode(manifestOf(run.job), { ...run, ...place, ...following(outcome, 'with its run') });
-    return [{ do: 'decide', on: run, place, receipt }];
-  }
-  // Without a Job of the declared name, the next deployment would create one, and run the migration again.
-  const facts = { ...BLANK_FACTS, policy: { ...policy, warnings: [] }, records, lineage: known(before) };
-  const needsName = canCreate && run === lineage.jobs[0] && wouldHaveKeptName(manifestOf(run.job), facts);
-  const naming = needsName ? [alias({ ...run, stamp }, { is: 'queued', by: run }, 'The installer', canCreate)] : [];
-  return [{ do: 'decide', on: run, place }, ...naming];
-}
-
-/** A stand-in of the declared name, which ends as a renamed run does. */
-function alias(on: StoredJob, outcome: Reached, waiter: string, canCreate: boolean): Action {
-  const form = { ...unrenamed(contentOf(on), on.migration), stamp: on.stamp, ...following(outcome, 'as done') };
-  return {
-    do: 'alias',
-    on,
-    standIn: canCreate ? encode(manifestOf(on.job), form) : undefined,
-    run: outcome.by,
-    waiter,
-  };
 }
 
 /** A waiting stand-in ends as the run that it stands for does. */
@@ -298,8 +263,15 @@ function keepBooks(lineage: Lineage, { departed, declared, inputs, waiter, canCr
     const recorded = withoutKeys(by.inputs, underLostKey(by.inputs, inputs));
     actions.push({ do: 'mark', on: by, marks: { inputs: { ...inputs, ...recorded } } });
   }
-  if (waiter && seen.jobs.every((job) => job.isRenamed && holdOn(job) !== 'facts'))
-    actions.push(alias(latest, outcome, waiter, canCreate));
+  if (waiter && seen.jobs.every((job) => job.isRenamed && holdOn(job) !== 'facts')) {
+    const form = {
+      ...unrenamed(contentOf(latest), latest.migration),
+      stamp: latest.stamp,
+      ...following(outcome, 'as done'),
+    };
+    const standIn = canCreate ? encode(manifestOf(latest.job), form) : undefined;
+    actions.push({ do: 'alias', on: latest, standIn, run: by, waiter });
+  }
   return actions;
 }
 

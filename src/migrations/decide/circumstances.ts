@@ -53,6 +53,8 @@ export type Action =
   | { do: 'wait'; on: Execution; wait: Wait }
   /** Gives a Job that was held for lack of facts its place in the queue, unless its `receipt` can be stored. */
   | { do: 'decide'; on: Execution; place: Pick<Marks, 'sequence' | 'stamp'>; receipt?: Job }
+  /** Creates `job` under the declared name, to run in place of one that was renamed for lack of facts. */
+  | { do: 'give name'; on: StoredJob; job: Job }
   /** Ends a waiting stand-in, or gives its name to a `replacement` that has ended. */
   | { do: 'complete' | 'fail'; on: StandIn; replacement?: Job }
   /** Writes a Job as it should have become by now. */

@@ -3,7 +3,15 @@ import { ifKnown } from '../../cluster/lookup.ts';
 import { createdAt, formatRef } from '../../cluster/metadata.ts';
 import type { ReleaseRecord } from '../../helm/records.ts';
 import { endOfJob } from '../model/job.ts';
-import { executionsIn, isAwaited, isFromEarlierLife, type Lineage, recordsOf } from '../model/lineage.ts';
+import {
+  executionsIn,
+  isAwaited,
+  isFromEarlierLife,
+  isReceiptFor,
+  type Lineage,
+  recordsOf,
+  unfinishedIn,
+} from '../model/lineage.ts';
 import { type Execution, isFinished, isIn, isKept, type Member, type StoredJob } from '../model/members.ts';
 import { currentOutcome } from '../model/outcome.ts';
 import type { Action, Circumstances, Removal, Retention } from './circumstances.ts';
@@ -55,7 +63,7 @@ function reasonFromRelease(member: Member, lineage: Lineage, circumstances: Circ
     (uninstalled.includes(release) && isRecordGone) ||
     now >= (absenceEnd(member, lineage, circumstances) ?? Number.POSITIVE_INFINITY);
   if (isUninstalled) return { is: 'uninstalled', release };
-  return member.is !== 'orphan' && isDropped(member, lineage, circumstances) ? { is: 'dropped', release } : undefined;
+  return isDropped(member, lineage, circumstances) ? { is: 'dropped', release } : undefined;
 }
 
 /** Whether no record of the release accounts for this member, which may mean an uninstall that nobody saw. */
@@ -82,18 +90,21 @@ function absenceEnd(member: Member, lineage: Lineage, { absentSince }: Circumsta
  * already, so only its manifest can tell.
  */
 export function revisionWithoutJob(lineage: Lineage): ReleaseRecord | undefined {
-  const { jobs } = lineage;
-  const [newest] = (jobs[0] && ifKnown(recordsOf(jobs[0], lineage))) ?? [];
+  const members: Member[] = lineage.jobs.length > 0 ? lineage.jobs : unfinishedIn(lineage);
+  const [newest] = (members[0] && ifKnown(recordsOf(members[0], lineage))) ?? [];
   if (newest?.status !== 'deployed') return undefined;
-  const isEarlier = ({ isRenamed, stamp, lastRevision = 0 }: StoredJob): boolean =>
-    isRenamed && Math.max(stamp?.revision ?? 0, lastRevision) < newest.revision;
-  return jobs.every(isEarlier) ? newest : undefined;
+  const isEarlier = (member: Member): boolean =>
+    (member.stamp?.revision ?? 0) < newest.revision &&
+    (member.is === 'orphan' || (member.isRenamed && (member.lastRevision ?? 0) < newest.revision));
+  return members.every(isEarlier) ? newest : undefined;
 }
 
-function isDropped(job: StoredJob, lineage: Lineage, { declared }: Circumstances): boolean {
+function isDropped(member: Member, lineage: Lineage, { declared, emptySince }: Circumstances): boolean {
   const record = revisionWithoutJob(lineage);
-  if (!record || record !== ifKnown(recordsOf(job, lineage))?.[0]) return false;
-  return declared?.get(record.uid)?.includes(job.declaredName) === false;
+  if (!record || record !== ifKnown(recordsOf(member, lineage))?.[0]) return false;
+  // While its migration has a Job, under whatever name, an orphan runs on ahead of that.
+  if (member.is === 'orphan' && (emptySince === undefined || isFinished(member))) return false;
+  return declared?.get(record.uid)?.includes(member.is === 'orphan' ? member.name : member.declaredName) === false;
 }
 
 function reasonFromRetention(
@@ -111,6 +122,8 @@ function reasonFromRetention(
   ];
   if (spared.includes(job) || isAwaited(job, lineage) || (job.is === 'execution' && !isFinished(job))) return undefined;
 
+  // `kubectl delete -f` would leave it behind.
+  if (isFinished(job) && lineage.jobs.some((run) => isReceiptFor(job, run))) return { is: 'retention', limit: 0 };
   const peers = lineage.jobs.filter((each) => each.is === job.is && isFinished(each) === isFinished(job));
   const limit = job.is === 'execution' ? retention.runs : isFinished(job) ? retention.receipts : MAX_WAITING_STAND_INS;
   return peers.indexOf(job) >= limit ? { is: 'retention', limit } : undefined;

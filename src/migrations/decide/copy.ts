@@ -1,8 +1,10 @@
 // A Job from a backup has lost its UID and its status. At most the latest run of a backup runs.
 import { ifKnown } from '../../cluster/lookup.ts';
+import { refOf } from '../../cluster/metadata.ts';
 import { decode, encode, held, isOverridden, manifestOf, marked, unheld } from '../model/codec.ts';
-import { EMPTY_LINEAGE, executionsIn } from '../model/lineage.ts';
+import { EMPTY_LINEAGE, executionsIn, type Lineage } from '../model/lineage.ts';
 import type { Stamp, Stored } from '../model/stored.ts';
+import type { Action } from './circumstances.ts';
 import type { Plan } from './plans.ts';
 import type { Facts, Write } from './write.ts';
 
@@ -22,6 +24,19 @@ export function planCopy({ job, ref: { namespace } }: Write, { lineage, canHold,
   const restored = marked(isOverridden(job) ? unheld(job) : job, marks);
   // A later run may be next in the backup.
   return { do: 'restore', as: 'latest run', job: canHold ? held(restored, 'queue') : restored };
+}
+
+/** Copies that came from another namespace while jobgate was down would go on belonging to the release there. */
+export function claimCopies({ jobs }: Lineage): Action[] {
+  return jobs.flatMap((on) => {
+    const { namespace } = refOf(on.job);
+    if (on.isDeleting || (on.origin.namespace ?? namespace) === namespace) return [];
+    return {
+      do: 'mark',
+      on,
+      marks: { stamp: stampFor(on, namespace), origin: { ...on.origin, namespace }, isRestored: true },
+    };
+  });
 }
 
 /** Records that were beside the original are taken to be beside the copy. Any others cannot be placed. */

@@ -10,7 +10,7 @@ import { isFromEarlierLife, type Lineage, nextSequence, recordsOf } from '../mod
 import { uniqueRunName } from '../model/name.ts';
 import { canBeOrphaned } from '../model/orphans.ts';
 import { outcomeOf } from '../model/outcome.ts';
-import type { Stored } from '../model/stored.ts';
+import { type Stored, stampOf } from '../model/stored.ts';
 import { type Decision, decide, type ToRun, type ToStandIn } from './decision.ts';
 import { following, formFor, renamed, renamedAmong } from './form.ts';
 import { type Plan, refusing } from './plans.ts';
@@ -40,7 +40,7 @@ export function planCreate(write: Write, facts: Facts): Plan {
     if (isRerun) form.stamp = ifKnown(facts.lineage)?.jobs[0]?.stamp;
     // The same goes for a Job that is made anew between two revisions.
     const [record] = ifKnown(facts.records) ?? [];
-    if (keepsName && record?.status === 'deployed') form.stamp ??= { ...record, recordUid: record.uid };
+    if (keepsName && record?.status === 'deployed') form.stamp ??= stampOf(record);
     const isReceipt =
       !keepsName && decision.is === 'stand in' && decision.why === 'unchanged' && form.is === 'stand-in';
     const stored = isReceipt ? { ...form, ...following(decision.outcome, 'with its run'), state: form.state } : form;

@@ -9,7 +9,7 @@ import { isPaused } from '../model/job.ts';
 import { EMPTY_LINEAGE, migrationIn } from '../model/lineage.ts';
 import { runName } from '../model/name.ts';
 import type { Reached } from '../model/outcome.ts';
-import type { Marks, Role, Stored } from '../model/stored.ts';
+import { type Marks, type Role, type Stored, stampOf } from '../model/stored.ts';
 import { displacedIn, isRollback, type ToRun, type ToStandIn } from './decision.ts';
 import { migrationNameOf } from './naming.ts';
 import type { Facts, Write } from './write.ts';
@@ -22,7 +22,7 @@ export function formFor(decision: ToRun | ToStandIn, content: Content, write: Wr
   const [newest] = ifKnown(facts.records) ?? [];
   const marks: Marks = {
     ...unrenamed(content, migrationOf(content.job, facts)),
-    stamp: newest && isPending(newest.status) ? { ...newest, recordUid: newest.uid } : undefined,
+    stamp: newest && isPending(newest.status) ? stampOf(newest) : undefined,
     origin: { requester: write.requester.username, namespace: write.ref.namespace, request: requestIn(write.job) },
     displaced: displacedIn(ifKnown(facts.lineage) ?? EMPTY_LINEAGE),
   };

@@ -57,6 +57,8 @@ export async function perform(cluster: Cluster, namespace: string, action: Actio
       return takeStep(cluster, namespace, action.step);
     case 'mark':
       return annotate(cluster, action.on.job, marked(action.on.job, action.marks));
+    case 'give name':
+      return void (await createFor(cluster, action.job, namespace, action.on.job));
     case 'alias':
       return void (action.standIn && (await createFor(cluster, action.standIn, namespace, action.on.job)));
     case 'wait':

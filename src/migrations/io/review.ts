@@ -13,6 +13,8 @@ import { mayBeAccepted } from '../decide/update.ts';
 import type { Facts, Write } from '../decide/write.ts';
 import { decode } from '../model/codec.ts';
 import { EMPTY_LINEAGE } from '../model/lineage.ts';
+import type { StoredJob } from '../model/members.ts';
+import { stampOf } from '../model/stored.ts';
 import { inPlaceOf, told, verdictOn } from '../report/verdict.ts';
 import { type MigrationSettings, type Planned, readAndPlan, readPolicy } from './facts.ts';
 import { checkPermissions, checkReplacement, isAcceptedAsUpdate } from './preflight.ts';
@@ -78,7 +80,15 @@ async function spareFromHelm(
   const isCovered = (await settings.coverage?.selects(cluster, facts.namespace)) ?? true;
   if (!isCovered || (await checkPermissions(cluster, user, ref, orphans))) return;
   const { migration } = decode(job);
-  for (const run of orphans) await orphan(cluster, { ...run, migration }, facts.policy['failed-pods'] === 'Keep');
+  for (const run of orphans)
+    await orphan(cluster, { ...stamped(run, facts), migration }, facts.policy['failed-pods'] === 'Keep');
+}
+
+/** A Job from before jobgate has no stamp, and without one its orphan would outlive an uninstall. */
+function stamped<T extends StoredJob>(job: T, { records }: Facts): T {
+  const all = ifKnown(records) ?? [];
+  const record = all.find(({ status }) => status === 'deployed') ?? all[0];
+  return job.stamp || !record ? job : { ...job, stamp: stampOf(record) };
 }
 
 /** Nothing is deleted unless the review is the API server's own and the preflight passes. */
@@ -121,7 +131,12 @@ async function replace(
   }
 
   try {
-    await freeName(cluster, planned, ifKnown(facts.lineage) ?? EMPTY_LINEAGE, facts.policy['failed-pods'] === 'Keep');
+    await freeName(
+      cluster,
+      { ...planned, live: stamped(live, facts) },
+      ifKnown(facts.lineage) ?? EMPTY_LINEAGE,
+      facts.policy['failed-pods'] === 'Keep',
+    );
     if (isCreatedByRetry) return verdict;
     if (!facts.canCreate) {
       const reason = `Job ${ref.name} was deleted to make way for its new content, and jobgate may not create Jobs. Apply it again`;

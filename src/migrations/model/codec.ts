@@ -86,7 +86,10 @@ const originSchema = v.partial(
 );
 const overriddenSchema = v.partial(
   v.object({
-    ...v.entriesFromList(['parallelism', 'completions', 'activeDeadlineSeconds'], v.nullable(v.number())),
+    ...v.entriesFromList(
+      ['parallelism', 'completions', 'activeDeadlineSeconds', 'ttlSecondsAfterFinished'],
+      v.nullable(v.number()),
+    ),
     completionMode: v.nullable(v.string()),
     suspend: v.nullable(v.boolean()),
     ...v.entriesFromList(['podFailurePolicy', ...Object.keys(NEEDS_PODS)], v.unknown()),
@@ -195,7 +198,9 @@ function withRole(job: Job, role: Stored): Job {
   if (role.is === 'execution') return role.hold ? held(job, role.hold) : job;
   const isReceipt = role.isRenamed && role.counts === 'with its run';
   const shaped =
-    role.state === 'succeeded' ? completed(job) : waiting(job, role.isRenamed || suitsIndexedJob(role.name));
+    role.state === 'succeeded'
+      ? completed(job, role.isRenamed && role.clears === 'all')
+      : waiting(job, role.isRenamed || suitsIndexedJob(role.name));
   return withMetadata(
     role.state === 'failed' ? ended(shaped, 'failed') : shaped,
     { [LABELS.role]: isReceipt ? 'receipt' : 'placeholder' },
@@ -294,10 +299,12 @@ export function hasLostItsHold(job: Job): boolean {
 }
 
 /** Complete as soon as the Job controller sees it. Whatever can stay as declared does, so that no tool sees drift. */
-function completed(job: Job): Job {
-  const { suspend, completionMode, backoffLimitPerIndex } = job.spec;
+function completed(job: Job, recordsSkip: boolean): Job {
+  const { suspend, completionMode, backoffLimitPerIndex, ttlSecondsAfterFinished } = job.spec;
   return overriding(job, {
     completions: 0,
+    // A TTL must not take the decision away before it has been carried out.
+    ...(recordsSkip && typeof ttlSecondsAfterFinished === 'number' && { ttlSecondsAfterFinished: undefined }),
     ...(job.spec.managedBy || completionMode === 'Indexed' ? { ...NEEDS_PODS, completionMode: 'NonIndexed' } : {}),
     ...(backoffLimitPerIndex !== undefined && { podFailurePolicy: undefined }),
     ...(suspend && { suspend: false }),

@@ -1,5 +1,6 @@
 // What a stored Job means. codec.ts reads this from a Job and writes it back, and nothing else knows how it is spelt.
 import type { NamespacedRef } from '../../cluster/metadata.ts';
+import type { ReleaseRecord } from '../../helm/records.ts';
 import type { Digests } from './content/inputs.ts';
 
 export type Stored = Marks & Role;
@@ -68,6 +69,10 @@ export interface Stamp {
   release: NamespacedRef;
   revision: number;
   recordUid: string;
+}
+
+export function stampOf({ release, revision, uid }: ReleaseRecord): Stamp {
+  return { release, revision, recordUid: uid };
 }
 
 export const REASONS = ['first run', 'changed', 'retry', 'rollback', 'rerun', 'no evidence'] as const;

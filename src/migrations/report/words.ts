@@ -147,7 +147,7 @@ export function describeRemoval(removal: Removal): string {
     case 'dropped':
       return `release ${removal.release} no longer declares it`;
     case 'retention':
-      return `only the last ${removal.limit} are kept`;
+      return removal.limit > 0 ? `only the last ${removal.limit} are kept` : 'it is no longer needed';
     case 'gave way':
       return `it gave way to ${removal.to}`;
     case 'limit':

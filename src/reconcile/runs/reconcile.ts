@@ -46,18 +46,19 @@ export async function reconcile(
   const records = await readRecordsOf(cluster, firstRead.flatMap(membersOf), settings.readsRecords);
   const now = settings.clock.now();
   const withRecords = (found: Lineage[]): Lineage[] => found.map((each) => ({ ...each, records }));
-  const isAbsent = withRecords(firstRead).some((each) =>
+  const lineages = withRecords(firstRead);
+  const isAbsent = lineages.some((each) =>
     membersOf(each).some((member) => isUnaccountedFor(member, each)),
   );
   memo.absentSince = isAbsent ? (memo.absentSince ?? now) : undefined;
-  const surroundings = await readSurroundings(cluster, ref, firstRead[0] ?? EMPTY_LINEAGE, memo, settings, now);
+  const surroundings = await readSurroundings(cluster, ref, lineages[0] ?? EMPTY_LINEAGE, memo, settings, now);
   const circumstances = {
     ...surroundings,
     now,
     retention: settings.tidies ? settings.retention : undefined,
     canCreate: settings.createsJobs,
     uninstalled,
-    declared: await readDeclared(cluster, withRecords(firstRead)),
+    declared: await readDeclared(cluster, lineages),
     absentSince: memo.absentSince,
   };
   const decide = (found: Lineage[]): Decided => {

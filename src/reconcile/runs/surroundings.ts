@@ -15,7 +15,7 @@ import { type InputKey, type Inputs, readInputs } from '../../migrations/io/inpu
 import { lookUpWaiter } from '../../migrations/io/neighbours.ts';
 import { lookUpNamespace, lookUpRecords, lookUpRelease } from '../../migrations/io/observe.ts';
 import type { Digests } from '../../migrations/model/content/inputs.ts';
-import type { Lineage, Records } from '../../migrations/model/lineage.ts';
+import { type Lineage, type Records, recordsOf } from '../../migrations/model/lineage.ts';
 import { holdOn, type Member, type StoredJob } from '../../migrations/model/members.ts';
 import type { Memo } from './memory.ts';
 
@@ -91,10 +91,13 @@ export async function readSurroundings(
   const undecided = jobs.findLast((job) => holdOn(job) === 'facts');
   const seeksWaiters = settings.tidies && leavesStrategyOpen(policy) && latest.isRenamed;
   const looksForWaiter = seeksWaiters && mayHaveUnseenWaiter(latest, memo, now);
+  // Helm has written a revision's workloads once one of its Jobs exists, so all of those Jobs can share one look.
+  const records = recordsOf(latest, lineage);
+  const isOfNewest = ifKnown(records)?.[0].uid === latest.stamp?.recordUid;
   const [inputs, release, waiter] = await Promise.all([
     settings.tidies ? readInputs(cluster, ref.namespace, latest.job, policy, settings.inputKey) : undefined,
     undecided && (settings.readsRecords ? lookUpRelease(cluster, undecided.job) : { records: UNREADABLE }),
-    looksForWaiter ? lookUpWaiter(cluster, { ...ref, name: latest.declaredName }, latest.job) : undefined,
+    looksForWaiter ? lookUpWaiter(cluster, { ...ref, name: latest.declaredName }, latest.job, isOfNewest ? records : undefined) : undefined,
   ]);
   if (waiter?.is === 'failed' && !waiter.isLasting && !holdOn(latest)) throw new Error(waiter.cause);
   const knowsWaiter = waiter !== undefined && waiter.is !== 'failed' && !undecided;
