@@ -2,7 +2,7 @@
 import { NUMBERED } from './histories.ts';
 import { jobOf } from './installer.ts';
 import { type Breach, before, isDone, type Scene, type Turn } from './invariants.ts';
-import { type Run, type Side, workOf } from './side.ts';
+import { type Run, workOf } from './side.ts';
 
 interface Exception {
   excuses: Breach['invariant'][];
@@ -33,11 +33,19 @@ const isRollback = ({ move, results }: Turn) =>
 /** jobgate had made way for a write that was then refused, and no command has passed since, other than this step's. */
 function lostJobToRefusal({ turns, turn }: Scene): boolean {
   const passed = turns.findLast((each) => each !== turn && each.results?.gated.code === 0);
-  return turns.slice(passed?.number).some(({ move, results }) => move.refused === 'user' && /is replaced|starts no pod/.test(results.gated.output));
+  return turns
+    .slice(passed?.number)
+    .some(({ move, results }) => move.refused === 'user' && /is replaced|starts no pod/.test(results.gated.output));
 }
 
-const hasOnlyOrphansAtWork = ({ jobs, pods }: Side) =>
-  jobs.length === 0 && pods.every(({ metadata, status }) => !metadata.ownerReferences && status.phase === 'Running');
+const keepsFailures = ({ turns }: Scene) => turns.some(({ policies }) => policies['failed-pods']);
+
+/** No Job is left, and no pod but an orphan that is at work, or a failure that is kept for its logs. */
+function hasOnlyOrphans(scene: Scene): boolean {
+  const isOrphan = ({ metadata, status }) =>
+    !metadata.ownerReferences && (status.phase === 'Running' || (status.phase === 'Failed' && keepsFailures(scene)));
+  return scene.gated.jobs.length === 0 && scene.gated.pods.every(isOrphan);
+}
 
 /** What a policy is there to spare or to add. */
 const ASKED_FOR: Record<string, Exception> = {
@@ -82,10 +90,7 @@ const ASKED_FOR: Record<string, Exception> = {
   },
   'failed-pods: Keep': {
     excuses: ['left'],
-    when: ({ gated, turns }) =>
-      turns.some(({ policies }) => policies['failed-pods']) &&
-      gated.jobs.length === 0 &&
-      gated.pods.every(({ status }) => status.phase === 'Failed'),
+    when: (scene) => hasOnlyOrphans(scene) && scene.gated.running.length === 0,
   },
 };
 
@@ -138,9 +143,11 @@ const INHERENT: Record<string, Exception> = {
   },
   'An uninstall that jobgate does not see': {
     excuses: ['left'],
-    when: ({ setup, gated, turn }) =>
-      (turn.metRenamed || hasOnlyOrphansAtWork(gated)) &&
-      (setup.driver !== 'secret' || (turn.move.do === 'uninstall' && turn.weather !== 'up')),
+    when: (scene) => {
+      const { setup, turn } = scene;
+      const isUnseen = setup.driver !== 'secret' || (turn.move.do === 'uninstall' && turn.weather !== 'up');
+      return isUnseen && (turn.metRenamed || hasOnlyOrphans(scene));
+    },
   },
 };
 

@@ -296,7 +296,7 @@ export class Player implements Scene {
     turn.results = results;
     if (results.gated.code === 0) this.#releases.push(command.release);
     if (results.twin.code === 0) this.#owed = undefined;
-    else if (results.gated.code === 0) this.#owed = { command, turn };
+    else if (results.gated.code === 0 && !turn.move.refused) this.#owed = { command, turn };
   }
 
   async #sendTo(side: Side, { release, send }: Command): Promise<Result> {

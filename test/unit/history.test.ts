@@ -1,8 +1,10 @@
 import { describe, expect, test } from 'vitest';
 import { adviceOnHold, adviceOnStatus } from '../../src/audit/runs.ts';
 import { nextActions } from '../../src/migrations/decide/actions.ts';
+import { DEFAULT_POLICY } from '../../src/migrations/decide/policy.ts';
 import { planResumption } from '../../src/migrations/decide/resume.ts';
 import { planSkip, stepsOfSkip } from '../../src/migrations/decide/skip.ts';
+import { lineageOf } from '../../src/migrations/model/lineage.ts';
 import { readWithoutPods } from '../../src/migrations/model/members.ts';
 import { currentOutcome } from '../../src/migrations/model/outcome.ts';
 import { formatDuration, statusOf } from '../../src/migrations/report/migration.ts';
@@ -230,7 +232,7 @@ describe('resume', () => {
 
 describe('skip', () => {
   const waiting = (n, options = {}) => run(n, { role: 'receipt', state: 'Waiting', standsFor: 1, ...options });
-  const plan = (members) => planSkip(REF, lineage(members));
+  const plan = (members) => planSkip(REF, lineage(members), DEFAULT_POLICY);
   const alias = { role: 'placeholder', keepsName: true };
   test.for([
     ['a run at work', [running], ['replace run-1']],
@@ -274,5 +276,12 @@ describe('skip', () => {
     ['a Job that opted out', [edited(failed, { labels: { 'jobgate.io/migration': 'false' } })], 'does not handle'],
   ])('declines %s', ([, members, words]) => {
     expect(plan(members).because).toContain(words);
+  });
+
+  test('takes a Job that jobgate has not seen yet only if the policy covers it', () => {
+    const unseen = edited(failed, { name: 'seed', labels: {}, annotations: {} });
+    const jobs = lineageOf('seed', [unseen.job], [], { sidecars: [], now: NOW });
+    expect(planSkip(REF, jobs, DEFAULT_POLICY).because).toContain('does not handle');
+    expect(planSkip(REF, jobs, { ...DEFAULT_POLICY, jobs: 'All' }).record).toBeDefined();
   });
 });

@@ -9,6 +9,7 @@ import { currentOutcome } from '../model/outcome.ts';
 import type { Stored } from '../model/stored.ts';
 import { following, renamedAmong, unrenamed } from './form.ts';
 import { withoutInheritedPause } from './inheritance.ts';
+import type { Policy } from './policy.ts';
 import { DEFAULT_WORDS, recognize, wordPattern } from './recognition.ts';
 
 export type Step =
@@ -23,12 +24,14 @@ export type Step =
 export function planSkip(
   ref: NamespacedRef,
   lineage: Lineage,
+  policy: Policy,
   requester?: string,
 ): { record?: Job } | { because: string } {
   const { jobs } = lineage;
   const [latest] = jobs;
   if (!latest) return { because: 'it has no Job' };
-  const isHandled = jobs.some(({ hash }) => hash) || recognize(latest.job, wordPattern(DEFAULT_WORDS), false).handled;
+  const { handled, is } = recognize(latest.job, wordPattern(DEFAULT_WORDS), false);
+  const isHandled = jobs.some(({ hash }) => hash) || handled || (is === 'unmarked' && policy.jobs === 'All');
   if (!isHandled) return { because: `jobgate does not handle Job ${latest.name}` };
   if (isBeingSkipped(lineage)) return {};
   const inTheWay = [...unfinishedIn(lineage), ...waitingIn(lineage)];

@@ -47,9 +47,7 @@ export async function reconcile(
   const now = settings.clock.now();
   const withRecords = (found: Lineage[]): Lineage[] => found.map((each) => ({ ...each, records }));
   const lineages = withRecords(firstRead);
-  const isAbsent = lineages.some((each) =>
-    membersOf(each).some((member) => isUnaccountedFor(member, each)),
-  );
+  const isAbsent = lineages.some((each) => membersOf(each).some((member) => isUnaccountedFor(member, each)));
   memo.absentSince = isAbsent ? (memo.absentSince ?? now) : undefined;
   const surroundings = await readSurroundings(cluster, ref, lineages[0] ?? EMPTY_LINEAGE, memo, settings, now);
   const circumstances = {

@@ -97,7 +97,9 @@ export async function readSurroundings(
   const [inputs, release, waiter] = await Promise.all([
     settings.tidies ? readInputs(cluster, ref.namespace, latest.job, policy, settings.inputKey) : undefined,
     undecided && (settings.readsRecords ? lookUpRelease(cluster, undecided.job) : { records: UNREADABLE }),
-    looksForWaiter ? lookUpWaiter(cluster, { ...ref, name: latest.declaredName }, latest.job, isOfNewest ? records : undefined) : undefined,
+    looksForWaiter
+      ? lookUpWaiter(cluster, { ...ref, name: latest.declaredName }, latest.job, isOfNewest ? records : undefined)
+      : undefined,
   ]);
   if (waiter?.is === 'failed' && !waiter.isLasting && !holdOn(latest)) throw new Error(waiter.cause);
   const knowsWaiter = waiter !== undefined && waiter.is !== 'failed' && !undecided;
