@@ -11,6 +11,7 @@ import { selectsName, workloadOf } from '../gate/pods.ts';
 import type { Queue } from '../migrations/decide/queue.ts';
 import { DEFAULT_WORDS, wordPattern } from '../migrations/decide/recognition.ts';
 import { planResumption } from '../migrations/decide/resume.ts';
+import { readDeclared } from '../migrations/io/dropped.ts';
 import { lookUpRecords } from '../migrations/io/observe.ts';
 import { perform } from '../migrations/io/perform.ts';
 import { remove } from '../migrations/io/writes.ts';
@@ -49,7 +50,7 @@ export async function resumeCommand(argument: string | undefined, options: Resum
     hasJob ||= lineage.jobs.length > 0;
     const stamp = wantedIn(lineage)?.stamp;
     if (stamp) lineage.records.set(formatRef(stamp.release), await lookUpRecords(cluster, stamp.release));
-    const plan = planResumption(lineage, Date.now());
+    const plan = planResumption(lineage, Date.now(), await readDeclared(cluster, [lineage]));
     const { next, outdated, going, doubt } = plan;
     if (!next && outdated.length === 0) continue;
     isAnyHeld = true;

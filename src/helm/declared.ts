@@ -1,9 +1,10 @@
 // What a revision of a Helm release declares. Helm stores the record before it writes any of those objects.
 import * as v from 'valibot';
+import { checked, MalformedError } from '../basics/wire.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { JOBS, type Job, SECRETS } from '../cluster/kinds.ts';
 import { refOf } from '../cluster/metadata.ts';
-import { readManifests } from '../manifests/read.ts';
+import { namedSchema, readManifests } from '../manifests/read.ts';
 import { readPayload } from './payload.ts';
 import type { ReleaseRecord } from './records.ts';
 
@@ -27,18 +28,33 @@ export function oncePerRevision<T>({ uid }: ReleaseRecord, question: string, ask
 
 /** Without the hooks, and without the labels and annotations that Helm adds as it writes them. */
 export function readDeclaredJobs(cluster: Cluster, record: ReleaseRecord): Promise<Job[]> {
-  return oncePerRevision(record, 'jobs', () => read(cluster, record));
+  return oncePerRevision(record, 'jobs', async () => jobsIn(await readDocuments(cluster, record)));
 }
 
-async function read(cluster: Cluster, record: ReleaseRecord): Promise<Job[]> {
+/** Fails rather than leave out a Job that cannot be read, since a missing name is taken for a dropped Job. */
+export function readDeclaredNames(cluster: Cluster, record: ReleaseRecord): Promise<string[]> {
+  return oncePerRevision(record, 'names', async () => {
+    const { manifests, problems } = parseJobs(await readDocuments(cluster, record));
+    if (problems.length > 0) throw new MalformedError('its manifest cannot be read');
+    return manifests
+      .filter(({ object }) => object.kind === 'Job')
+      .map(({ object }) => checked(namedSchema, object, 'Job').metadata.name);
+  });
+}
+
+async function readDocuments(cluster: Cluster, record: ReleaseRecord): Promise<string[]> {
   const secret = await cluster.get(SECRETS, refOf(record.secret));
   if (!secret) throw new Error(`the record of revision ${record.revision} is gone`);
-  return jobsIn((await readPayload(secret)).manifest.split(/^---.*$/m));
+  return (await readPayload(secret)).manifest.split(/^---.*$/m);
+}
+
+export function jobsIn(documents: string[]): Job[] {
+  return parseJobs(documents)
+    .manifests.map(({ object }): unknown => object.kind === 'Job' && object.apiVersion === JOBS.apiVersion && object)
+    .filter((object) => v.is(JOBS.schema, object));
 }
 
 /** Nothing else is parsed, so a release's Secrets never become objects here. */
-export function jobsIn(documents: string[]): Job[] {
-  return readManifests(documents.filter((text) => /\bJob\b/.test(text)).join('\n---\n'))
-    .manifests.map(({ object }): unknown => object.kind === 'Job' && object.apiVersion === JOBS.apiVersion && object)
-    .filter((object) => v.is(JOBS.schema, object));
+function parseJobs(documents: string[]): ReturnType<typeof readManifests> {
+  return readManifests(documents.filter((text) => /\bJob\b/.test(text)).join('\n---\n'));
 }

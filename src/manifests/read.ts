@@ -12,7 +12,7 @@ const MAX_DEPTH = 100;
 const MAX_ALIASED_MIB = 3;
 
 const typeSchema = v.object({ apiVersion: v.string(), kind: v.string() });
-const namedSchema = v.object({ metadata: v.object({ name: v.string() }) });
+export const namedSchema = v.object({ metadata: v.object({ name: v.string() }) });
 
 export interface Manifest {
   line: number;

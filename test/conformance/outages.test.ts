@@ -139,7 +139,10 @@ describe('with one replica', () => {
     await ok(HELM_3.deploy(space, [slow('shop:1')]));
     await space.running();
     await server.daemon.stop();
-    await ok(HELM_3.deploy(space, [job({ image: 'shop:2', spec: { ttlSecondsAfterFinished: 0 } })]));
+    const fleeting = job({ image: 'shop:2', spec: { ttlSecondsAfterFinished: 0 } });
+    // Helm and Kubernetes take an empty value, though jobgate's schema of a Job does not.
+    fleeting.spec.template.metadata.annotations = { note: null };
+    await ok(HELM_3.deploy(space, [fleeting]));
     await until(async () => !(await space.jobNames()).includes('db-migrate'));
     await start();
 

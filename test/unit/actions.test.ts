@@ -7,7 +7,7 @@ import { unfinishedIn } from '../../src/migrations/model/lineage.ts';
 import { readWithoutPods } from '../../src/migrations/model/members.ts';
 import { termsFor } from '../../src/migrations/model/orphans.ts';
 import { SEEDED } from '../support/arbitraries.ts';
-import { BY_APPLY, lineage, NOW, orphan, pod, record, recordsOf, run } from '../support/runs.ts';
+import { BY_APPLY, BY_HELM, lineage, NOW, orphan, pod, record, recordsOf, run } from '../support/runs.ts';
 
 const SUPERSEDED = { notes: { isSuperseded: true } };
 const LONG_AGO = NOW - 3_600_000;
@@ -182,22 +182,46 @@ describe('the queue', () => {
     expect([action.place.sequence, action.receipt && readWithoutPods(action.receipt).runUid]).toEqual([2, uid]);
   });
 
-  test.for([
-    { name: 'under replace', policy: { strategy: 'replace' }, expected: ['give name run-999'] },
-    { name: 'outside Helm', policy: { strategy: 'suffix-for-helm' }, expected: ['give name run-999'] },
-    { name: 'if something waits for it', waiter: 'Deployment/api', expected: ['give name run-999'] },
-    { name: 'and not otherwise', expected: ['decide run-999'] },
-  ])('a Job that was renamed for lack of facts gets its declared name back $name', ({ name: _, ...row }) => {
-    check({ jobs: [queued(999, { hold: 'facts', annotations: BY_APPLY })], facts: recordsOf([]), ...row });
-  });
+  describe('a Job that was renamed for lack of facts', () => {
+    const blind = (sequence, options = {}) =>
+      run(sequence, { state: 'Queued', hold: 'facts', annotations: BY_APPLY, ...options });
+    const byHelm = [blind(999, { annotations: BY_HELM })];
+    const replace = { strategy: 'replace' };
 
-  test('and then becomes a receipt for the run of that name, which stays the latest', () => {
-    const declared = run(1, { state: 'Queued', keepsName: true });
-    const jobs = [declared, run(999, { state: 'Queued', hold: 'facts' })];
-    const [{ receipt }] = check({ jobs, facts: recordsOf([]), expected: ['decide run-999'] });
-    const metadata = { ...receipt.metadata, uid: 'receipt', creationTimestamp: new Date(NOW).toISOString() };
-    const after = lineage([{ job: { ...receipt, metadata }, pods: [] }, declared]);
-    expect(after.jobs).toMatchObject([{ uid: 'run-1' }, { runUid: 'run-1' }]);
+    test.for([
+      { name: 'gets its declared name under replace', policy: replace, is: true },
+      { name: 'and outside Helm', policy: { strategy: 'suffix-for-helm' }, is: true },
+      { name: 'and if something waits for it', waiter: 'Deployment/api', is: true },
+      { name: 'also after a rival that is queued', jobs: [blind(999), queued(1)], waiter: 'Deployment/api', is: true },
+      { name: 'but not otherwise', is: false },
+      { name: 'nor if a later one came', jobs: [blind(1000), blind(999)], policy: replace, is: false },
+      {
+        name: 'gets it for its own revision',
+        jobs: byHelm,
+        records: [record(1, 'deployed')],
+        policy: replace,
+        is: true,
+      },
+      { name: 'and with records in ConfigMaps', jobs: byHelm, hasOtherRecords: true, is: true },
+      { name: 'but not once the records are gone', jobs: byHelm, is: false },
+      { name: 'or say uninstalled', jobs: byHelm, records: [record(1, 'uninstalled')], policy: replace, is: false },
+    ])('$name', ({ name: _, is, jobs = [blind(999)], records = [], ...row }) => {
+      const [{ declared }] = check({ jobs, facts: recordsOf(records), expected: ['decide run-999'], ...row });
+      expect(declared?.metadata.name).toBe(is ? 'db-migrate' : undefined);
+    });
+
+    const named = run(1, { state: 'Queued', keepsName: true, notes: { sequence: 1 } });
+
+    test('then becomes a receipt for the run of that name, which stays the latest', () => {
+      const [{ receipt }] = check({ jobs: [named, blind(999)], facts: recordsOf([]), expected: ['decide run-999'] });
+      const metadata = { ...receipt.metadata, uid: 'receipt', creationTimestamp: new Date(NOW).toISOString() };
+      const after = lineage([{ job: { ...receipt, metadata }, pods: [] }, named]);
+      expect(after.jobs).toMatchObject([{ uid: 'run-1' }, { runUid: 'run-1' }]);
+    });
+
+    test('and that run gives way to content that was stored meanwhile', () => {
+      check({ jobs: [named, queued(1000)], expected: ['remove run-1', 'start run-1000'] });
+    });
   });
 
   test('never releases a run beside another, nor stops one at work without leave', () => {
@@ -432,6 +456,11 @@ describe('clean-up', () => {
         run(1, { state: 'Running', ...SUPERSEDED }),
       ],
       expected: ['mark isSuperseded run-1'],
+    },
+    {
+      name: 'but stays so when the newer Job has only gone',
+      jobs: [run(1, { state: 'Running', ...SUPERSEDED })],
+      expected: [],
     },
     {
       name: 'newer content supersedes it too',

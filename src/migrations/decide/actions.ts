@@ -255,7 +255,7 @@ function keepBooks(lineage: Lineage, { departed, declared, inputs, waiter, canCr
   if (outcome.is === 'not run') return actions;
   const { by } = outcome;
   // A run that is still at work can be asked for again, and a backup must then restore it as the latest.
-  if (by.is === 'execution' && by.isSuperseded && by === wantedIn(seen))
+  if (by.is === 'execution' && by.isSuperseded && by !== seen.jobs[0] && by === wantedIn(seen))
     actions.push({ do: 'mark', on: by, marks: { isSuperseded: false } });
   // Until a pod has started, the ConfigMaps can still change what it will read.
   const hasStarted = by.is !== 'orphan' && (isIn('Running', by) || isFinished(by));

@@ -37,6 +37,8 @@ export interface Circumstances {
   inputs?: Digests;
   /** Of the release of a Job that was held for lack of facts. */
   records?: Records;
+  /** That release keeps its records in ConfigMaps, of which jobgate reads no more than that they exist. */
+  hasOtherRecords?: boolean;
   /** When the latest Job is to be written again. */
   redeployAt?: number;
   /** Something that waits for a renamed Job by its declared name. */
@@ -51,10 +53,8 @@ export type Action =
   /** Lifts a hold. */
   | { do: 'start'; on: Execution; inputs?: Digests; now: number }
   | { do: 'wait'; on: Execution; wait: Wait }
-  /** Gives a Job that was held for lack of facts its place in the queue, unless its `receipt` can be stored. */
-  | { do: 'decide'; on: Execution; place: Pick<Marks, 'sequence' | 'stamp'>; receipt?: Job }
-  /** Creates `job` under the declared name, to run in place of one that was renamed for lack of facts. */
-  | { do: 'give name'; on: StoredJob; job: Job }
+  /** Queues a Job that was held for lack of facts, unless its `receipt` or a Job of its `declared` name can be stored. */
+  | { do: 'decide'; on: Execution; place: Pick<Marks, 'sequence' | 'stamp'>; receipt?: Job; declared?: Job }
   /** Ends a waiting stand-in, or gives its name to a `replacement` that has ended. */
   | { do: 'complete' | 'fail'; on: StandIn; replacement?: Job }
   /** Writes a Job as it should have become by now. */

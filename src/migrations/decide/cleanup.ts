@@ -3,15 +3,7 @@ import { ifKnown } from '../../cluster/lookup.ts';
 import { createdAt, formatRef } from '../../cluster/metadata.ts';
 import type { ReleaseRecord } from '../../helm/records.ts';
 import { endOfJob } from '../model/job.ts';
-import {
-  executionsIn,
-  isAwaited,
-  isFromEarlierLife,
-  isReceiptFor,
-  type Lineage,
-  recordsOf,
-  unfinishedIn,
-} from '../model/lineage.ts';
+import { executionsIn, isAwaited, isFromEarlierLife, type Lineage, recordsOf, unfinishedIn } from '../model/lineage.ts';
 import { type Execution, isFinished, isIn, isKept, type Member, type StoredJob } from '../model/members.ts';
 import { currentOutcome } from '../model/outcome.ts';
 import type { Action, Circumstances, Removal, Retention } from './circumstances.ts';
@@ -104,7 +96,7 @@ function isDropped(member: Member, lineage: Lineage, { declared, emptySince }: C
   if (!record || record !== ifKnown(recordsOf(member, lineage))?.[0]) return false;
   // While its migration has a Job, under whatever name, an orphan runs on ahead of that.
   if (member.is === 'orphan' && (emptySince === undefined || isFinished(member))) return false;
-  return declared?.get(record.uid)?.includes(member.is === 'orphan' ? member.name : member.declaredName) === false;
+  return declared?.get(record.uid)?.includes(member.declaredName) === false;
 }
 
 function reasonFromRetention(
@@ -122,8 +114,11 @@ function reasonFromRetention(
   ];
   if (spared.includes(job) || isAwaited(job, lineage) || (job.is === 'execution' && !isFinished(job))) return undefined;
 
-  // `kubectl delete -f` would leave it behind.
-  if (isFinished(job) && lineage.jobs.some((run) => isReceiptFor(job, run))) return { is: 'retention', limit: 0 };
+  // It handed its place to a Job of the declared name, and `kubectl delete -f` would leave it behind.
+  const hasHandedOver = lineage.jobs.some(
+    ({ isRenamed, sequence }) => !isRenamed && sequence > 0 && sequence === job.sequence,
+  );
+  if (hasHandedOver && isFinished(job)) return { is: 'retention', limit: 0 };
   const peers = lineage.jobs.filter((each) => each.is === job.is && isFinished(each) === isFinished(job));
   const limit = job.is === 'execution' ? retention.runs : isFinished(job) ? retention.receipts : MAX_WAITING_STAND_INS;
   return peers.indexOf(job) >= limit ? { is: 'retention', limit } : undefined;

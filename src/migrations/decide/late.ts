@@ -1,13 +1,11 @@
-// A new Job whose lookups failed at admission is renamed and held. The worker makes the decision that was left open.
-import type { Job } from '../../cluster/kinds.ts';
 import { ifKnown, known } from '../../cluster/lookup.ts';
 import { createdAt } from '../../cluster/metadata.ts';
 import { owningRelease } from '../../helm/records.ts';
 import { encode, manifestOf } from '../model/codec.ts';
-import { type Lineage, nextSequence, type Records } from '../model/lineage.ts';
-import { contentOf, type Execution, holdOn, type StoredJob } from '../model/members.ts';
+import { type Lineage, nextSequence, type Records, withoutQueue } from '../model/lineage.ts';
+import { contentOf, type Execution } from '../model/members.ts';
 import { outcomeOf, type Reached } from '../model/outcome.ts';
-import { type Stamp, stampOf } from '../model/stored.ts';
+import { stampOf } from '../model/stored.ts';
 import type { Action, Circumstances } from './circumstances.ts';
 import { causeToRun } from './decision.ts';
 import { following, unrenamed } from './form.ts';
@@ -15,42 +13,51 @@ import { wouldHaveKeptName } from './strategy.ts';
 import { BLANK_FACTS } from './write.ts';
 
 export function decideLate(run: Execution, lineage: Lineage, circumstances: Circumstances): Action {
-  const { records: now, policy, inputs, waiter, canCreate } = circumstances;
+  const { records: now, policy, inputs, canCreate } = circumstances;
   if (!now || (owningRelease(run.job) && now.is === 'failed' && !now.isLasting))
     return { do: 'wait', on: run, wait: { for: 'facts' } };
-  const records = recordsWhenCreated(run, now);
+  const [current, ...older] = (ifKnown(now) ?? []).filter(({ secret }) => !(createdAt(secret) > createdAt(run.job)));
+  const records: Records = current ? { is: 'known', value: [current, ...older] } : { is: 'absent' };
   const before = { ...lineage, jobs: lineage.jobs.slice(lineage.jobs.indexOf(run) + 1) };
-  const place = { sequence: nextSequence(before), stamp: stampFrom(records) };
-  const deciding = (outcome?: Reached): Action => {
-    const form = outcome && canCreate && { ...run, ...place, ...following(outcome, 'with its run') };
-    return { do: 'decide', on: run, place, receipt: form ? encode(manifestOf(run.job), form) : undefined };
+  const place = { sequence: nextSequence(before), stamp: current && stampOf(current) };
+  const deciding = { do: 'decide', on: run, place } as const;
+  if (!canCreate) return deciding;
+  const asReceipt = (outcome: Reached, { sequence } = place): Action => {
+    const form = { ...run, ...place, sequence, ...following(outcome, 'with its run') };
+    return { ...deciding, receipt: encode(manifestOf(run.job), form) };
   };
 
-  const [latest = run] = lineage.jobs;
-  if (!latest.isRenamed && latest.hash === run.hash && holdOn(latest)) return deciding({ is: 'queued', by: latest });
-  const facts = { ...BLANK_FACTS, policy: { ...policy, warnings: [] }, records, waiter: known(waiter) };
-  const isOwedName = wouldHaveKeptName(manifestOf(run.job), { ...facts, lineage: known(before) });
-  if (isOwedName && canCreate && holdOn(latest) === 'facts' && lineage.jobs.every(({ isRenamed }) => isRenamed))
-    return { do: 'give name', on: latest, job: underDeclaredName(latest, stampFrom(recordsWhenCreated(latest, now))) };
+  // An installer may be waiting on the name that it was given, so that stays as a receipt.
+  const [previous] = before.jobs;
+  if (previous && !previous.isRenamed && previous.sequence > 0 && previous.hash === run.hash)
+    return asReceipt({ is: 'queued', by: previous }, { ...place, sequence: previous.sequence });
+  if (isOwedItsName(run, lineage, records, circumstances)) {
+    const marks = { ...unrenamed(contentOf(run), run.migration), ...place, origin: run.origin };
+    return { ...deciding, declared: encode(manifestOf(run.job), { ...marks, is: 'execution', hold: 'queue' }) };
+  }
 
   const content = { ...contentOf(run), inputs };
   const outcome = outcomeOf(before, content, policy.ignore);
   const cause = causeToRun({ content, outcome, lineage: before, records, isRerun: run.origin.reason === 'rerun' });
-  return deciding(cause || outcome.is === 'not run' ? undefined : outcome);
+  return cause || outcome.is === 'not run' ? deciding : asReceipt(outcome);
 }
 
-function recordsWhenCreated({ job }: StoredJob, records: Records): Records {
-  const [current, ...older] = (ifKnown(records) ?? []).filter(({ secret }) => !(createdAt(secret) > createdAt(job)));
-  return current ? { is: 'known', value: [current, ...older] } : { is: 'absent' };
-}
-
-function stampFrom(records: Records): Stamp | undefined {
-  const [current] = ifKnown(records) ?? [];
-  return current && stampOf(current);
-}
-
-/** The Job that admission would have stored. The renamed one becomes its receipt, since an installer may wait on it. */
-function underDeclaredName(renamed: StoredJob, stamp: Stamp | undefined): Job {
-  const marks = { ...unrenamed(contentOf(renamed), renamed.migration), origin: renamed.origin, stamp };
-  return encode(manifestOf(renamed.job), { ...marks, is: 'execution', hold: 'queue' });
+/** Whether admission would have left it its declared name, and its installer still wants a Job of that name. */
+function isOwedItsName(run: Execution, lineage: Lineage, records: Records, circumstances: Circumstances): boolean {
+  const { records: now, hasOtherRecords, policy, waiter } = circumstances;
+  const [latest, ...earlier] = lineage.jobs;
+  if (run !== latest || earlier.some(({ isRenamed }) => !isRenamed)) return false;
+  // Nothing would remove such a Job if Helm has moved on, or has uninstalled the release.
+  const [newest] = ifKnown(now) ?? [];
+  const isCurrent = newest
+    ? newest === ifKnown(records)?.[0] && !newest.status.startsWith('uninstall')
+    : hasOtherRecords;
+  if (owningRelease(run.job) && !isCurrent) return false;
+  return wouldHaveKeptName(manifestOf(run.job), {
+    ...BLANK_FACTS,
+    policy: { ...policy, warnings: [] },
+    records,
+    waiter: known(waiter),
+    lineage: known(withoutQueue({ ...lineage, jobs: earlier })),
+  });
 }

@@ -24,7 +24,9 @@ export async function perform(cluster: Cluster, namespace: string, action: Actio
       return rewrite(cluster, on.job, marked(unheld(on.job, now), inputs ? { inputs } : {}));
     }
     case 'decide': {
-      const { on, receipt, place } = action;
+      const { on, receipt, declared, place } = action;
+      if (declared && (await createFor(cluster, declared, namespace, on.job).catch(ignoreStatus(400, 403, 422))))
+        return;
       if (receipt && (await swap(cluster, on.job, receipt))) return;
       return rewrite(cluster, on.job, marked(held(on.job, 'queue'), place));
     }
@@ -57,8 +59,6 @@ export async function perform(cluster: Cluster, namespace: string, action: Actio
       return takeStep(cluster, namespace, action.step);
     case 'mark':
       return annotate(cluster, action.on.job, marked(action.on.job, action.marks));
-    case 'give name':
-      return void (await createFor(cluster, action.job, namespace, action.on.job));
     case 'alias':
       return void (action.standIn && (await createFor(cluster, action.standIn, namespace, action.on.job)));
     case 'wait':

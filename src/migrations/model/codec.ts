@@ -441,9 +441,9 @@ export function isOwnKey(key: string): boolean {
   return Object.hasOwn(NO_LABELS, key) || Object.values(KEYS).includes(key);
 }
 
-export function decodePod(pod: Pod): Notes & { terms?: Terms } {
+export function decodePod(pod: Pod): Notes & { declaredName: string; terms?: Terms } {
   const declaredName = labelOf(pod, LABELS.name) ?? labelOf(pod, JOB_NAME_LABEL) ?? '';
-  return { ...notesOn(pod, declaredName), terms: readJson(termsSchema, annotationOf(pod, ORPHAN_KEY)) };
+  return { ...notesOn(pod, declaredName), declaredName, terms: readJson(termsSchema, annotationOf(pod, ORPHAN_KEY)) };
 }
 
 /** A pod as it must be before it loses its Job. */

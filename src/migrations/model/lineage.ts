@@ -63,16 +63,12 @@ export function lineageOf(declared: string, jobs: Job[], pods: Pod[], viewpoint:
 export function newestFirst(a: StoredJob, b: StoredJob): number {
   const byAge = createdAt(b.job) - createdAt(a.job) || 0;
   if (a.overrules === b.uid || b.overrules === a.uid) return a.overrules === b.uid ? -1 : 1;
-  // A receipt for a run of the declared name belongs to the write that was renamed before that run was made.
-  if (isReceiptFor(a, b) || isReceiptFor(b, a)) return a.isRenamed ? 1 : -1;
-  if (a.isRenamed && b.isRenamed) return b.sequence - a.sequence || byAge || b.name.localeCompare(a.name);
+  // A Job of the declared name has a number only if it took the place of a renamed one, and then it shares that number.
+  const byName = Number(a.isRenamed) - Number(b.isRenamed);
+  if ([a, b].every(({ isRenamed, sequence }) => isRenamed || sequence > 0))
+    return b.sequence - a.sequence || byName || byAge || b.name.localeCompare(a.name);
   // No installer creates a Job while the declared name is taken, so within one second that name came last.
-  return byAge || Number(a.isRenamed) - Number(b.isRenamed);
-}
-
-export function isReceiptFor(receipt: StoredJob, declared: StoredJob): boolean {
-  const isReceipt = receipt.is === 'stand-in' && receipt.isRenamed && receipt.counts === 'with its run';
-  return isReceipt && receipt.runUid === declared.uid && !declared.isRenamed;
+  return byAge || byName;
 }
 
 /** The lineages of one migration, newest first, each with the others' runs as its relatives. */

@@ -29,6 +29,7 @@ export interface Orphan extends Notes, Progress {
   /** The name and the UID of the Job that it had. */
   name: string;
   uid: string;
+  declaredName: string;
   hash: string;
   startedAt?: string;
   /** Present if jobgate parted the pods from their Job, and so has to look after them. */

@@ -107,12 +107,6 @@ function announce({ ref, job }: Subject, action: Action, memo: Memo, reporter: R
       reporter.log.info({ ...ref, job: action.on.name }, `a waiting stand-in will ${action.do}, as its run did`);
       reporter.count('receipt_settled');
       break;
-    case 'give name':
-      note(
-        'MigrationReplaced',
-        `Job ${action.on.name} was renamed while a lookup failed, and runs as ${action.on.declaredName} after all`,
-      );
-      break;
     case 'alias': {
       const waits = `${action.waiter} waits for Job ${action.on.declaredName}, which runs as ${action.run.name}`;
       if (action.standIn) note('MigrationAwaited', `${waits}, so a Job of that name now ends as that run does`);

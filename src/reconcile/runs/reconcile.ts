@@ -7,6 +7,7 @@ import { nextActions } from '../../migrations/decide/actions.ts';
 import type { Action, Circumstances } from '../../migrations/decide/circumstances.ts';
 import { isUnaccountedFor } from '../../migrations/decide/cleanup.ts';
 import type { Policy } from '../../migrations/decide/policy.ts';
+import { readDeclared } from '../../migrations/io/dropped.ts';
 import { readLineage, readMigration } from '../../migrations/io/observe.ts';
 import { isPaused } from '../../migrations/model/job.ts';
 import {
@@ -22,7 +23,7 @@ import type { Reporter } from '../reporter.ts';
 import { act, REPORT_HOLD_AFTER_MS } from './act.ts';
 import type { Memo, Memory } from './memory.ts';
 import { record } from './record.ts';
-import { attemptOn, type RunSettings, readDeclared, readRecordsOf, readSurroundings } from './surroundings.ts';
+import { attemptOn, type RunSettings, readRecordsOf, readSurroundings } from './surroundings.ts';
 
 /** No watch tells of a container that ends, or of a pod that has lost its Job, so a held run is looked at this often. */
 const HELD_POLL_MS = 1000;
@@ -167,6 +168,7 @@ async function performAll(
 
 /** These cannot be taken back. */
 function isDrastic(action: Action): boolean {
+  if (action.do === 'decide') return action.declared !== undefined;
   return action.do === 'fail' || action.do === 'start' || (action.do === 'remove' && action.because.is !== 'retention');
 }
 

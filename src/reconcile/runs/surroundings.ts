@@ -1,14 +1,11 @@
 // What the worker reads about a migration besides its Jobs and pods.
 import type { Clock } from '../../basics/clock.ts';
-import { MalformedError } from '../../basics/wire.ts';
 import type { Cluster } from '../../cluster/client.ts';
-import { hasStatus } from '../../cluster/errors.ts';
 import { ifKnown, look } from '../../cluster/lookup.ts';
 import { createdAt, formatRef, type NamespacedRef, nameOf } from '../../cluster/metadata.ts';
 import { readDeclaredJobs } from '../../helm/declared.ts';
-import { isPending, owningRelease } from '../../helm/records.ts';
+import { hasConfigMapRecords, isPending, owningRelease } from '../../helm/records.ts';
 import type { Circumstances, Retention } from '../../migrations/decide/circumstances.ts';
-import { revisionWithoutJob } from '../../migrations/decide/cleanup.ts';
 import { leavesStrategyOpen, type Policy, policyOf } from '../../migrations/decide/policy.ts';
 import { redeploymentTime, unansweredIn } from '../../migrations/decide/redeployment.ts';
 import { type InputKey, type Inputs, readInputs } from '../../migrations/io/inputs.ts';
@@ -40,7 +37,8 @@ export interface RunSettings {
   clock: Clock;
 }
 
-interface Surroundings extends Pick<Circumstances, 'policy' | 'inputs' | 'records' | 'waiter' | 'redeployAt'> {
+interface Surroundings
+  extends Pick<Circumstances, 'policy' | 'inputs' | 'records' | 'hasOtherRecords' | 'waiter' | 'redeployAt'> {
   unread?: string[];
   knowsWaiter: boolean;
   mayGetWaiter: boolean;
@@ -61,19 +59,6 @@ export async function readRecordsOf(
   return records;
 }
 
-/** A revision whose manifest can never be read is left out, and so drops nothing. */
-export async function readDeclared(cluster: Cluster, lineages: Lineage[]): Promise<Circumstances['declared']> {
-  const declared = new Map<string, string[]>();
-  for (const record of lineages.flatMap((lineage) => revisionWithoutJob(lineage) ?? [])) {
-    try {
-      declared.set(record.uid, (await readDeclaredJobs(cluster, record)).map(nameOf));
-    } catch (error) {
-      if (!(error instanceof MalformedError || hasStatus(error, 403))) throw error;
-    }
-  }
-  return declared;
-}
-
 export async function readSurroundings(
   cluster: Cluster,
   ref: NamespacedRef,
@@ -89,6 +74,7 @@ export async function readSurroundings(
   if (namespace.is === 'failed' && !namespace.isLasting) throw new Error(namespace.cause);
   const policy = policyOf(latest.job, ifKnown(namespace), settings.defaults);
   const undecided = jobs.findLast((job) => holdOn(job) === 'facts');
+  const owner = undecided && owningRelease(undecided.job);
   const seeksWaiters = settings.tidies && leavesStrategyOpen(policy) && latest.isRenamed;
   const looksForWaiter = seeksWaiters && mayHaveUnseenWaiter(latest, memo, now);
   // Helm has written a revision's workloads once one of its Jobs exists, so all of those Jobs can share one look.
@@ -113,6 +99,8 @@ export async function readSurroundings(
     unread: inputs?.problems,
     redeployAt,
     records: release?.records,
+    hasOtherRecords:
+      owner && release?.records.is === 'absent' && ifKnown(await look(hasConfigMapRecords(cluster, owner))),
     waiter: ifKnown(waiter),
     knowsWaiter,
     mayGetWaiter,
