@@ -36,6 +36,10 @@ export default defineConfig({
       },
       { test: { name: 'core', include: ['test/core/**/*.test.ts'], ...withSharedSandbox } },
       { test: { name: 'conformance', include: ['test/conformance/**/*.test.ts'], ...withSharedSandbox } },
+      // A flood gets the machine to itself. Beside other tests, its senders would miss the server's time limits.
+      {
+        test: { name: 'load', include: ['test/load/**/*.test.ts'], testTimeout: 240_000, sequence: { groupOrder: 1 } },
+      },
       { test: { name: 'controllers', include: ['test/controllers/**/*.test.ts'], ...withControlPlane } },
     ],
   },

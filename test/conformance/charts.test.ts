@@ -8,7 +8,6 @@ import { deployment, job, object, toYaml } from '../support/objects.ts';
 import { recommendedAnnotations } from '../support/presets.ts';
 import { slow } from '../support/queueing.ts';
 import { mend } from '../support/remedy.ts';
-import { sampled } from '../support/sample.ts';
 import { useSharedBed } from '../support/suite.ts';
 import { nextSecond, until } from '../support/until.ts';
 import { passing, WAITERS } from '../support/waiters.ts';
@@ -86,7 +85,7 @@ describe.concurrent('a Secret that the Job reads', () => {
     }),
   ];
 
-  test.for(sampled([HELM_3, REPLACING_HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE]))(
+  test.for([HELM_3, REPLACING_HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE])(
     'runs it once when $name changes it',
     async (installer) => {
       const space = await recommended(installer.policies);
@@ -134,7 +133,7 @@ describe.concurrent('a Secret that the Job reads', () => {
 });
 
 describe.concurrent('a failed run', () => {
-  test.for(sampled([HELM_3, REPLACING_HELM_3, HELM_4]))(
+  test.for([HELM_3, REPLACING_HELM_3, HELM_4])(
     'is tried again by the next revision of $name, and only once',
     async (installer) => {
       const space = await recommended(installer.policies);

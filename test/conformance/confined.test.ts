@@ -18,7 +18,6 @@ import { APPLY, APPLY_SERVER_SIDE, helm } from '../support/installers.ts';
 import { needsOfPod } from '../support/needs.ts';
 import { configMap, fleet, job, object, review } from '../support/objects.ts';
 import { defineCertManagerTypes, preset } from '../support/presets.ts';
-import { sampled } from '../support/sample.ts';
 import { Space, stateOf } from '../support/space.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
@@ -122,7 +121,7 @@ describe('confined to two namespaces', () => {
     clientCa: { configMapName: 'jobgate-client-ca' },
   });
 
-  test.concurrent.for(sampled(installers('a')))(
+  test.concurrent.for(installers('a'))(
     '$name runs each content once, queues, records and tidies',
     async (installer) => {
       const { id, space } = installer;
@@ -143,7 +142,7 @@ describe('confined to two namespaces', () => {
         (await space.migration(name)).status.history.filter(({ result }) => result === 'Succeeded');
       await eventually(async () => (await successes()).length).toEqual(5);
       const runs = async () => (await jobs()).filter(({ spec }) => spec.completions > 0).length;
-      await eventually(runs).toEqual(installer.strategy === 'suffix' ? 2 : 1);
+      await eventually(runs).toEqual(installer.isHelm && installer.strategy === 'suffix' ? 2 : 1);
 
       if (!installer.isHelm) return;
       await ok(installer.uninstall(space, []));
@@ -231,7 +230,7 @@ describe('under restricted.yaml', () => {
   });
 
   // Without Helm's records its Jobs keep their names, so a client-side Helm needs a Job to be created for it.
-  test.concurrent.for(sampled(installers('b')))(
+  test.concurrent.for(installers('b'))(
     '$name runs each content once, and jobgate creates no Job',
     async (installer) => {
       const { id, space, isHelm, strategy } = installer;

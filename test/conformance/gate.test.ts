@@ -8,7 +8,6 @@ import { job, object } from '../support/objects.ts';
 import { preset } from '../support/presets.ts';
 import { mend } from '../support/remedy.ts';
 import { app, isTold, migration, podsOf, release, rollout, WAIT_FOR } from '../support/rollout.ts';
-import { sampled } from '../support/sample.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
@@ -39,7 +38,7 @@ async function upgrading(installer, options = {}, space = undefined) {
   return space;
 }
 
-describe.concurrent.each(sampled([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE]))('$name', (installer) => {
+describe.concurrent.each([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE])('$name', (installer) => {
   test('an install, a failed upgrade and its fix, and then a new setting', async () => {
     const space = await bed.space();
     await ok(installer.deploy(space, release('shop:1')));
@@ -111,18 +110,17 @@ describe.concurrent.each(sampled([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE]))('$
 });
 
 describe.concurrent('the gate', () => {
-  test.for(
-    sampled(
-      [HELM_3, HELM_4].flatMap((installer) => ['Deployment', 'StatefulSet'].map((kind) => ({ installer, kind }))),
-    ),
-  )('lets $installer.name roll a $kind back by itself', async ({ installer, kind }) => {
-    const space = await serving(installer, { kind });
-    const atomic = installer === HELM_4 ? '--rollback-on-failure' : '--atomic';
-    expect(await fails(installer.deploy(space, release('shop:2', { kind }), atomic, '--timeout=20s'))).toContain(
-      'has been rolled back',
-    );
-    await eventually(() => rollout(space)).toEqual(['shop:1 bound']);
-  });
+  test.for([HELM_3, HELM_4].flatMap((installer) => ['Deployment', 'StatefulSet'].map((kind) => ({ installer, kind }))))(
+    'lets $installer.name roll a $kind back by itself',
+    async ({ installer, kind }) => {
+      const space = await serving(installer, { kind });
+      const atomic = installer === HELM_4 ? '--rollback-on-failure' : '--atomic';
+      expect(await fails(installer.deploy(space, release('shop:2', { kind }), atomic, '--timeout=20s'))).toContain(
+        'has been rolled back',
+      );
+      await eventually(() => rollout(space)).toEqual(['shop:1 bound']);
+    },
+  );
 
   test('starts pods a minute after their label has selected nothing, and says so', async () => {
     const space = await bed.space();

@@ -16,7 +16,6 @@ import { startProxy } from '../support/proxy.ts';
 import { releaseRecord } from '../support/records.ts';
 import { RELEASED_CHART, released } from '../support/released.ts';
 import { mend } from '../support/remedy.ts';
-import { sampled } from '../support/sample.ts';
 import { stateOf } from '../support/space.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
@@ -119,7 +118,7 @@ describe('an upgrade from the released version', () => {
 });
 
 describe.concurrent('history', () => {
-  test.for(sampled([...HELMS, HELM_3_REPLACING]))(
+  test.for([...HELMS, HELM_3_REPLACING])(
     '$name: an install, a failed upgrade, its rollback and a fix',
     async (installer) => {
       const version = (n, outcome = undefined) =>
@@ -286,19 +285,16 @@ async function expectLifeToGoOn(installer, space, current, ran) {
 }
 
 describe.concurrent('rerun', () => {
-  test.for(sampled([...HELMS, HELM_3_REPLACING, ...APPLIES]))(
-    '$name: runs the content exactly once more',
-    async (installer) => {
-      const space = await deployed(installer, content(1));
-      await space.ran();
-      await ok(installer.deploy(space, content(1)));
-      expect((await ok(act(space, 'rerun'))).stdout).toContain('Nothing was changed');
-      expect(await space.ran()).toEqual(['shop:1']);
-      await ok(act(space, 'rerun', '--yes'));
-      await eventually(() => story(space)).toEqual(['shop:1 first run Succeeded', 'shop:1 rerun Succeeded']);
-      await expectLifeToGoOn(installer, space, content(1), ['shop:1', 'shop:1']);
-    },
-  );
+  test.for([...HELMS, HELM_3_REPLACING, ...APPLIES])('$name: runs the content exactly once more', async (installer) => {
+    const space = await deployed(installer, content(1));
+    await space.ran();
+    await ok(installer.deploy(space, content(1)));
+    expect((await ok(act(space, 'rerun'))).stdout).toContain('Nothing was changed');
+    expect(await space.ran()).toEqual(['shop:1']);
+    await ok(act(space, 'rerun', '--yes'));
+    await eventually(() => story(space)).toEqual(['shop:1 first run Succeeded', 'shop:1 rerun Succeeded']);
+    await expectLifeToGoOn(installer, space, content(1), ['shop:1', 'shop:1']);
+  });
 
   test.for(HELMS)('$name: obeys the concurrency policy', async (installer) => {
     const space = await deployed(installer, content(1, 'run'));
@@ -317,7 +313,7 @@ describe.concurrent('rerun', () => {
 describe.concurrent('skip', () => {
   const SKIPPED = { phase: 'Skipped', conditions: [{ type: 'Ready', status: 'True' }] };
 
-  test.for(sampled([...HELMS, ...APPLIES]))('$name: stops a run, and its installer goes on', async (installer) => {
+  test.for([...HELMS, ...APPLIES])('$name: stops a run, and its installer goes on', async (installer) => {
     const space = await bed.space();
     // Helm 3 gives up if it polls while a Job's name is free, as docs/incidents.md says. So its polls wait.
     const proxy = await startProxy(bed);
@@ -339,17 +335,14 @@ describe.concurrent('skip', () => {
     await expectLifeToGoOn(installer, space, content(1, 'run'), ['shop:1']);
   });
 
-  test.for(sampled([...HELMS, HELM_3_REPLACING]))(
-    '$name: passes a failed run, and keeps its logs',
-    async (installer) => {
-      const space = await deployed(installer, content(1, 'fail'));
-      await space.ran();
-      await ok(act(space, 'skip', '--yes'));
-      await eventually(() => story(space)).toEqual(['shop:1 first run Failed', 'shop:1 - Skipped']);
-      expect(await logs(space, '--failed')).toBe('shop:1\tbegan\nFailed\n');
-      await expectLifeToGoOn(installer, space, content(1, 'fail'), ['shop:1']);
-    },
-  );
+  test.for([...HELMS, HELM_3_REPLACING])('$name: passes a failed run, and keeps its logs', async (installer) => {
+    const space = await deployed(installer, content(1, 'fail'));
+    await space.ran();
+    await ok(act(space, 'skip', '--yes'));
+    await eventually(() => story(space)).toEqual(['shop:1 first run Failed', 'shop:1 - Skipped']);
+    expect(await logs(space, '--failed')).toBe('shop:1\tbegan\nFailed\n');
+    await expectLifeToGoOn(installer, space, content(1, 'fail'), ['shop:1']);
+  });
 
   test.for(HELMS)('$name: stops a queued run and the one before it', async (installer) => {
     const space = await queued(installer);

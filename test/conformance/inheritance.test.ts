@@ -7,7 +7,6 @@ import { eventually } from '../support/eventually.ts';
 import { fails, ok } from '../support/exec.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.ts';
 import { job, object } from '../support/objects.ts';
-import { sampled } from '../support/sample.ts';
 import { useSharedBed } from '../support/suite.ts';
 
 const bed = useSharedBed();
@@ -36,24 +35,21 @@ function comparable({ spec: { selector: _, template, ...spec } }) {
   return { ...spec, labels: { ...withoutKeys(template.metadata.labels, GENERATED_LABELS) }, pod: template.spec };
 }
 
-test.concurrent.for(sampled([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE]))(
-  'whatever $name changes',
-  async (installer) => {
-    const [space, plain] = [await bed.space({ annotations }), await bed.space({ enabled: false })];
-    const drawn = fc.sample(manifests, { seed: Number(PROPERTY_SEED), numRuns: Number(INHERITANCE_STEPS) });
-    for (const [step, { spec, ...options }] of [...KNOWN_TRAPS, ...drawn].entries()) {
-      const manifest = job({
-        ...options,
-        podLabels: { step: String(step) },
-        spec: { backoffLimit: undefined, ...spec },
-      });
-      await ok(installer.deploy(space, [manifest]));
-      await space.ran();
-      const fresh = await bed.api('POST', plain.path('batch/v1', 'jobs?dryRun=All'), manifest);
-      expect(comparable((await space.jobs())[0]), `step ${step}`).toEqual(comparable(fresh));
-    }
-  },
-);
+test.concurrent.for([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE])('whatever $name changes', async (installer) => {
+  const [space, plain] = [await bed.space({ annotations }), await bed.space({ enabled: false })];
+  const drawn = fc.sample(manifests, { seed: Number(PROPERTY_SEED), numRuns: Number(INHERITANCE_STEPS) });
+  for (const [step, { spec, ...options }] of [...KNOWN_TRAPS, ...drawn].entries()) {
+    const manifest = job({
+      ...options,
+      podLabels: { step: String(step) },
+      spec: { backoffLimit: undefined, ...spec },
+    });
+    await ok(installer.deploy(space, [manifest]));
+    await space.ran();
+    const fresh = await bed.api('POST', plain.path('batch/v1', 'jobs?dryRun=All'), manifest);
+    expect(comparable((await space.jobs())[0]), `step ${step}`).toEqual(comparable(fresh));
+  }
+});
 
 test.concurrent('a field that only a failed revision had is gone from the next run', async () => {
   const space = await bed.space({ annotations });

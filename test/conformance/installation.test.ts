@@ -14,7 +14,6 @@ import { HELM_3, HELM_4 } from '../support/installers.ts';
 import { sumOf } from '../support/metrics.ts';
 import { job, object } from '../support/objects.ts';
 import { RELEASED_CHART } from '../support/released.ts';
-import { sampled } from '../support/sample.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
@@ -265,16 +264,11 @@ describe('installed by Helm 3', () => {
   });
 });
 
-test.for(
-  sampled(
-    [
-      ['helm3', '--reuse-values'],
-      ['helm4', '--reuse-values'],
-      ['helm4', '--reset-values'],
-    ],
-    1,
-  ),
-)('%s upgrades the released chart with %s, and no write fails', async ([helm, flag]) => {
+test.for([
+  ['helm3', '--reuse-values'],
+  ['helm4', '--reuse-values'],
+  ['helm4', '--reset-values'],
+])('%s upgrades the released chart with %s, and no write fails', async ([helm, flag]) => {
   const installation = await own(helm, RELEASED_CHART).install(VALUES, 1);
   const space = await bed.space();
   await ok(HELM_4.deploy(space, [job()]));

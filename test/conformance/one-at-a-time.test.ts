@@ -8,7 +8,6 @@ import { fails, ok } from '../support/exec.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.ts';
 import { job } from '../support/objects.ts';
 import { QUEUEING, queueBehind, slow } from '../support/queueing.ts';
-import { sampled } from '../support/sample.ts';
 import { stateOf } from '../support/space.ts';
 import { useSharedBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
@@ -72,7 +71,7 @@ describe.concurrent('eight contents at the same moment', () => {
 });
 
 describe.concurrent('a Job with a deadline', () => {
-  test.for(sampled(QUEUEING.slice(0, 3)))('queues under $name, and gets all of its time', async (setup) => {
+  test.for(QUEUEING.slice(0, 3))('queues under $name, and gets all of its time', async (setup) => {
     const space = await queueBehind(bed, setup, []);
     const timed = [slow('shop:2', { spec: { activeDeadlineSeconds: 600 } })];
     await ok(setup.installer.deploy(space, timed));

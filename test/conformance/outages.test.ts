@@ -97,7 +97,9 @@ describe('with one replica', () => {
     const space = await queueBehind(bed, QUEUEING[0], ['shop:2']);
     const refusal = JSON.stringify({ kind: 'Status', code: 400, message: 'PASSWORD=hunter2 is not allowed' });
     proxy.fault = (call, answer, forward) =>
-      isIn(space, call) && call.method === 'PATCH' ? answer.writeHead(400).end(refusal) : forward();
+      isIn(space, call) && call.method === 'PATCH' && call.url.includes('/jobs/')
+        ? answer.writeHead(400).end(refusal)
+        : forward();
     await space.finish('succeed', 'shop:1');
     const { message } = await until(async () => (await space.events('MigrationStillHeld'))[0]);
     await until(() => server.daemon.log().includes('background work failed'));

@@ -7,7 +7,6 @@ import { freePort } from '../../src/sandbox/ports.ts';
 import { exec, ok } from '../support/exec.ts';
 import { useFolders } from '../support/folders.ts';
 import { post } from '../support/https.ts';
-import { sampled } from '../support/sample.ts';
 import { needTools, tools } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
@@ -66,15 +65,10 @@ describe('outside the checkout', () => {
     return `git+file://${cwd}`;
   }
 
-  test.for(
-    sampled(
-      [
-        ['npm pack serves, checks and runs a sandbox', packed],
-        ['a git URL is built, and serves and checks', committed],
-      ],
-      1,
-    ),
-  )('the package from %s', async ([, source]) => {
+  test.for([
+    ['npm pack serves, checks and runs a sandbox', packed],
+    ['a git URL is built, and serves and checks', committed],
+  ])('the package from %s', async ([, source]) => {
     const cwd = folder();
     writeFileSync(join(cwd, 'package.json'), '{}');
     await ok(exec('npm', ['install', '--prefer-offline', '--no-audit', await source()], { cwd }));

@@ -10,7 +10,6 @@ import { Installation } from '../support/installation.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.ts';
 import { job, object } from '../support/objects.ts';
 import { report } from '../support/reports.ts';
-import { sampled } from '../support/sample.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 import { addWebhook, covering } from '../support/webhook.ts';
@@ -87,7 +86,7 @@ function annotate(space, ...annotations) {
   return ok(bed.kubectl('annotate', 'namespace', space.name, '--overwrite', ...annotations));
 }
 
-test.concurrent.for(sampled([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE]))(
+test.concurrent.for([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE])(
   'a month of upgrades with $name runs what it should, as `check` says',
   async (installer) => {
     const space = await bed.space();
@@ -153,8 +152,7 @@ test.concurrent.for(sampled([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE]))(
       'an unused key': 0,
       'a run that fails': 1,
       'only more memory': 1,
-      // `kubectl delete -f` would miss a renamed Job, so it is not kept.
-      'three applies with a TTL': installer === APPLY ? 3 : 1,
+      'three applies with a TTL': 1,
       'a reinstall with a TTL': 1,
       'a rollback': 1,
       // To kubectl, an older manifest is one more change.

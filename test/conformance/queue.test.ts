@@ -4,7 +4,6 @@ import { fails, ok } from '../support/exec.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.ts';
 import { configMap, deployment, grant, job, jobQuota } from '../support/objects.ts';
 import { QUEUEING, queueBehind, slow } from '../support/queueing.ts';
-import { sampled } from '../support/sample.ts';
 import { stateOf } from '../support/space.ts';
 import { useSharedBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
@@ -24,7 +23,7 @@ const bed = useSharedBed(async (bed) => {
   );
 });
 
-describe.concurrent.each(sampled(QUEUEING))('under Queue, $name', (setup) => {
+describe.concurrent.each(QUEUEING)('under Queue, $name', (setup) => {
   const { installer } = setup;
 
   test.for(['succeed', 'fail'])('runs only the newest content, once the running one goes on to %s', async (outcome) => {
@@ -89,38 +88,35 @@ describe.concurrent.each(sampled(QUEUEING))('under Queue, $name', (setup) => {
   });
 });
 
-describe.concurrent.each(sampled(QUEUEING.filter(({ installer }) => installer.isHelm)))(
-  'a rollback by $name',
-  (setup) => {
-    const { installer } = setup;
+describe.concurrent.each(QUEUEING.filter(({ installer }) => installer.isHelm))('a rollback by $name', (setup) => {
+  const { installer } = setup;
 
-    test('queues content that never ran in place of the queued run', async () => {
-      const space = await queueBehind(bed, setup, ['shop:2', 'shop:3']);
-      await ok(installer.rollBack(space, []));
-      await eventually(() => space.held()).toEqual(['shop:2']);
-      await space.finish('succeed', 'shop:1');
-      await space.finish('succeed', 'shop:2');
-      expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
-    });
+  test('queues content that never ran in place of the queued run', async () => {
+    const space = await queueBehind(bed, setup, ['shop:2', 'shop:3']);
+    await ok(installer.rollBack(space, []));
+    await eventually(() => space.held()).toEqual(['shop:2']);
+    await space.finish('succeed', 'shop:1');
+    await space.finish('succeed', 'shop:2');
+    expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+  });
 
-    test('returns at once during a run, and hands none of its fields on', async () => {
-      const space = await bed.space({ annotations: { 'jobgate.io/strategy': setup.strategy } });
-      await ok(installer.deploy(space, [job()]));
-      await space.ran();
-      await ok(
-        installer.deploy(space, [slow('shop:2', { container: { env: [{ name: 'DROP_TABLES', value: 'yes' }] } })]),
-      );
-      await space.running('shop:2');
-      await ok(installer.rollBack(space, [], '--wait', '--wait-for-jobs', '--timeout=60s'));
-      await space.finish('succeed', 'shop:2');
-      await space.idle();
-      await ok(installer.deploy(space, [job({ image: 'shop:3' })]));
-      expect(await space.ran()).toEqual(['shop:1', 'shop:2', 'shop:3']);
-      const specs = (await space.jobs()).map(({ spec }) => spec.template.spec.containers[0]);
-      expect(specs.find(({ image }) => image === 'shop:3').env).toBeUndefined();
-    });
-  },
-);
+  test('returns at once during a run, and hands none of its fields on', async () => {
+    const space = await bed.space({ annotations: { 'jobgate.io/strategy': setup.strategy } });
+    await ok(installer.deploy(space, [job()]));
+    await space.ran();
+    await ok(
+      installer.deploy(space, [slow('shop:2', { container: { env: [{ name: 'DROP_TABLES', value: 'yes' }] } })]),
+    );
+    await space.running('shop:2');
+    await ok(installer.rollBack(space, [], '--wait', '--wait-for-jobs', '--timeout=60s'));
+    await space.finish('succeed', 'shop:2');
+    await space.idle();
+    await ok(installer.deploy(space, [job({ image: 'shop:3' })]));
+    expect(await space.ran()).toEqual(['shop:1', 'shop:2', 'shop:3']);
+    const specs = (await space.jobs()).map(({ spec }) => spec.template.spec.containers[0]);
+    expect(specs.find(({ image }) => image === 'shop:3').env).toBeUndefined();
+  });
+});
 
 describe.concurrent('a hold', () => {
   test('is released after its namespace is unlabelled', async () => {

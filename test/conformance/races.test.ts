@@ -6,7 +6,6 @@ import { Installation } from '../support/installation.ts';
 import { HELM_3, HELM_4 } from '../support/installers.ts';
 import { job, object } from '../support/objects.ts';
 import { QueueModel, slow } from '../support/queueing.ts';
-import { sampled } from '../support/sample.ts';
 import { stateOf } from '../support/space.ts';
 import { useBed } from '../support/suite.ts';
 
@@ -120,7 +119,7 @@ describe.concurrent('a random walk keeps the promise', () => {
     outcome: fc.constantFrom('succeed', 'succeed', 'fail'),
   });
 
-  test.for(sampled([HELM_3, HELM_4], 1))(
+  test.for([HELM_3, HELM_4])(
     `under $name, with seed ${seed}`,
     { timeout: 60_000 + steps * 10_000 },
     async (installer) => {

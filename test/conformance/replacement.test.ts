@@ -2,7 +2,6 @@ import { describe, expect, test } from 'vitest';
 import { fails, ok } from '../support/exec.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.ts';
 import { grant, job, jobQuota, object } from '../support/objects.ts';
-import { sampled } from '../support/sample.ts';
 import { useBed, useSharedBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 import { addWebhook, covering } from '../support/webhook.ts';
@@ -234,16 +233,13 @@ test.concurrent('a successor that is exported, edited and created again does not
 describe('with the watch cache off', () => {
   const uncached = useBed((bed) => bed.register(), ['--watch-cache=false']);
 
-  test.concurrent.for(sampled([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE]))(
-    '$name replaces a Job',
-    async (installer) => {
-      const space = await uncached.space({ annotations: REPLACE });
-      for (const image of ['shop:1', 'shop:2', 'shop:2', 'shop:3']) {
-        await ok(installer.deploy(space, [job({ image })]));
-        await space.ran();
-      }
-      expect(await space.started()).toEqual(['shop:1', 'shop:2', 'shop:3']);
-      expect(await space.jobNames()).toEqual(['db-migrate']);
-    },
-  );
+  test.concurrent.for([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE])('$name replaces a Job', async (installer) => {
+    const space = await uncached.space({ annotations: REPLACE });
+    for (const image of ['shop:1', 'shop:2', 'shop:2', 'shop:3']) {
+      await ok(installer.deploy(space, [job({ image })]));
+      await space.ran();
+    }
+    expect(await space.started()).toEqual(['shop:1', 'shop:2', 'shop:3']);
+    expect(await space.jobNames()).toEqual(['db-migrate']);
+  });
 });

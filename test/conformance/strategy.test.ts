@@ -4,7 +4,6 @@ import { eventually } from '../support/eventually.ts';
 import { fails, jobgate, ok } from '../support/exec.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4, HELM_4_CLIENT, helm } from '../support/installers.ts';
 import { deployment, job, jobQuota, object, toYaml } from '../support/objects.ts';
-import { sampled } from '../support/sample.ts';
 import { useSharedBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
@@ -120,21 +119,18 @@ describe.concurrent('a Job keeps its name and is replaced in place', () => {
 });
 
 describe.concurrent('crossing between strategies', () => {
-  test.for(sampled([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE]))(
-    'a Job from before jobgate, under $name',
-    async (installer) => {
-      const space = await bed.space({ enabled: false });
-      await ok(installer.deploy(space, [job()]));
-      await space.ran();
-      await ok(bed.kubectl('label', 'namespace', space.name, 'jobgate.io/migrations=enabled'));
-      await until(async () => (await space.apply([job({ name: 'schema' })], '--dry-run=server')).stderr);
-      await ok(installer.deploy(space, [job()]));
-      expect(await space.ran()).toEqual(['shop:1']);
-      await ok(installer.deploy(space, [job({ image: 'shop:2' })]));
-      expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
-      expect(await space.jobNames()).toEqual(['db-migrate']);
-    },
-  );
+  test.for([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE])('a Job from before jobgate, under $name', async (installer) => {
+    const space = await bed.space({ enabled: false });
+    await ok(installer.deploy(space, [job()]));
+    await space.ran();
+    await ok(bed.kubectl('label', 'namespace', space.name, 'jobgate.io/migrations=enabled'));
+    await until(async () => (await space.apply([job({ name: 'schema' })], '--dry-run=server')).stderr);
+    await ok(installer.deploy(space, [job()]));
+    expect(await space.ran()).toEqual(['shop:1']);
+    await ok(installer.deploy(space, [job({ image: 'shop:2' })]));
+    expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+    expect(await space.jobNames()).toEqual(['db-migrate']);
+  });
 
   test('a release moves from Helm 3 to server-side apply and back', async () => {
     const space = await bed.space();

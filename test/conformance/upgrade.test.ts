@@ -8,7 +8,6 @@ import { APPLY } from '../support/installers.ts';
 import { job, object } from '../support/objects.ts';
 import { QUEUEING, queueBehind, slow } from '../support/queueing.ts';
 import { buildOf, RELEASES, released, withAnyWords } from '../support/released.ts';
-import { sampled } from '../support/sample.ts';
 import { skipBecause, useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
@@ -42,7 +41,7 @@ describe.for(RELEASES)('a cluster left by %s', (commit) => {
   if (skipBecause(!build && `commit ${commit} is not in this clone's history`)) return test('is taken over');
   // The first release had no queue, and so no orphans.
   const states = Object.keys(STATES).filter((state) => commit !== '4b3d916' || state !== 'queued');
-  const cases = sampled(QUEUEING.slice(0, 4)).flatMap((setup) => states.map((state) => ({ ...setup, state })));
+  const cases = QUEUEING.slice(0, 4).flatMap((setup) => states.map((state) => ({ ...setup, state })));
   const left = new Map();
   let installation: Installation;
 

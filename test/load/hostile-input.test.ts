@@ -12,7 +12,6 @@ import { residentMiB } from '../support/memory.ts';
 import { metric } from '../support/metrics.ts';
 import { job, review } from '../support/objects.ts';
 import { expectToSurviveMutations, REVIEWS } from '../support/reviews.ts';
-import { sampled } from '../support/sample.ts';
 
 const MEMORY_LIMIT_MIB = Number.parseInt(
   yaml.load(readFileSync(`${CHART}/values.yaml`, 'utf8')).resources.limits.memory,
@@ -33,23 +32,18 @@ test.for(REVIEWS)('mutated reviews of $name do no harm', async (sample) => {
   expect(answers.has('refused')).toBe(sample.failsClosed === true);
 });
 
-test.runIf(process.platform === 'linux').for(
-  sampled(
-    [
-      ['one long string', () => job({ container: { args: ['é'.repeat(MAX_BODY_BYTES / 2 - 1000)] } })],
-      [
-        'the most values',
-        () =>
-          job({
-            podLabels: Object.fromEntries(
-              Array.from({ length: MAX_VALUES - 100 }, (_, n) => [`label-${n}`, `value-${n}`.slice(-9)]),
-            ),
-          }),
-      ],
-    ],
-    1,
-  ),
-)("slow senders and a flood of bodies with %s stay within the chart's memory limit", async ([, largest]) => {
+test.runIf(process.platform === 'linux').for([
+  ['one long string', () => job({ container: { args: ['é'.repeat(MAX_BODY_BYTES / 2 - 1000)] } })],
+  [
+    'the most values',
+    () =>
+      job({
+        podLabels: Object.fromEntries(
+          Array.from({ length: MAX_VALUES - 100 }, (_, n) => [`label-${n}`, `value-${n}`.slice(-9)]),
+        ),
+      }),
+  ],
+])("slow senders and a flood of bodies with %s stay within the chart's memory limit", async ([, largest]) => {
   const head = `POST /mutate/jobs HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: 65536\r\n\r\n`;
   const ca = caOf(server);
   const slow = Array.from({ length: MAX_CONNECTIONS - 40 }, () =>
