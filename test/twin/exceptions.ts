@@ -26,9 +26,19 @@ function isRepeat(scene: Scene, run: Run): boolean {
 }
 
 const BY_POD = 'a pod by its label';
-export const asksFor = ({ manifest }: Turn, run: Run) => workOf(jobOf(manifest, '').spec.template.spec) === run.work;
+export const asksFor = ({ manifest }: Pick<Turn, 'manifest'>, run: Run) =>
+  workOf(jobOf(manifest, '').spec.template.spec) === run.work;
 const isRollback = ({ move, results }: Turn) =>
   move.do === 'roll back' || (['deploy atomically', 'time out'].includes(move.do) && results.gated.code !== 0);
+
+/** A rollback skipped this content, and no deployment has changed it since. */
+function staysSkipped(scene: Scene, run: Run): boolean {
+  const since = sinceLastRun(scene);
+  const { deployed } = since.findLast((turn) => turn.policies.rollback && isRollback(turn)) ?? {};
+  if (!deployed || !asksFor({ manifest: deployed }, run)) return false;
+  const { policies, manifest } = scene.turn.caughtUpWith ?? scene.turn;
+  return Boolean(policies.ignore) || (manifest.cpu === deployed.cpu && manifest.chartVersion === deployed.chartVersion);
+}
 
 /** jobgate had made way for a write that was then refused, and no command has passed since, other than this step's. */
 function lostJobToRefusal({ turns, turn }: Scene): boolean {
@@ -81,10 +91,11 @@ const ASKED_FOR: Record<string, Exception> = {
   },
   'rollback: Skip': {
     excuses: ['skipped'],
-    when: ({ gated, turn, turns }) => {
+    when: (scene, run) => {
+      const { gated, turn, turns } = scene;
       // A backup holds what the last command left, and a skipped run stays skipped when it is restored.
       const asked = turn.move.do === 'restore' ? turns.findLast(({ results }) => results) : (turn.caughtUpWith ?? turn);
-      return turn.policies.rollback && gated.installer.isHelm && isRollback(asked);
+      return gated.installer.isHelm && ((turn.policies.rollback && isRollback(asked)) || staysSkipped(scene, run));
     },
     whenWaiting: (scene) => sinceLastRun(scene).some((turn) => turn.policies.rollback && isRollback(turn)),
   },

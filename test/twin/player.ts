@@ -37,6 +37,8 @@ const isImmutable = ({ code, output }: Result) => code !== 0 && output.includes(
 
 const isPutOff = (result: Result) => isImmutable(result) && result.output.includes('too slow to finish in time');
 
+const lostOneObject = ({ output }: Result) => output.match(/\(AlreadyExists\)/g)?.length === 1;
+
 function annotationsFor(policies: Policies) {
   return Object.fromEntries(Object.entries(policies).map(([name, value]) => [`jobgate.io/${name}`, value ?? null]));
 }
@@ -208,7 +210,12 @@ export class Player implements Scene {
       }
       case 'race': {
         const { release, send } = deployment(edited(EDITS['the next image'](this.#manifest)));
-        const both = async (side) => (await Promise.all([send(side), send(side)])).sort((a, b) => a.code - b.code)[0];
+        const both = async (side) => {
+          const results = await Promise.all([send(side), send(side)]);
+          // With or without jobgate, one kubectl can win the ConfigMap and the other the Job, and then both fail.
+          if (results.every(lostOneObject)) return send(side);
+          return results.sort((a, b) => a.code - b.code)[0];
+        };
         return this.#send({ release, send: both });
       }
       case 'skip': {

@@ -26,6 +26,7 @@ export class Stage {
   #jobgate: Jobgate;
   #writesLeft = Number.POSITIVE_INFINITY;
   #killing?: Promise<void>;
+  #watchesRecords = false;
 
   constructor(bed: Bed) {
     this.bed = bed;
@@ -37,6 +38,7 @@ export class Stage {
     proxy.fault = (call, answer, forward) => {
       if (isWrite(call) && this.#writesLeft-- === 0) this.#killing = this.crash().then(() => this.recover());
       if (isWrite(call) && this.#writesLeft === -1) return answer.destroy();
+      if (/^\/api\/v1\/secrets\?.*owner.*watch=1/.test(call.url)) this.#watchesRecords = true;
       const fault = this.#faults.get(/\/namespaces\/([^/?]+)/.exec(call.url)?.[1]);
       return fault ? fault(call, answer, forward) : forward();
     };
@@ -58,8 +60,11 @@ export class Stage {
     return this.#jobgate.daemon.stop('SIGKILL');
   }
 
+  /** An outage lasts until the leader watches Helm's records again, and so would see an uninstall. */
   async recover() {
+    this.#watchesRecords = false;
     this.#jobgate = await Jobgate.registered(this.bed.sandbox, this.#flags, { port: this.#jobgate.port });
+    await until(() => this.#watchesRecords);
   }
 
   /** jobgate is killed before its write with this number, and starts again at once. */
