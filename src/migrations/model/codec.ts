@@ -450,10 +450,12 @@ export function decodePod(pod: Pod): Notes & { declaredName: string; terms?: Ter
 export function encodePod(pod: Pod, marks: Marks, terms: Terms): Pod {
   const { stamp, origin, inputs, displaced } = marks;
   const noted = marked(pod, { stamp, origin, inputs, displaced });
-  // Under label tracking, Argo CD takes a pod without an owner for the application's own, and would prune it.
+  // Under label tracking, Argo CD takes a pod without an owner for the application's own. It would prune the pod, and
+  // call the application Degraded for as long as a failed one is kept.
   const sparedByArgoCd = {
     'argocd.argoproj.io/sync-options': 'Prune=false',
     'argocd.argoproj.io/compare-options': 'IgnoreExtraneous',
+    'argocd.argoproj.io/ignore-healthcheck': 'true',
   };
   return withMetadata(noted, namesOf(marks), { ...sparedByArgoCd, [ORPHAN_KEY]: JSON.stringify(terms) });
 }
