@@ -32,7 +32,7 @@ const ROLL_BACK = { remediation: { remediateLastFailure: true } };
 describe.concurrent.each(MODES)('with server-side apply $serverSide and drift detection $drift', (mode) => {
   const create = async (namespace?) => new HelmRelease(flux, await bed.space(namespace), mode);
   const keepsName = mode.serverSide || mode.drift;
-  testBehaviours(create, { script: 'runs', heals: mode.drift, uninstalls: true });
+  testBehaviours(create, { script: 'runs', heals: mode.drift, uninstalls: true, isBusyWhileWaiting: true });
 
   test('without jobgate, a changed image fails', async () => {
     const app = await create(UNGUARDED);
@@ -71,16 +71,15 @@ describe.concurrent.each(MODES)('with server-side apply $serverSide and drift de
     expect(await app.space.ran()).toEqual(['shop:1', 'shop:2', 'shop:3']);
   });
 
-  // A known limit. Client-side, Helm patches from the last revision that was deployed, and so removes nothing here.
-  const inherits = keepsName && !mode.serverSide;
-  test(`a field that a failed upgrade added ${inherits ? 'stays for' : 'is gone from'} the next run`, async () => {
+  // Client-side, Helm patches from the last revision that was deployed, and so removes nothing here by itself.
+  test('a field that a failed upgrade added is gone from the next run', async () => {
     const app = await create();
     await app.deploy([job({ image: 'shop:1' })]);
     await app.commit([job({ image: 'shop:2', outcome: 'fail', container: { args: ['--reset'] } })]);
     await eventually(() => app.report()).toMatchObject({ reason: 'UpgradeFailed' });
     await app.deploy([job({ image: 'shop:3', outcome: 'succeed' })]);
     const containers = (await app.space.jobs()).map(({ spec }) => spec.template.spec.containers[0]);
-    expect(containers.find(({ image }) => image === 'shop:3').args).toEqual(inherits ? ['--reset'] : undefined);
+    expect(containers.find(({ image }) => image === 'shop:3').args).toBeUndefined();
   });
 
   describe.each([

@@ -16,6 +16,8 @@ export interface Traits {
   uninstalls: boolean;
   /** Whether the tool counts a Job as ready before it has finished. */
   isReadyEarly?: boolean;
+  /** Whether the tool takes no request to compare while it waits for a first installation. */
+  isBusyWhileWaiting?: boolean;
 }
 
 export const WITH_SCRIPT = { container: { envFrom: [{ configMapRef: { name: 'script' } }] } };
@@ -138,7 +140,7 @@ export function testBehaviours(create: (namespace?: object) => Promise<App>, tra
     await app.commitSlow(version(1, 'run'));
     await isTold(space, 'shop:1', 'WaitingForMigration');
     expect(await rollout(space)).toEqual(['shop:1 gated']);
-    await app.compare();
+    if (!traits.isBusyWhileWaiting) await app.compare();
     expect(JSON.stringify(await app.report())).not.toMatch(/Degraded|OutOfSync|"modified"/);
     await space.finish('succeed');
     await hasPods(['shop:1 bound']);

@@ -126,7 +126,9 @@ const INHERENT: Record<string, Exception> = {
     when: (scene, run) =>
       scene.gated.installer.isHelm &&
       scene.turn.caughtUpWith &&
-      sinceLastRun(scene, run).some((turn) => isRollback(turn) && turn.metRun && asksFor(turn, run)),
+      sinceLastRun(scene, run).some(
+        (turn) => isRollback(turn) && turn.metRun && asksFor({ manifest: turn.deployed ?? turn.manifest }, run),
+      ),
     whenWaiting: (scene) =>
       scene.gated.installer.isHelm && sinceLastRun(scene).some((turn) => isRollback(turn) && turn.metRun),
   },
