@@ -50,7 +50,7 @@ export async function resumeCommand(argument: string | undefined, options: Resum
     hasJob ||= lineage.jobs.length > 0;
     const stamp = wantedIn(lineage)?.stamp;
     if (stamp) lineage.records.set(formatRef(stamp.release), await lookUpRecords(cluster, stamp.release));
-    const plan = planResumption(lineage, Date.now(), await readDeclared(cluster, [lineage]));
+    const plan = planResumption(lineage, Date.now(), await readDeclared(cluster, ref.namespace, [lineage]));
     const { next, outdated, going, doubt } = plan;
     if (!next && outdated.length === 0) continue;
     isAnyHeld = true;
@@ -76,7 +76,7 @@ export async function resumeCommand(argument: string | undefined, options: Resum
   }
   // Pods may wait for a failure whose Job a TTL has removed.
   if (named && !hasJob && !isAnyHeld) latestIn(EMPTY_LINEAGE, named);
-  if (!isAnyHeld) printLines([named ? `No Job of ${formatRef(named)} is held.` : 'No Job is held.']);
+  if (!isAnyHeld) printLines([`No Job${named ? ` of ${formatRef(named)}` : ''} is held. No pod waits for one.`]);
   else if (isAnyPlanned) printLines([options.yes ? 'Done.' : ONLY_A_PLAN]);
 }
 

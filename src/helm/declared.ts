@@ -1,16 +1,18 @@
 // What a revision of a Helm release declares. Helm stores the record before it writes any of those objects.
 import * as v from 'valibot';
-import { checked, MalformedError } from '../basics/wire.ts';
+import { checked, MalformedError, optionalString } from '../basics/wire.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { JOBS, type Job, SECRETS } from '../cluster/kinds.ts';
 import { refOf } from '../cluster/metadata.ts';
-import { namedSchema, readManifests } from '../manifests/read.ts';
+import { readManifests } from '../manifests/read.ts';
 import { readPayload } from './payload.ts';
 import type { ReleaseRecord } from './records.ts';
 
 /** An upgrade asks the same few things for each of its Jobs. */
 const REMEMBERED_MS = 10_000;
 const MAX_REMEMBERED = 50;
+
+const placedSchema = v.object({ metadata: v.object({ name: v.string(), namespace: optionalString }) });
 
 const remembered = new Map<string, Promise<unknown>>();
 
@@ -32,13 +34,15 @@ export function readDeclaredJobs(cluster: Cluster, record: ReleaseRecord): Promi
 }
 
 /** Fails rather than leave out a Job that cannot be read, since a missing name is taken for a dropped Job. */
-export function readDeclaredNames(cluster: Cluster, record: ReleaseRecord): Promise<string[]> {
-  return oncePerRevision(record, 'names', async () => {
+export function readDeclaredNames(cluster: Cluster, record: ReleaseRecord, namespace: string): Promise<string[]> {
+  return oncePerRevision(record, `names in ${namespace}`, async () => {
     const { manifests, problems } = parseJobs(await readDocuments(cluster, record));
     if (problems.length > 0) throw new MalformedError('its manifest cannot be read');
     return manifests
       .filter(({ object }) => object.kind === 'Job')
-      .map(({ object }) => checked(namedSchema, object, 'Job').metadata.name);
+      .map(({ object }) => checked(placedSchema, object, 'Job').metadata)
+      .filter((job) => (job.namespace || namespace) === namespace)
+      .map(({ name }) => name);
   });
 }
 

@@ -122,6 +122,32 @@ describe.concurrent('the gate', () => {
     },
   );
 
+  test('lets a StatefulSet be rolled back that has a strategy without `rollingUpdate`', async () => {
+    const options = { kind: 'StatefulSet', spec: { updateStrategy: { type: 'RollingUpdate' } } };
+    const space = await upgrading(HELM_3, options);
+    await space.finish('fail');
+    await ok(HELM_3.rollBack(space, release('shop:1', options)));
+    await eventually(() => rollout(space)).toEqual(['shop:1 bound']);
+    await until(async () => (await uidsOf(space)).length === 2);
+  });
+
+  test('waits for the run of a changed script, under `inputs: ConfigMaps`', async () => {
+    const space = await bed.space({ annotations: { 'jobgate.io/inputs': 'ConfigMaps' } });
+    const script = (sql) => object('v1', 'ConfigMap', 'script', { data: { sql } });
+    const reading = migration('tools:1', { container: { envFrom: [{ configMapRef: { name: 'script' } }] } });
+    await ok(APPLY_SERVER_SIDE.deploy(space, [script('CREATE TABLE a'), reading, app('shop:1')]));
+    await space.finish('succeed');
+    await eventually(() => rollout(space)).toEqual(['shop:1 bound']);
+
+    await ok(APPLY_SERVER_SIDE.deploy(space, [script('CREATE TABLE b'), app('shop:2')]));
+    const { metadata } = await until(async () => (await podsOf(space)).find(({ spec }) => !spec.nodeName));
+    await until(() => Date.now() - Date.parse(metadata.creationTimestamp) > 7000);
+    expect(await rollout(space)).toEqual(['shop:1 bound', 'shop:2 gated']);
+    await ok(APPLY_SERVER_SIDE.deploy(space, [reading]));
+    await space.finish('succeed');
+    await eventually(() => rollout(space)).toEqual(['shop:2 bound']);
+  });
+
   test('starts pods a minute after their label has selected nothing, and says so', async () => {
     const space = await bed.space();
     await ok(APPLY.deploy(space, release('shop:1', { waitFor: 'shpo' })));

@@ -136,6 +136,18 @@ describe('with one replica', () => {
     expect(await skipped.ran()).toEqual(['shop:1', 'shop:2', 'shop:1']);
   });
 
+  test('a run that was queued before an outage does not follow the newer one that came and went during it', async () => {
+    const space = await queueBehind(bed, QUEUEING[0], ['shop:2']);
+    await server.daemon.stop();
+    await space.finish('succeed', 'shop:1');
+    await ok(HELM_3.deploy(space, [job({ image: 'shop:3', spec: { ttlSecondsAfterFinished: 0 } })]));
+    await until(async () => !(await space.jobNames()).includes('db-migrate'));
+    await start();
+
+    await eventually(async () => (await space.jobs()).length).toEqual(1);
+    expect(await space.ran()).toEqual(['shop:1', 'shop:3']);
+  });
+
   test('a revision whose Job came and went while it was down does not end the run before it', async () => {
     const space = await bed.space();
     await ok(HELM_3.deploy(space, [slow('shop:1')]));

@@ -281,6 +281,15 @@ describe.concurrent('clean-up', () => {
     await eventually(declared).toEqual(['kept-migrate']);
   });
 
+  test('removes the runs of a Job that the release has moved to another namespace', async () => {
+    const [space, other] = [await bed.space(), await bed.space()];
+    const moved = job();
+    moved.metadata.namespace = other.name;
+    for (const manifest of [job(), moved]) await ok(HELM_3.deploy(space, [manifest]));
+    await eventually(() => space.jobs()).toEqual([]);
+    expect(await other.ran()).toEqual(['shop:1']);
+  });
+
   test("deleting a stuck upgrade's record leaves its migration running", async () => {
     const space = await bed.space();
     const slow = job({ outcome: 'run' });

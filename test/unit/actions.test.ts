@@ -203,11 +203,25 @@ describe('the queue', () => {
         is: true,
       },
       { name: 'and with records in ConfigMaps', jobs: byHelm, hasOtherRecords: true, is: true },
+      {
+        name: "and under Flux's drift detection",
+        jobs: byHelm,
+        records: [record(1, 'deployed')],
+        detectsDrift: true,
+        is: true,
+      },
       { name: 'but not once the records are gone', jobs: byHelm, is: false },
       { name: 'or say uninstalled', jobs: byHelm, records: [record(1, 'uninstalled')], policy: replace, is: false },
     ])('$name', ({ name: _, is, jobs = [blind(999)], records = [], ...row }) => {
       const [{ declared }] = check({ jobs, facts: recordsOf(records), expected: ['decide run-999'], ...row });
       expect(declared?.metadata.name).toBe(is ? 'db-migrate' : undefined);
+    });
+
+    test('keeps its stamp if the records have gone since, and so does not start after an uninstall', () => {
+      const jobs = [blind(999, { annotations: BY_HELM, revision: 1 })];
+      const [{ place }] = check({ jobs, records: [], facts: recordsOf([]), expected: ['decide run-999'] });
+      expect(place.stamp).toMatchObject({ revision: 1 });
+      check({ jobs: [queued(1, { revision: 1 })], records: [], expected: ['wait run-1'] });
     });
 
     const named = run(1, { state: 'Queued', keepsName: true, notes: { sequence: 1 } });
@@ -430,6 +444,20 @@ describe('clean-up', () => {
       declared: new Map([['record-2', ['db-migrate']]]),
       records: [record(2, 'deployed')],
       expected: ['mark lastRevision run-1'],
+    },
+    {
+      name: 'but a run that was queued before that Job came and went does not start after it',
+      jobs: [queued(1, { revision: 1 })],
+      declared: new Map([['record-2', ['db-migrate']]]),
+      records: [record(2, 'deployed')],
+      expected: ['remove run-1'],
+    },
+    {
+      name: 'unless a person asked for it',
+      jobs: [queued(1, { revision: 1, notes: { origin: { reason: 'rerun' } } })],
+      declared: new Map([['record-2', ['db-migrate']]]),
+      records: [record(2, 'deployed')],
+      expected: ['mark lastRevision run-1', 'start run-1'],
     },
     {
       name: 'a Job under the declared name supersedes it',

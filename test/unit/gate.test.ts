@@ -4,7 +4,7 @@ import { decideGate, EXPECTING_MS, SETTLING_MS } from '../../src/gate/decide.ts'
 import { forecastGates } from '../../src/gate/forecast.ts';
 import { callsService } from '../../src/gate/needs.ts';
 import { cohortsOf, templateOf, withGate } from '../../src/gate/pods.ts';
-import { subjectWithoutJob } from '../../src/gate/subjects.ts';
+import { accountedUntil, subjectWithoutJob } from '../../src/gate/subjects.ts';
 import { forecast } from '../../src/migrations/report/forecast/forecast.ts';
 import { Input } from '../../src/migrations/report/forecast/input.ts';
 import { SEEDED } from '../support/arbitraries.ts';
@@ -210,6 +210,16 @@ test.for([
   expect(
     callsService(job({ container: { env: [{ name, value }] } }), 'store', { containers: [{ image: 'kv:1' }] }),
   ).toBe(calls);
+});
+
+test.for([
+  ['one that is being written speaks for all that comes', 'pending-upgrade', 60_000, Number.POSITIVE_INFINITY],
+  ['one that a dead Helm left pending speaks for nothing', 'pending-upgrade', 3_600_000, undefined],
+  ['a deployed one speaks until just after its last write', 'deployed', 60_000, SINCE + 2000],
+  ['a failed one speaks for nothing', 'failed', 60_000, undefined],
+])("of Helm's records, %s", ([, status, age, until]) => {
+  const secret = { metadata: { creationTimestamp: new Date(SINCE).toISOString() } };
+  expect(accountedUntil({ status, secret }, SINCE + age)).toBe(until);
 });
 
 describe('check', () => {

@@ -39,6 +39,8 @@ export interface Circumstances {
   records?: Records;
   /** That release keeps its records in ConfigMaps, of which jobgate reads no more than that they exist. */
   hasOtherRecords?: boolean;
+  /** Flux compares that release with the cluster. */
+  detectsDrift?: boolean;
   /** When the latest Job is to be written again. */
   redeployAt?: number;
   /** Something that waits for a renamed Job by its declared name. */

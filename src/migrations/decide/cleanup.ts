@@ -55,7 +55,10 @@ function reasonFromRelease(member: Member, lineage: Lineage, circumstances: Circ
     (uninstalled.includes(release) && isRecordGone) ||
     now >= (absenceEnd(member, lineage, circumstances) ?? Number.POSITIVE_INFINITY);
   if (isUninstalled) return { is: 'uninstalled', release };
-  return isDropped(member, lineage, circumstances) ? { is: 'dropped', release } : undefined;
+  const record = revisionWithoutJob(lineage);
+  if (!record || record !== ifKnown(records)?.[0]) return undefined;
+  if (isDropped(member, record, circumstances)) return { is: 'dropped', release };
+  return isOvertaken(member) ? { is: 'gave way', to: `revision ${record.revision} of ${release}` } : undefined;
 }
 
 /** Whether no record of the release accounts for this member, which may mean an uninstall that nobody saw. */
@@ -91,9 +94,14 @@ export function revisionWithoutJob(lineage: Lineage): ReleaseRecord | undefined 
   return members.every(isEarlier) ? newest : undefined;
 }
 
-function isDropped(member: Member, lineage: Lineage, { declared, emptySince }: Circumstances): boolean {
-  const record = revisionWithoutJob(lineage);
-  if (!record || record !== ifKnown(recordsOf(member, lineage))?.[0]) return false;
+/** A later revision's Job has come and gone, and the last write wins. A rerun or a restore is later still. */
+function isOvertaken(member: Member): boolean {
+  return (
+    member.is === 'execution' && member.phase === 'Queued' && !member.isRestored && member.origin.reason !== 'rerun'
+  );
+}
+
+function isDropped(member: Member, record: ReleaseRecord, { declared, emptySince }: Circumstances): boolean {
   // While its migration has a Job, under whatever name, an orphan runs on ahead of that.
   if (member.is === 'orphan' && (emptySince === undefined || isFinished(member))) return false;
   return declared?.get(record.uid)?.includes(member.declaredName) === false;

@@ -19,7 +19,7 @@ export function decideLate(run: Execution, lineage: Lineage, circumstances: Circ
   const [current, ...older] = (ifKnown(now) ?? []).filter(({ secret }) => !(createdAt(secret) > createdAt(run.job)));
   const records: Records = current ? { is: 'known', value: [current, ...older] } : { is: 'absent' };
   const before = { ...lineage, jobs: lineage.jobs.slice(lineage.jobs.indexOf(run) + 1) };
-  const place = { sequence: nextSequence(before), stamp: current && stampOf(current) };
+  const place = { sequence: nextSequence(before), stamp: current ? stampOf(current) : run.stamp };
   const deciding = { do: 'decide', on: run, place } as const;
   if (!canCreate) return deciding;
   const asReceipt = (outcome: Reached, { sequence } = place): Action => {
@@ -44,7 +44,7 @@ export function decideLate(run: Execution, lineage: Lineage, circumstances: Circ
 
 /** Whether admission would have left it its declared name, and its installer still wants a Job of that name. */
 function isOwedItsName(run: Execution, lineage: Lineage, records: Records, circumstances: Circumstances): boolean {
-  const { records: now, hasOtherRecords, policy, waiter } = circumstances;
+  const { records: now, hasOtherRecords, detectsDrift = false, policy, waiter } = circumstances;
   const [latest, ...earlier] = lineage.jobs;
   if (run !== latest || earlier.some(({ isRenamed }) => !isRenamed)) return false;
   // Nothing would remove such a Job if Helm has moved on, or has uninstalled the release.
@@ -57,6 +57,7 @@ function isOwedItsName(run: Execution, lineage: Lineage, records: Records, circu
     ...BLANK_FACTS,
     policy: { ...policy, warnings: [] },
     records,
+    detectsDrift,
     waiter: known(waiter),
     lineage: known(withoutQueue({ ...lineage, jobs: earlier })),
   });

@@ -57,7 +57,7 @@ export async function reconcile(
     retention: settings.tidies ? settings.retention : undefined,
     canCreate: settings.createsJobs,
     uninstalled,
-    declared: await readDeclared(cluster, lineages),
+    declared: await readDeclared(cluster, ref.namespace, lineages),
     absentSince: memo.absentSince,
   };
   const decide = (found: Lineage[]): Decided => {

@@ -1,6 +1,7 @@
 // What the worker reads about a migration besides its Jobs and pods.
 import type { Clock } from '../../basics/clock.ts';
 import type { Cluster } from '../../cluster/client.ts';
+import { ignoreStatus } from '../../cluster/errors.ts';
 import { ifKnown, look } from '../../cluster/lookup.ts';
 import { createdAt, formatRef, type NamespacedRef, nameOf } from '../../cluster/metadata.ts';
 import { readDeclaredJobs } from '../../helm/declared.ts';
@@ -10,7 +11,7 @@ import { leavesStrategyOpen, type Policy, policyOf } from '../../migrations/deci
 import { redeploymentTime, unansweredIn } from '../../migrations/decide/redeployment.ts';
 import { type InputKey, type Inputs, readInputs } from '../../migrations/io/inputs.ts';
 import { lookUpWaiter } from '../../migrations/io/neighbours.ts';
-import { lookUpNamespace, lookUpRecords, lookUpRelease } from '../../migrations/io/observe.ts';
+import { lookUpNamespace, lookUpRecords, lookUpRelease, NO_RELEASE } from '../../migrations/io/observe.ts';
 import type { Digests } from '../../migrations/model/content/inputs.ts';
 import { type Lineage, type Records, recordsOf } from '../../migrations/model/lineage.ts';
 import { holdOn, type Member, type StoredJob } from '../../migrations/model/members.ts';
@@ -38,7 +39,10 @@ export interface RunSettings {
 }
 
 interface Surroundings
-  extends Pick<Circumstances, 'policy' | 'inputs' | 'records' | 'hasOtherRecords' | 'waiter' | 'redeployAt'> {
+  extends Pick<
+    Circumstances,
+    'policy' | 'inputs' | 'records' | 'hasOtherRecords' | 'detectsDrift' | 'waiter' | 'redeployAt'
+  > {
   unread?: string[];
   knowsWaiter: boolean;
   mayGetWaiter: boolean;
@@ -82,7 +86,8 @@ export async function readSurroundings(
   const isOfNewest = ifKnown(records)?.[0].uid === latest.stamp?.recordUid;
   const [inputs, release, waiter] = await Promise.all([
     settings.tidies ? readInputs(cluster, ref.namespace, latest.job, policy, settings.inputKey) : undefined,
-    undecided && (settings.readsRecords ? lookUpRelease(cluster, undecided.job) : { records: UNREADABLE }),
+    undecided &&
+      (settings.readsRecords ? lookUpRelease(cluster, undecided.job) : { ...NO_RELEASE, records: UNREADABLE }),
     looksForWaiter
       ? lookUpWaiter(cluster, { ...ref, name: latest.declaredName }, latest.job, isOfNewest ? records : undefined)
       : undefined,
@@ -98,9 +103,9 @@ export async function readSurroundings(
     inputs: inputs?.digests,
     unread: inputs?.problems,
     redeployAt,
-    records: release?.records,
+    ...release,
     hasOtherRecords:
-      owner && release?.records.is === 'absent' && ifKnown(await look(hasConfigMapRecords(cluster, owner))),
+      owner && release?.records.is === 'absent' && (await hasConfigMapRecords(cluster, owner).catch(ignoreStatus(403))),
     waiter: ifKnown(waiter),
     knowsWaiter,
     mayGetWaiter,
