@@ -134,6 +134,16 @@ export class Player implements Scene {
     for (const { run } of excused.filter(({ run, waiter }) => !waiter && run?.state === 'running'))
       await (this.twin.runs.includes(run) ? this.twin : this.gated).end(run, 'succeed');
     if (excused.length > 0) await this.#rest();
+    await this.#endDeferredRun();
+  }
+
+  /** The twin has finished the run that a rollback put off here, so once that starts it ends as it did there. */
+  async #endDeferredRun() {
+    const [[run], done] = [this.gated.running, this.twin.runs.at(-1)];
+    const isDeferred = this.excuses.includes('A rollback during a run') && run?.from === this.turn.number;
+    if (!isDeferred || done?.work !== run.work || !(done.to < run.from) || done.state === 'killed') return;
+    await this.gated.end(run, done.state === 'failed' ? 'fail' : 'succeed');
+    await this.#rest();
   }
 
   /** Under `inputs: All` the worker may send a write a moment after the installer has sent none. */
@@ -214,7 +224,7 @@ export class Player implements Scene {
           const results = await Promise.all([send(side), send(side)]);
           // With or without jobgate, one kubectl can win the ConfigMap and the other the Job, and then both fail.
           if (results.every(lostOneObject)) return send(side);
-          return results.sort((a, b) => a.code - b.code)[0];
+          return results.find(({ code }) => code === 0) ?? results.find(isImmutable) ?? results[0];
         };
         return this.#send({ release, send: both });
       }

@@ -193,6 +193,12 @@ describe('the queue', () => {
       { name: 'and outside Helm', policy: { strategy: 'suffix-for-helm' }, is: true },
       { name: 'and if something waits for it', waiter: 'Deployment/api', is: true },
       { name: 'also after a rival that is queued', jobs: [blind(999), queued(1)], waiter: 'Deployment/api', is: true },
+      {
+        name: 'or after a receipt that an earlier outage left',
+        jobs: [blind(999), receipt(1)],
+        waiter: 'Deployment/api',
+        is: true,
+      },
       { name: 'but not otherwise', is: false },
       { name: 'nor if a later one came', jobs: [blind(1000), blind(999)], policy: replace, is: false },
       {
@@ -233,6 +239,11 @@ describe('the queue', () => {
       expect(after.jobs).toMatchObject([{ uid: 'run-1' }, { runUid: 'run-1' }]);
     });
 
+    test('and that receipt goes once it has ended, even if the run has been replaced since', () => {
+      const left = receipt(1, { standsFor: 7, notes: { origin: { reason: 'no evidence' } } });
+      check({ jobs: [run(2, { keepsName: true }), left], expected: ['remove run-1'] });
+    });
+
     test('and that run gives way to content that was stored meanwhile', () => {
       check({ jobs: [named, queued(1000)], expected: ['remove run-1', 'start run-1000'] });
     });
@@ -259,6 +270,15 @@ describe('the queue', () => {
     });
     fc.assert(property, SEEDED);
   });
+});
+
+test.for([
+  { name: 'ends as the run before it', earlier: run(1), does: 'complete' },
+  { name: 'unless that has other content', earlier: run(1, { image: 'shop:0' }), does: 'fail' },
+  { name: 'or is outdated', earlier: run(1, SUPERSEDED), does: 'fail' },
+])('a receipt that was restored during an outage $name', ({ earlier, does }) => {
+  const actions = nextActions(lineage([waiting(2, { standsFor: 7 }), earlier]), { now: NOW + 60_000 });
+  expect(actions).toMatchObject([{ do: does, on: { uid: 'run-2' } }]);
 });
 
 describe('an orphan', () => {

@@ -123,9 +123,8 @@ function reasonFromRetention(
   if (spared.includes(job) || isAwaited(job, lineage) || (job.is === 'execution' && !isFinished(job))) return undefined;
 
   // It handed its place to a Job of the declared name, and `kubectl delete -f` would leave it behind.
-  const hasHandedOver = lineage.jobs.some(
-    ({ isRenamed, sequence }) => !isRenamed && sequence > 0 && sequence === job.sequence,
-  );
+  const hasHandedOver =
+    job.is === 'stand-in' && job.origin.reason === 'no evidence' && lineage.jobs.some(({ isRenamed }) => !isRenamed);
   if (hasHandedOver && isFinished(job)) return { is: 'retention', limit: 0 };
   const peers = lineage.jobs.filter((each) => each.is === job.is && isFinished(each) === isFinished(job));
   const limit = job.is === 'execution' ? retention.runs : isFinished(job) ? retention.receipts : MAX_WAITING_STAND_INS;

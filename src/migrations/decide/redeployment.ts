@@ -1,7 +1,7 @@
 // Under `inputs: All`, a deployment can call for a run although it leaves the Job as it is: it changes an input, or it
 // is a new Helm revision after a failure. A client-side installer then sends no write, so the worker sends one for it.
 import type { Job } from '../../cluster/kinds.ts';
-import { createdAt } from '../../cluster/metadata.ts';
+import { createdAt, nameOf } from '../../cluster/metadata.ts';
 import { isPending, modifiedAt, owningRelease, type ReleaseRecord } from '../../helm/records.ts';
 import { differenceOf } from '../model/content/changes.ts';
 import { contentHash } from '../model/content/hash.ts';
@@ -26,9 +26,9 @@ export interface InputWrite {
 
 export interface Deployment {
   writes: InputWrite[];
-  /** The newest of its Helm release, and if that is pending, the Job that it declares. */
+  /** The newest of its Helm release, and the Jobs that it declares if those were read. */
   record?: ReleaseRecord;
-  manifest?: Job;
+  declared?: Job[];
 }
 
 /** The paths of the inputs that have changed since the latest Job ran, which are none if it only failed. */
@@ -53,7 +53,7 @@ export function redeploymentTime(
   latest: StoredJob,
   changed: string[],
   policy: Policy,
-  { writes, record, manifest }: Deployment,
+  { writes, record, declared }: Deployment,
 ): number | undefined {
   const own = writes.filter(({ input }) => changed.some((path) => `${path}/`.startsWith(`${input}/`)));
   const changedAt = Math.max(0, ...own.map(({ at }) => at));
@@ -65,6 +65,9 @@ export function redeploymentTime(
     return isByInstaller ? changedAt + SETTLING_MS : undefined;
   }
   if (changed.length === 0 && !retries(latest, record, policy)) return undefined;
+  const manifest = declared?.find((job) => nameOf(job) === latest.name);
+  // A write would bring back a Job that Helm has just deleted, or run one that it only keeps.
+  if (declared && !manifest) return undefined;
   if (record.status === 'deployed') return modifiedAt(record) < changedAt ? undefined : 0;
   // Helm may be waiting for pods that need this run. If it declares other content, it sends a write of its own.
   const sendsNothing =

@@ -5,6 +5,7 @@ import { annotationOf, labelOf, nameOf } from '../../cluster/metadata.ts';
 import { owningRelease } from '../../helm/records.ts';
 import { requestIn } from '../model/codec.ts';
 import { NAME_LABEL } from '../model/keys.ts';
+import { executionsIn, type Lineage } from '../model/lineage.ts';
 import { formerNames, seemsToVary } from './naming.ts';
 import { nameLessRelease } from './recognition.ts';
 import { ARGO_CD_MANAGER, isApplied, type Requester } from './requester.ts';
@@ -69,7 +70,7 @@ function reasonInCluster({ job, requester }: Pick<Write, 'job' | 'requester'>, f
   // What follows are doubts, and a doubt does not move a migration that has been renamed before, or may have been.
   const wasRenamed =
     lineage.is === 'known'
-      ? lineage.value.jobs.length > 0
+      ? hasRenamedRun(lineage.value)
       : lineage.is === 'failed' && !lineage.isLasting && facts.canHold;
   if (wasRenamed) return undefined;
   // Only Helm's records tell jobgate of a tear-down, which `kubectl delete -f` would not do to a renamed Job.
@@ -85,7 +86,12 @@ function reasonInCluster({ job, requester }: Pick<Write, 'job' | 'requester'>, f
 
 /** Once a migration has been renamed, the worker answers a waiter with a stand-in of the declared name, if it may. */
 export function heedsWaiter({ lineage, canCreate }: Facts): boolean {
-  return ifKnown(lineage)?.jobs.length === 0 || !canCreate;
+  return (lineage.is === 'known' && !hasRenamedRun(lineage.value)) || !canCreate;
+}
+
+/** A stand-in alone does not show that, since it may be left from a run that was given its declared name after all. */
+function hasRenamedRun(lineage: Lineage): boolean {
+  return executionsIn(lineage).some(({ isRenamed }) => isRenamed);
 }
 
 /** The reasons that need no lookup, and that no policy overrides. */

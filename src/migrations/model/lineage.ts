@@ -101,9 +101,11 @@ export function isOwnProof(member: Member): boolean {
 export function standsFor(standIn: StandIn, { jobs, orphans }: Lineage): Member | undefined {
   if (!standIn.runUid) return undefined;
   const run = [...orphans, ...jobs].find(({ uid }) => uid === standIn.runUid);
-  // A restore from backup gives every Job a new UID.
-  if (run || !standIn.isRestored) return run;
-  return jobs.find((job) => isOwnProof(job) && job.sequence < standIn.sequence);
+  if (run) return run;
+  // A restore from backup gives every Job a new UID, and during an outage nothing marks it as restored.
+  const previous = jobs.find((job) => isOwnProof(job) && job.sequence < standIn.sequence);
+  const isSameRun = previous?.is === 'execution' && previous.hash === standIn.hash && !previous.isSuperseded;
+  return standIn.isRestored || isSameRun ? previous : undefined;
 }
 
 /** What the latest write asked for. There is nothing after a stand-in that stands for no run. */

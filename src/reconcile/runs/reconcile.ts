@@ -169,7 +169,8 @@ async function performAll(
 /** These cannot be taken back. */
 function isDrastic(action: Action): boolean {
   if (action.do === 'decide') return action.declared !== undefined;
-  return action.do === 'fail' || action.do === 'start' || (action.do === 'remove' && action.because.is !== 'retention');
+  if (action.do === 'remove') return action.because.is !== 'retention';
+  return action.do === 'fail' || action.do === 'start' || action.do === 'redeploy';
 }
 
 function describe(action: Action): string {

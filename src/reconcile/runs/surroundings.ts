@@ -3,7 +3,7 @@ import type { Clock } from '../../basics/clock.ts';
 import type { Cluster } from '../../cluster/client.ts';
 import { ignoreStatus } from '../../cluster/errors.ts';
 import { ifKnown, look } from '../../cluster/lookup.ts';
-import { createdAt, formatRef, type NamespacedRef, nameOf } from '../../cluster/metadata.ts';
+import { createdAt, formatRef, type NamespacedRef } from '../../cluster/metadata.ts';
 import { readDeclaredJobs } from '../../helm/declared.ts';
 import { hasConfigMapRecords, isPending, owningRelease } from '../../helm/records.ts';
 import type { Circumstances, Retention } from '../../migrations/decide/circumstances.ts';
@@ -137,7 +137,7 @@ async function readRedeployment(
   const changed = settings.createsJobs ? unansweredIn(lineage, policy, inputs?.digests) : undefined;
   if (!latest || !changed) return undefined;
   const [record] = (settings.readsRecords && ifKnown((await lookUpRelease(cluster, latest.job)).records)) || [];
-  const declared = record && isPending(record.status) ? ifKnown(await look(readDeclaredJobs(cluster, record))) : [];
-  const manifest = declared?.find((job) => nameOf(job) === latest.name);
-  return redeploymentTime(latest, changed, policy, { writes: inputs?.writes ?? [], record, manifest });
+  const isLater = record && (isPending(record.status) || record.revision !== latest.stamp?.revision);
+  const declared = isLater ? ifKnown(await look(readDeclaredJobs(cluster, record))) : undefined;
+  return redeploymentTime(latest, changed, policy, { writes: inputs?.writes ?? [], record, declared });
 }
