@@ -137,11 +137,11 @@ export class Player implements Scene {
     await this.#endDeferredRun();
   }
 
-  /** The twin has finished the run that a rollback put off here, so once that starts it ends as it did there. */
+  /** A run that the twin finished in an earlier step, and that a rollback or a policy put off here, ends as it did there. */
   async #endDeferredRun() {
     const [[run], done] = [this.gated.running, this.twin.runs.at(-1)];
-    const isDeferred = this.excuses.includes('A rollback during a run') && run?.from === this.turn.number;
-    if (!isDeferred || done?.work !== run.work || !(done.to < run.from) || done.state === 'killed') return;
+    const isDeferred = run?.from === this.turn.number && done?.work === run.work && done.to < run.from;
+    if (!isDeferred || done.state === 'killed') return;
     await this.gated.end(run, done.state === 'failed' ? 'fail' : 'succeed');
     await this.#rest();
   }
