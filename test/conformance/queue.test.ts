@@ -249,6 +249,17 @@ test.concurrent('a changed ConfigMap alone is not refused where the Job cannot b
 });
 
 describe.concurrent('unchanged content', () => {
+  test('does not run again after a detour through the queue, even if its run began before jobgate', async () => {
+    const space = await bed.space({ enabled: false, annotations: QUEUE });
+    await ok(APPLY.deploy(space, [slow('shop:1')]));
+    await space.running();
+    await ok(bed.kubectl('label', 'namespace', space.name, 'jobgate.io/migrations=enabled'));
+    for (const image of ['shop:2', 'shop:1']) await ok(APPLY.deploy(space, [slow(image)]));
+    expect(await space.jobs()).toMatchObject([{ metadata: { labels: { 'jobgate.io/role': 'placeholder' } } }]);
+    await space.finish('succeed');
+    expect(await space.ran()).toEqual(['shop:1']);
+  });
+
   test('leaves a bounded number of Jobs however often it is applied during a run', async () => {
     const space = await bed.space();
     const manifest = slow('shop:1', { annotations: { 'kubectl.kubernetes.io/last-applied-configuration': '{}' } });

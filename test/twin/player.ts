@@ -172,7 +172,7 @@ export class Player implements Scene {
       'end the run': () => !isIdle,
       // A rollback that fails may prune the revision that a second try would need.
       'roll back': () =>
-        !(this.setup.historyMax <= 2 && (weather !== 'up' || api === 'failing')) &&
+        !(this.setup.historyMax <= 2 && (weather !== 'up' || api === 'failing' || !isIdle)) &&
         this.#canReturnTo(this.#rollbackTarget()),
       // Helm's wait fails at random when a TTL removes the Job, with or without jobgate.
       'deploy atomically': () => canBeAtomic && (weather === 'up' || weather === 'crashes'),

@@ -1,6 +1,6 @@
 // One name cannot hold two Jobs, so under `replace` a run goes on without its Job, whose limits jobgate then keeps.
 import { nameOf } from '../../cluster/metadata.ts';
-import type { Execution, Orphan } from './members.ts';
+import { contentOf, type Execution, type Orphan } from './members.ts';
 import { restartsOf } from './pods.ts';
 import type { Terms } from './stored.ts';
 
@@ -13,13 +13,15 @@ export function canBeOrphaned({ job, pods }: Execution): boolean {
   return !job.spec.managedBy && needed <= pods.filter(({ metadata }) => !metadata.deletionTimestamp).length;
 }
 
-export function termsFor({ job, hash, working, startedAt, pods }: Execution, keepsFailure: boolean): Terms {
+export function termsFor(run: Execution, keepsFailure: boolean): Terms {
+  const { job, working, startedAt, pods } = run;
   const { activeDeadlineSeconds, backoffLimit } = job.spec;
   const clockStart = job.status?.startTime ?? startedAt;
   const deadline = activeDeadlineSeconds ? Date.parse(clockStart ?? '') + activeDeadlineSeconds * 1000 : undefined;
   const restartLimit = backoffLimit ?? DEFAULT_RESTART_LIMIT;
   const deciding = pods.filter(({ metadata }) => !metadata.deletionTimestamp).map(nameOf);
-  return { hash, working, startedAt, deadline, restartLimit, deciding, keepsFailure };
+  // A Job from before jobgate has no hash of its own, and once it is gone there is nothing left to compute one from.
+  return { hash: contentOf(run).hash, working, startedAt, deadline, restartLimit, deciding, keepsFailure };
 }
 
 /** The limit of its Job that an unfinished orphan has passed, in the Job controller's words. */
