@@ -295,6 +295,9 @@ export class Player implements Scene {
       await gated.deleteJob();
       results.gated = await this.#sendTo(gated, command);
     }
+    // A Job that was kept past its TTL expires in an outage, which may be between an installer's read and its patch.
+    if (isOnItsOwn && turn.policies.ttl && /jobs\.batch "\S+" not found/.test(results.gated.output))
+      results.gated = await this.#sendTo(gated, command);
     // A write that met jobgate's death fails, and says so. A person applies it again.
     if (typeof turn.weather === 'number' && results.gated.code !== 0 && !turn.move.refused) {
       await this.#stage.isBack();
