@@ -352,6 +352,14 @@ describe.concurrent('skip', () => {
     await expectLifeToGoOn(installer, space, content(2), ['shop:1']);
   });
 
+  test('is carried out once under a TTL of zero, which then removes what is left', async () => {
+    const space = await deployed(HELM_4, content(1, 'run', { spec: { ttlSecondsAfterFinished: 0 } }));
+    await space.running();
+    await ok(act(space, 'skip', '--yes'));
+    await eventually(() => space.jobs()).toEqual([]);
+    await eventually(() => story(space)).toContain('shop:1 - Skipped');
+  });
+
   test('ends the wait on a receipt, and on the run behind it', async () => {
     const space = await deployed(HELM_3, content(1, 'run'));
     await space.running();

@@ -134,9 +134,15 @@ const INHERENT: Record<string, Exception> = {
   },
   'A write that no replica answers': {
     excuses: ['again', 'at once'],
-    when: ({ setup, turn }) =>
-      (turn.weather === 'down' || typeof turn.weather === 'number') &&
-      (turn.metRenamed || (setup.jobName === NUMBERED && turn.metRun)),
+    when: (scene, run) => {
+      const { setup, turn } = scene;
+      const isUnanswered = turn.weather === 'down' || typeof turn.weather === 'number';
+      if (isUnanswered) return turn.metRenamed || (setup.jobName === NUMBERED && turn.metRun);
+      // Only the restore of a Job without marks can have renamed what a server-side apply declares.
+      const isServerSide = ['Helm 4', 'kubectl apply --server-side'].includes(setup.installer);
+      const wasRestored = sinceLastRun(scene, run)[0].move.do === 'restore';
+      return isServerSide && turn.metRenamed && wasRestored && scene.gated.running.every((each) => each === run);
+    },
   },
   'A revision that left no Job': {
     excuses: ['again'],

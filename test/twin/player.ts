@@ -39,6 +39,10 @@ const isPutOff = (result: Result) => isImmutable(result) && result.output.includ
 
 const lostOneObject = ({ output }: Result) => output.match(/\(AlreadyExists\)/g)?.length === 1;
 
+async function isUncommitted({ space }: Side) {
+  return (await space.jobs()).some(({ metadata }) => metadata.annotations?.['jobgate.io/hold'] === 'commit');
+}
+
 function annotationsFor(policies: Policies) {
   return Object.fromEntries(Object.entries(policies).map(([name, value]) => [`jobgate.io/${name}`, value ?? null]));
 }
@@ -298,8 +302,12 @@ export class Player implements Scene {
     // A Job that was kept past its TTL expires in an outage, which may be between an installer's read and its patch.
     if (isOnItsOwn && turn.policies.ttl && /jobs\.batch "\S+" not found/.test(results.gated.output))
       results.gated = await this.#sendTo(gated, command);
-    // A write that met jobgate's death fails, and says so. A person applies it again.
-    if (typeof turn.weather === 'number' && results.gated.code !== 0 && !turn.move.refused) {
+    // A write that met jobgate's death fails, or leaves a Job that an Event says is held. A person applies it again.
+    if (
+      typeof turn.weather === 'number' &&
+      !turn.move.refused &&
+      (results.gated.code !== 0 || (await isUncommitted(gated)))
+    ) {
       await this.#stage.isBack();
       results.gated = await this.#sendTo(gated, command);
     }

@@ -281,6 +281,17 @@ test.for([
   expect(actions).toMatchObject([{ do: does, on: { uid: 'run-2' } }]);
 });
 
+test('the stand-in that takes over from the record of a skip has no TTL until that record has gone', () => {
+  const notes = { counts: 'as skipped', clears: 'all', overrules: 'run-1' };
+  const skip = run(2, { role: 'placeholder', notes, spec: { ttlSecondsAfterFinished: 0 } });
+  const [{ step }] = nextActions(lineage([skip]), { now: NOW });
+  expect([step.do, step.job.spec.ttlSecondsAfterFinished]).toEqual(['add', undefined]);
+  const added = { job: { ...step.job, metadata: { ...step.job.metadata, uid: 'added' } }, pods: [] };
+  expect(nextActions(lineage([added]), { now: NOW })).toMatchObject([
+    { do: 'amend', job: { spec: { ttlSecondsAfterFinished: 0 } } },
+  ]);
+});
+
 describe('an orphan', () => {
   const restarted = { containerStatuses: [{ name: 'migrate', restartCount: 2, state: { running: {} } }] };
   const restarting = ({ pods: [each] }) => ({

@@ -199,13 +199,19 @@ function withRole(job: Job, role: Stored): Job {
   const isReceipt = role.isRenamed && role.counts === 'with its run';
   const shaped =
     role.state === 'succeeded'
-      ? completed(job, role.isRenamed && role.clears === 'all')
+      ? completed(job, recordsSkip(role))
       : waiting(job, role.isRenamed || suitsIndexedJob(role.name));
   return withMetadata(
     role.state === 'failed' ? ended(shaped, 'failed') : shaped,
     { [LABELS.role]: isReceipt ? 'receipt' : 'placeholder' },
     { [KEYS.runUid]: role.runUid, [KEYS.done]: isReceipt || role.counts.startsWith('as ') ? 'true' : undefined },
   );
+}
+
+/** The record of a skip, or the stand-in of the declared name that takes over from it. */
+function recordsSkip(role: Stored & { is: 'stand-in' }): boolean {
+  if (role.isRenamed) return role.clears === 'all';
+  return role.counts === 'as skipped' && role.runUid !== undefined && !role.replaces;
 }
 
 /** A stand-in that counted only with its run, once that run has succeeded. */
@@ -299,12 +305,12 @@ export function hasLostItsHold(job: Job): boolean {
 }
 
 /** Complete as soon as the Job controller sees it. Whatever can stay as declared does, so that no tool sees drift. */
-function completed(job: Job, recordsSkip: boolean): Job {
+function completed(job: Job, outlivesTtl: boolean): Job {
   const { suspend, completionMode, backoffLimitPerIndex, ttlSecondsAfterFinished } = job.spec;
   return overriding(job, {
     completions: 0,
     // A TTL must not take the decision away before it has been carried out.
-    ...(recordsSkip && typeof ttlSecondsAfterFinished === 'number' && { ttlSecondsAfterFinished: undefined }),
+    ...(outlivesTtl && typeof ttlSecondsAfterFinished === 'number' && { ttlSecondsAfterFinished: undefined }),
     ...(job.spec.managedBy || completionMode === 'Indexed' ? { ...NEEDS_PODS, completionMode: 'NonIndexed' } : {}),
     ...(backoffLimitPerIndex !== undefined && { podFailurePolicy: undefined }),
     ...(suspend && { suspend: false }),
