@@ -19,5 +19,5 @@ ENV JOBGATE_HOST=0.0.0.0 JOBGATE_CERT_DIR=/tmp/certs
 USER 65532:65532
 EXPOSE 8443 8080
 # Node 24 would let its young generation outgrow the chart's memory limit, and takes this only at start.
-ENTRYPOINT ["/nodejs/bin/node", "--max-semi-space-size=8", "/app/dist/cli.js"]
+ENTRYPOINT ["/nodejs/bin/node", "--max-semi-space-size=4", "/app/dist/cli.js"]
 CMD ["serve"]

@@ -5,7 +5,7 @@ import { freePort } from './ports.ts';
 import type { Sandbox } from './sandbox.ts';
 
 /** As in the Dockerfile, so that what is measured here holds for the image. */
-export const IMAGE_NODE_FLAG = '--max-semi-space-size=8';
+export const IMAGE_NODE_FLAG = '--max-semi-space-size=4';
 
 export interface Launch {
   port?: number;
