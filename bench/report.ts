@@ -7,7 +7,7 @@ export function figure(value: number): string {
 }
 
 export function print(measure: string, result: string) {
-  console.log(`  ${measure.padEnd(48)}${result}`);
+  console.log(`  ${measure.padEnd(52)} ${result}`);
 }
 
 /** Prints a figure beside its target. */
