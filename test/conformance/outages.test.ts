@@ -70,6 +70,18 @@ describe('with one replica', () => {
     },
   );
 
+  test.for(QUEUEING)('without its lookups, content that is running does not run again for $name', async (setup) => {
+    const space = await queueBehind(bed, setup, ['shop:2']);
+    const queued = (await space.jobs()).find(({ spec }) => spec.parallelism === 0);
+    await ok(space.kubectl('delete', 'job', queued.metadata.name));
+    proxy.fault = (call, answer, forward) => (isIn(space, call) ? answer.writeHead(503).end() : forward());
+    await ok(setup.installer.deploy(space, [slow('shop:1')]));
+    proxy.fault = undefined;
+    await eventually(() => space.held()).toEqual([]);
+    await space.finish('succeed', 'shop:1');
+    expect(await space.ran()).toEqual(['shop:1']);
+  });
+
   test('a Job that should have kept its name does not run again when the lookups are back', async () => {
     const space = await bed.space({ annotations: { 'jobgate.io/strategy': 'replace' } });
     proxy.fault = (call, answer, forward) => (isIn(space, call) ? answer.writeHead(503).end() : forward());

@@ -182,6 +182,27 @@ describe('the queue', () => {
     expect([action.place.sequence, action.receipt && readWithoutPods(action.receipt).runUid]).toEqual([2, uid]);
   });
 
+  describe('a Job that was held for lack of facts, with the content that is at work', () => {
+    const rerun = { notes: { origin: { reason: 'rerun' } } };
+
+    test.for([
+      { name: 'stands for that run', uid: 'run-1' },
+      { name: 'also if it kept its name', options: { keepsName: true }, uid: 'run-1' },
+      { name: 'and when it is given its name back', policy: { strategy: 'replace' }, uid: 'run-1' },
+      { name: 'but not if it came from a plain create', options: { annotations: {} } },
+      { name: 'or asks for a rerun', options: rerun },
+    ])('$name', ({ options, policy, uid }) => {
+      const jobs = [run(999, { state: 'Queued', hold: 'facts', annotations: BY_APPLY, ...options }), orphan(1)];
+      const [{ receipt, declared = receipt }] = check({
+        jobs,
+        policy,
+        facts: recordsOf([]),
+        expected: ['decide run-999'],
+      });
+      expect(declared && readWithoutPods(declared).runUid).toBe(uid);
+    });
+  });
+
   describe('a Job that was renamed for lack of facts', () => {
     const blind = (sequence, options = {}) =>
       run(sequence, { state: 'Queued', hold: 'facts', annotations: BY_APPLY, ...options });

@@ -215,7 +215,7 @@ describe('a new Job', () => {
     },
     { name: 'beside an orphan of its own content', jobs: [orphan(1)], keepsName: true, is: 'waiting done placeholder' },
     { name: 'when its runs cannot be listed', lineage: FAILED, is: 'run held for facts' },
-    { name: 'when they cannot, and it keeps its name', lineage: FAILED, keepsName: true, is: 'run held for queue' },
+    { name: 'when they cannot, and it keeps its name', lineage: FAILED, keepsName: true, is: 'run held for facts' },
     { name: 'when they may not be listed', lineage: FORBIDDEN, keepsName: true, is: 'run' },
     { name: 'when its records cannot be read', jobs: [ran], records: FAILED, is: 'run held for facts' },
     {

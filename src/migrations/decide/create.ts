@@ -14,7 +14,7 @@ import { type Stored, stampOf } from '../model/stored.ts';
 import { type Decision, decide, type ToRun, type ToStandIn } from './decision.ts';
 import { following, formFor, renamed, renamedAmong } from './form.ts';
 import { type Plan, refusing } from './plans.ts';
-import { isApplied } from './requester.ts';
+import { declaresState } from './requester.ts';
 import { reasonToKeepName } from './strategy.ts';
 import { type Facts, failureIn, type Write } from './write.ts';
 
@@ -82,7 +82,7 @@ function decideCreate(
   const failure = failureIn(facts);
   const isUndecided = failure && !failure.isLasting && !(keepsName && lineage);
   if (isUndecided || !lineage) {
-    const hold = isUndecided && facts.canHold ? (keepsName ? 'queue' : 'facts') : undefined;
+    const hold = isUndecided && facts.canHold ? 'facts' : undefined;
     return { is: 'run', cause: { reason: isRerun ? 'rerun' : 'no evidence' }, hold, stops: [] };
   }
   const release = otherRelease(job, lineage);
@@ -91,7 +91,7 @@ function decideCreate(
   // Without the Namespace the policy is unknown, and waiting is the one course that neither fails nor ends anything.
   const policy = facts.namespace.is === 'failed' ? { ...facts.policy, concurrency: 'Queue' as const } : facts.policy;
   const outcome = outcomeOf(lineage, content, policy.ignore);
-  const isDeclarative = requester.isServerSideApply || isApplied(job) || owningRelease(job) !== undefined;
+  const isDeclarative = declaresState(job, requester.isServerSideApply);
   return decide({ ...facts, content, outcome, lineage, policy, keepsName, isRerun, isDeclarative, now });
 }
 

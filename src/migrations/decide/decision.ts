@@ -75,16 +75,20 @@ export interface Encounter {
 }
 
 export function decide(encounter: Encounter): Decision {
-  const { outcome, isRerun, isDeclarative, lineage } = encounter;
+  const { outcome } = encounter;
   const cause = causeToRun(encounter);
   if (outcome.is !== 'not run') {
     const isLatest = outcome.difference?.is === 'none' || outcome.difference?.is === 'ignorable';
     if (!cause && isLatest) return { is: 'stand in', why: 'unchanged', outcome };
-    // Whatever doubt there is about the past, a run that is at work now needs no second one.
-    const isAtWork = outcome.by === runningIn(lineage);
-    if (isAtWork && isDeclarative && !isRerun) return { is: 'stand in', why: 'same as running', outcome };
+    if (joinsRun(encounter)) return { is: 'stand in', why: 'same as running', outcome };
   }
   return meetEarlierRuns(encounter, cause ?? causeOfChange(outcome.difference));
+}
+
+/** Whatever doubt there is about the past, content that is at work now needs no second run. */
+export function joinsRun(encounter: Pick<Encounter, 'outcome' | 'lineage' | 'isDeclarative' | 'isRerun'>): boolean {
+  const { outcome, lineage, isDeclarative, isRerun } = encounter;
+  return outcome.is !== 'not run' && outcome.by === runningIn(lineage) && isDeclarative && !isRerun;
 }
 
 /** A stand-in skips a migration, so every doubt ends in a run. The first row that matches decides. */

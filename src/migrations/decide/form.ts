@@ -62,7 +62,7 @@ export function unrenamed({ job, hash }: Content, migration: string = nameOf(job
   return { name, declaredName: name, migration, isRenamed: false, hash, sequence: 0, origin: {}, displaced: [] };
 }
 
-type Following = Extract<Role, { is: 'stand-in' }> & Partial<Pick<Marks, 'inputs' | 'origin'>>;
+export type Following = Extract<Role, { is: 'stand-in' }> & Partial<Pick<Marks, 'inputs' | 'origin'>>;
 
 /** A stand-in that ends as this outcome does. */
 export function following({ is, by }: Reached, counts: 'with its run' | 'as done'): Following {

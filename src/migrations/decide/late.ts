@@ -4,11 +4,12 @@ import { owningRelease } from '../../helm/records.ts';
 import { encode, manifestOf } from '../model/codec.ts';
 import { type Lineage, nextSequence, type Records, withoutQueue } from '../model/lineage.ts';
 import { contentOf, type Execution } from '../model/members.ts';
-import { outcomeOf, type Reached } from '../model/outcome.ts';
-import { stampOf } from '../model/stored.ts';
+import { outcomeOf } from '../model/outcome.ts';
+import { type Marks, stampOf } from '../model/stored.ts';
 import type { Action, Circumstances } from './circumstances.ts';
-import { causeToRun } from './decision.ts';
-import { following, unrenamed } from './form.ts';
+import { causeToRun, joinsRun } from './decision.ts';
+import { type Following, following, unrenamed } from './form.ts';
+import { declaresState } from './requester.ts';
 import { wouldHaveKeptName } from './strategy.ts';
 import { BLANK_FACTS } from './write.ts';
 
@@ -19,27 +20,33 @@ export function decideLate(run: Execution, lineage: Lineage, circumstances: Circ
   const [current, ...older] = (ifKnown(now) ?? []).filter(({ secret }) => !(createdAt(secret) > createdAt(run.job)));
   const records: Records = current ? { is: 'known', value: [current, ...older] } : { is: 'absent' };
   const before = { ...lineage, jobs: lineage.jobs.slice(lineage.jobs.indexOf(run) + 1) };
-  const place = { sequence: nextSequence(before), stamp: current ? stampOf(current) : run.stamp };
+  const sequence = run.isRenamed ? nextSequence(before) : run.sequence;
+  const place = { sequence, stamp: current ? stampOf(current) : run.stamp };
   const deciding = { do: 'decide', on: run, place } as const;
   if (!canCreate) return deciding;
-  const asReceipt = (outcome: Reached, { sequence } = place): Action => {
-    const form = { ...run, ...place, sequence, ...following(outcome, 'with its run') };
-    return { ...deciding, receipt: encode(manifestOf(run.job), form) };
-  };
+  const becoming = (form: Following & Partial<Marks>): Action => ({
+    ...deciding,
+    receipt: encode(manifestOf(run.job), { ...run, ...place, ...form }),
+  });
 
   // An installer may be waiting on the name that it was given, so that stays as a receipt.
   const [previous] = before.jobs;
   if (previous && !previous.isRenamed && previous.sequence > 0 && previous.hash === run.hash)
-    return asReceipt({ is: 'queued', by: previous }, { ...place, sequence: previous.sequence });
-  if (isOwedItsName(run, lineage, records, circumstances)) {
-    const marks = { ...unrenamed(contentOf(run), run.migration), ...place, origin: run.origin };
-    return { ...deciding, declared: encode(manifestOf(run.job), { ...marks, is: 'execution', hold: 'queue' }) };
-  }
+    return becoming({ ...following({ is: 'queued', by: previous }, 'with its run'), sequence: previous.sequence });
 
   const content = { ...contentOf(run), inputs };
   const outcome = outcomeOf(before, content, policy.ignore);
-  const cause = causeToRun({ content, outcome, lineage: before, records, isRerun: run.origin.reason === 'rerun' });
-  return cause || outcome.is === 'not run' ? deciding : asReceipt(outcome);
+  const encounter = { content, outcome, lineage: before, records, isRerun: run.origin.reason === 'rerun' };
+  const joins = outcome.is !== 'not run' && joinsRun({ ...encounter, isDeclarative: declaresState(run.job) });
+  const joined = joins ? following(outcome, 'as done') : undefined;
+  if (run.isRenamed && isOwedItsName(run, lineage, records, circumstances)) {
+    const marks = { ...unrenamed(contentOf(run), run.migration), ...place, origin: run.origin };
+    const role = joined ?? ({ is: 'execution', hold: 'queue' } as const);
+    return { ...deciding, declared: encode(manifestOf(run.job), { ...marks, ...role }) };
+  }
+  if (run.isRenamed && outcome.is !== 'not run' && !causeToRun(encounter))
+    return becoming(following(outcome, 'with its run'));
+  return joined ? becoming(joined) : deciding;
 }
 
 /** Whether admission would have left it its declared name, and its installer still wants a Job of that name. */

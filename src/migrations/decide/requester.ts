@@ -3,6 +3,7 @@ import * as v from 'valibot';
 import { isJsonObject, jsonObject, readJson } from '../../basics/wire.ts';
 import type { Job } from '../../cluster/kinds.ts';
 import type { ManagedFieldsEntry } from '../../cluster/metadata.ts';
+import { owningRelease } from '../../helm/records.ts';
 import { lastApplied } from '../model/codec.ts';
 
 export const ARGO_CD_MANAGER = 'argocd-controller';
@@ -54,6 +55,14 @@ function writerOf(job: Job, old: Job | undefined): string | undefined {
 /** `kubectl apply` declares a state, where `kubectl create` asks for an action. */
 export function isApplied(job: Job): boolean {
   return lastApplied(job) !== undefined;
+}
+
+/** The same goes for Helm and for a server-side apply. A stored Job shows the latter in its installer's entry. */
+export function declaresState(
+  job: Job,
+  isServerSideApply: boolean = installerEntries(job).some(({ operation }) => operation === 'Apply'),
+): boolean {
+  return isServerSideApply || isApplied(job) || owningRelease(job) !== undefined;
 }
 
 /** The entry of whoever installed the Job, as opposed to people and controllers that have edited it since. */
