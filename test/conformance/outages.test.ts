@@ -82,6 +82,19 @@ describe('with one replica', () => {
     expect(await space.ran()).toEqual(['shop:1']);
   });
 
+  test('a Job that was held without its lookups runs although the next has another name', async () => {
+    const space = await bed.space({ annotations: { 'jobgate.io/concurrency': 'Queue' } });
+    proxy.fault = (call, answer, forward) =>
+      isIn(space, call) && call.url.includes('1.2.0') ? answer.writeHead(503).end() : forward();
+    await ok(space.apply([job({ name: 'db-migrate-1.2.0', image: 'shop:1' })], '--server-side'));
+    // Names are ordered by the second in which their Jobs were created.
+    const [{ metadata }] = await space.jobs();
+    await until(() => Date.now() >= Date.parse(metadata.creationTimestamp) + 1000);
+    await ok(space.apply([job({ name: 'db-migrate-1.3.0', image: 'shop:2' })], '--server-side'));
+    proxy.fault = undefined;
+    expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+  });
+
   test('a Job that should have kept its name does not run again when the lookups are back', async () => {
     const space = await bed.space({ annotations: { 'jobgate.io/strategy': 'replace' } });
     proxy.fault = (call, answer, forward) => (isIn(space, call) ? answer.writeHead(503).end() : forward());

@@ -50,7 +50,7 @@ export async function reconcile(
   const lineages = withRecords(firstRead);
   const isAbsent = lineages.some((each) => membersOf(each).some((member) => isUnaccountedFor(member, each)));
   memo.absentSince = isAbsent ? (memo.absentSince ?? now) : undefined;
-  const surroundings = await readSurroundings(cluster, ref, lineages[0] ?? EMPTY_LINEAGE, memo, settings, now);
+  const surroundings = await readSurroundings(cluster, ref, lineages, memo, settings, now);
   const circumstances = {
     ...surroundings,
     now,
@@ -143,9 +143,9 @@ function decideOn(lineages: Lineage[], gone: Departed[], circumstances: Omit<Cir
       departed: departed.filter(({ declaredName }) => declaredName === each.jobs[0]?.declaredName),
     }),
   );
-  // Two names may each have a Job ready. The older one goes first.
-  const start = all.find((action) => action.do === 'start');
-  return { lineage, earlier, departed, actions: all.filter((action) => action.do !== 'start' || action === start) };
+  // Two names may each have a Job ready. The older one goes first, even if it has yet to be decided.
+  const first = all.find((action) => action.do === 'start' || action.do === 'decide');
+  return { lineage, earlier, departed, actions: all.filter((action) => action.do !== 'start' || action === first) };
 }
 
 /** The record comes before a removal, which erases what it tells. Neither it nor a refused chore holds up a start. */

@@ -13,7 +13,7 @@ import { type InputKey, type Inputs, readInputs } from '../../migrations/io/inpu
 import { lookUpWaiter } from '../../migrations/io/neighbours.ts';
 import { lookUpNamespace, lookUpRecords, lookUpRelease, NO_RELEASE } from '../../migrations/io/observe.ts';
 import type { Digests } from '../../migrations/model/content/inputs.ts';
-import { type Lineage, type Records, recordsOf } from '../../migrations/model/lineage.ts';
+import { EMPTY_LINEAGE, type Lineage, type Records, recordsOf } from '../../migrations/model/lineage.ts';
 import { holdOn, type Member, type StoredJob } from '../../migrations/model/members.ts';
 import type { Memo } from './memory.ts';
 
@@ -66,18 +66,18 @@ export async function readRecordsOf(
 export async function readSurroundings(
   cluster: Cluster,
   ref: NamespacedRef,
-  lineage: Lineage,
+  lineages: Lineage[],
   memo: Memo,
   settings: RunSettings,
   now: number,
 ): Promise<Surroundings> {
-  const { jobs } = lineage;
-  const [latest] = jobs;
+  const [lineage = EMPTY_LINEAGE] = lineages;
+  const [latest] = lineage.jobs;
   if (!latest) return { policy: settings.defaults, knowsWaiter: false, mayGetWaiter: false };
   const namespace = await lookUpNamespace(cluster, ref.namespace);
   if (namespace.is === 'failed' && !namespace.isLasting) throw new Error(namespace.cause);
   const policy = policyOf(latest.job, ifKnown(namespace), settings.defaults);
-  const undecided = jobs.findLast((job) => holdOn(job) === 'facts');
+  const undecided = lineages.flatMap(({ jobs }) => jobs).findLast((job) => holdOn(job) === 'facts');
   const owner = undecided && owningRelease(undecided.job);
   const seeksWaiters = settings.tidies && leavesStrategyOpen(policy) && latest.isRenamed;
   const looksForWaiter = seeksWaiters && mayHaveUnseenWaiter(latest, memo, now);
