@@ -183,6 +183,7 @@ describe('the queue', () => {
   });
 
   describe('a Job that was held for lack of facts, with the content that is at work', () => {
+    const undecided = (options) => run(999, { state: 'Queued', hold: 'facts', annotations: BY_APPLY, ...options });
     const rerun = { notes: { origin: { reason: 'rerun' } } };
 
     test.for([
@@ -192,7 +193,7 @@ describe('the queue', () => {
       { name: 'but not if it came from a plain create', options: { annotations: {} } },
       { name: 'or asks for a rerun', options: rerun },
     ])('$name', ({ options, policy, uid }) => {
-      const jobs = [run(999, { state: 'Queued', hold: 'facts', annotations: BY_APPLY, ...options }), orphan(1)];
+      const jobs = [undecided(options), orphan(1)];
       const [{ receipt, declared = receipt }] = check({
         jobs,
         policy,
@@ -200,6 +201,49 @@ describe('the queue', () => {
         expected: ['decide run-999'],
       });
       expect(declared && readWithoutPods(declared).runUid).toBe(uid);
+    });
+
+    test.for([
+      { name: 'stands for it after an upgrade', records: [record(2, 'deployed'), record(1)], uid: 'run-1' },
+      { name: 'but not after a new installation', records: [record(1, 'deployed', 'another')] },
+      {
+        name: 'or after an uninstall that was seen',
+        records: [record(2, 'deployed'), record(1)],
+        uninstalled: ['shop/shop'],
+      },
+    ])('$name', ({ records, uninstalled = [], uid }) => {
+      const jobs = [undecided({ annotations: BY_HELM, keepsName: true }), orphan(1, { revision: 1 })];
+      const [{ receipt }] = check({
+        jobs,
+        records,
+        uninstalled,
+        facts: recordsOf(records),
+        expected: ['decide run-999'],
+      });
+      expect(receipt && readWithoutPods(receipt).runUid).toBe(uid);
+    });
+
+    test('runs if a finalizer would keep its name from the stand-in', () => {
+      const kept = undecided({ keepsName: true });
+      kept.job.metadata.finalizers = ['example.com/keep'];
+      const [{ receipt }] = check({ jobs: [kept, orphan(1)], facts: recordsOf([]), expected: ['decide run-999'] });
+      expect(receipt).toBeUndefined();
+    });
+
+    test('follows that run too once a stand-in has its declared name', () => {
+      const named = run(2, {
+        role: 'placeholder',
+        keepsName: true,
+        state: 'Waiting',
+        standsFor: 1,
+        notes: { sequence: 1, counts: 'as done' },
+      });
+      const [{ receipt }] = check({
+        jobs: [named, undecided(), orphan(1)],
+        facts: recordsOf([]),
+        expected: ['decide run-999'],
+      });
+      expect(readWithoutPods(receipt).runUid).toBe('run-1');
     });
   });
 

@@ -1,9 +1,9 @@
 import { ifKnown, known } from '../../cluster/lookup.ts';
 import { createdAt } from '../../cluster/metadata.ts';
-import { owningRelease } from '../../helm/records.ts';
+import { owningRelease, type ReleaseRecord } from '../../helm/records.ts';
 import { encode, manifestOf } from '../model/codec.ts';
 import { type Lineage, nextSequence, type Records, withoutQueue } from '../model/lineage.ts';
-import { contentOf, type Execution } from '../model/members.ts';
+import { contentOf, type Execution, isFinished, type Member, type StoredJob } from '../model/members.ts';
 import { outcomeOf } from '../model/outcome.ts';
 import { type Marks, stampOf } from '../model/stored.ts';
 import type { Action, Circumstances } from './circumstances.ts';
@@ -32,12 +32,17 @@ export function decideLate(run: Execution, lineage: Lineage, circumstances: Circ
   // An installer may be waiting on the name that it was given, so that stays as a receipt.
   const [previous] = before.jobs;
   if (previous && !previous.isRenamed && previous.sequence > 0 && previous.hash === run.hash)
-    return becoming({ ...following({ is: 'queued', by: previous }, 'with its run'), sequence: previous.sequence });
+    return becoming({ ...waitingFor(previous), sequence: previous.sequence });
 
   const content = { ...contentOf(run), inputs };
   const outcome = outcomeOf(before, content, policy.ignore);
   const encounter = { content, outcome, lineage: before, records, isRerun: run.origin.reason === 'rerun' };
-  const joins = outcome.is !== 'not run' && joinsRun({ ...encounter, isDeclarative: declaresState(run.job) });
+  const joins =
+    outcome.is !== 'not run' &&
+    joinsRun({ ...encounter, isDeclarative: declaresState(run.job) }) &&
+    !wasReinstalledSince(outcome.by, current, circumstances) &&
+    // A finalizer would keep the name from its stand-in.
+    !run.job.metadata.finalizers?.length;
   const joined = joins ? following(outcome, 'as done') : undefined;
   if (run.isRenamed && isOwedItsName(run, lineage, records, circumstances)) {
     const marks = { ...unrenamed(contentOf(run), run.migration), ...place, origin: run.origin };
@@ -47,6 +52,24 @@ export function decideLate(run: Execution, lineage: Lineage, circumstances: Circ
   if (run.isRenamed && outcome.is !== 'not run' && !causeToRun(encounter))
     return becoming(following(outcome, 'with its run'));
   return joined ? becoming(joined) : deciding;
+}
+
+/** A stand-in that waits may be made anew when it ends, so this follows the run behind it. */
+function waitingFor(by: StoredJob): Following {
+  const runUid = (by.is === 'stand-in' && !isFinished(by) && by.runUid) || by.uid;
+  return { ...following({ is: 'queued', by }, 'with its run'), runUid };
+}
+
+/** The database may be new. Helm's record says so only while the installation lasts, which may be over by now. */
+function wasReinstalledSince(
+  { stamp }: Member,
+  record: ReleaseRecord | undefined,
+  { uninstalled }: Circumstances,
+): boolean {
+  if (uninstalled.length > 0) return true;
+  return (
+    stamp !== undefined && record !== undefined && record.revision <= stamp.revision && record.uid !== stamp.recordUid
+  );
 }
 
 /** Whether admission would have left it its declared name, and its installer still wants a Job of that name. */
