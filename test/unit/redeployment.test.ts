@@ -1,9 +1,10 @@
 import { expect, test } from 'vitest';
 import { DEFAULT_POLICY } from '../../src/migrations/decide/policy.ts';
 import { redeploymentTime } from '../../src/migrations/decide/redeployment.ts';
+import { manifestOf } from '../../src/migrations/model/codec.ts';
 import { readWithoutPods } from '../../src/migrations/model/members.ts';
 import { job } from '../support/objects.ts';
-import { BY_HELM, NOW, record, run } from '../support/runs.ts';
+import { BY_HELM, CREATED, NOW, record, run } from '../support/runs.ts';
 
 const failed = readWithoutPods(run(1, { state: 'Failed', keepsName: true, revision: 1, annotations: BY_HELM }).job);
 
@@ -19,4 +20,10 @@ test.for([
   const secret = { metadata: { creationTimestamp: new Date(NOW + 60_000).toISOString() } };
   const deployment = { writes: [], record: { ...record(2, status), secret }, declared };
   expect(redeploymentTime(failed, [], { ...DEFAULT_POLICY, inputs: 'All' }, deployment) !== undefined).toBe(isRetried);
+});
+
+test('a Job that its TTL is deleting is written again without the finalizer of that deletion', () => {
+  const finalizers = ['example.com/keep', 'foregroundDeletion'];
+  const deleting = { ...failed.job, metadata: { ...failed.job.metadata, finalizers, deletionTimestamp: CREATED } };
+  expect(manifestOf(deleting).metadata.finalizers).toEqual(['example.com/keep']);
 });

@@ -5,6 +5,8 @@ import { annotationOf } from '../../cluster/metadata.ts';
 import { GENERATED_LABELS } from './keys.ts';
 
 export const HOOK_ANNOTATION = 'helm.sh/hook';
+/** On a Job that is not being deleted, nothing would ever remove these finalizers. */
+const ADDED_BY_DELETION = ['foregroundDeletion', 'orphan'];
 
 export type Spec = Partial<Job['spec']>;
 
@@ -41,7 +43,13 @@ export function withTemplateLabels(job: Job, changes: Changes): Job {
 /** Without what the API server generates. */
 export function bare(job: Job): Job {
   const generated = removing(GENERATED_LABELS);
-  const { name, namespace, labels, annotations, ownerReferences, finalizers } = withMetadata(job, generated).metadata;
+  const { name, namespace, labels, annotations, ownerReferences, deletionTimestamp } = withMetadata(
+    job,
+    generated,
+  ).metadata;
+  const finalizers = job.metadata.finalizers?.filter(
+    (each) => !(deletionTimestamp && ADDED_BY_DELETION.includes(each)),
+  );
   const { spec } = withSpec(withTemplateLabels(job, generated), { selector: undefined });
   return { metadata: { namespace, name, labels, annotations, ownerReferences, finalizers }, spec };
 }
