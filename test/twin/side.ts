@@ -141,7 +141,8 @@ export class Side {
       const { uid, deletionTimestamp, annotations } = job.metadata;
       const pods = this.pods.filter((pod) => ownerOf(pod) === uid);
       const hold = annotations?.['jobgate.io/hold'];
-      if (deletionTimestamp || hold === 'facts') return false;
+      const isSkipUnfinished = annotations?.['jobgate.io/overrules'];
+      if (deletionTimestamp || hold === 'facts' || isSkipUnfinished) return false;
       if (stateOf(job) === 'Unfinished') {
         const isBehindRun = running.length > 0 && !(hold && annotations['jobgate.io/clears'] === 'all');
         const waits = job.spec.parallelism === 0 && (isBehindRun || hold === 'commit');
