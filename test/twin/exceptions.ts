@@ -48,6 +48,8 @@ function lostJobToRefusal({ turns, turn }: Scene): boolean {
     .some(({ move, results }) => move.refused === 'user' && /is replaced|starts no pod/.test(results.gated.output));
 }
 
+const mayBeUnanswered = ({ weather }: Turn) => weather === 'down' || typeof weather === 'number';
+
 const keepsFailures = ({ turns }: Scene) => turns.some(({ policies }) => policies['failed-pods']);
 
 /** No Job is left, and no pod but an orphan that is at work, or a failure that is kept for its logs. */
@@ -136,12 +138,15 @@ const INHERENT: Record<string, Exception> = {
     excuses: ['again', 'at once'],
     when: (scene, run) => {
       const { setup, turn } = scene;
-      const isUnanswered = turn.weather === 'down' || typeof turn.weather === 'number';
-      if (isUnanswered) return turn.metRenamed || (setup.jobName === NUMBERED && turn.metRun);
+      if (mayBeUnanswered(turn)) return turn.metRenamed || (setup.jobName === NUMBERED && turn.metRun);
       // Only the restore of a Job without marks can have renamed what a server-side apply declares.
       const isServerSide = ['Helm 4', 'kubectl apply --server-side'].includes(setup.installer);
-      const wasRestored = sinceLastRun(scene, run)[0].move.do === 'restore';
-      return isServerSide && turn.metRenamed && wasRestored && scene.gated.running.every((each) => each === run);
+      const [first, ...since] = sinceLastRun(scene, run);
+      // A restore that jobgate does not see gives Helm's records new UIDs, as a new installation would.
+      const isFirstUpgrade = scene.gated.installer.isHelm && since.every((each) => each === turn || !each.results);
+      const isInDoubt = isServerSide || (mayBeUnanswered(first) && isFirstUpgrade);
+      const isAlone = scene.gated.running.every((each) => each === run);
+      return first.move.do === 'restore' && isInDoubt && turn.metRenamed && isAlone;
     },
   },
   'A revision that left no Job': {

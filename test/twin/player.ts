@@ -37,7 +37,7 @@ const isImmutable = ({ code, output }: Result) => code !== 0 && output.includes(
 
 const isPutOff = (result: Result) => isImmutable(result) && result.output.includes('too slow to finish in time');
 
-const lostOneObject = ({ output }: Result) => output.match(/\(AlreadyExists\)/g)?.length === 1;
+const wonAndLost = ({ output }: Result) => output.includes(' created') && output.includes('(AlreadyExists)');
 
 async function isUncommitted({ space }: Side) {
   return (await space.jobs()).some(({ metadata }) => metadata.annotations?.['jobgate.io/hold'] === 'commit');
@@ -227,7 +227,7 @@ export class Player implements Scene {
         const both = async (side) => {
           const results = await Promise.all([send(side), send(side)]);
           // With or without jobgate, one kubectl can win the ConfigMap and the other the Job, and then both fail.
-          if (results.every(lostOneObject)) return send(side);
+          if (results.every(wonAndLost)) return send(side);
           return results.find(({ code }) => code === 0) ?? results.find(isImmutable) ?? results[0];
         };
         return this.#send({ release, send: both });
