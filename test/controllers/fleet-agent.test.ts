@@ -65,6 +65,15 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
     for (const role of ROLES) for (const isRich of variants) await bundle(role, { isRich });
     const originals = await eachBundle((each) => begin(history, each.space, () => each.deploy(OLD)));
     let [wanted, isAgentUp, untried] = [OLD, true, []];
+    const isAtWork = async ({ space }) => isPending((await newestRecord(space, wanted.release))?.labels.status);
+
+    /** An agent retries a failed release. Frozen in that, it leaves a pending record, which jobgate goes on waiting for. */
+    async function freezeIfIdle() {
+      await eachAgent((agent) => agent.signal('SIGSTOP'));
+      if (!(await eachBundle(isAtWork)).includes(true)) return true;
+      await eachAgent((agent) => agent.signal('SIGCONT'));
+      return false;
+    }
 
     /** A sweep stops at the first release that it cannot uninstall, so they come fast until each has been tried. */
     async function sweep() {
@@ -75,7 +84,6 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
       };
       for (const record of (await eachBundle(unwanted)).flat()) stamps.set(record?.uid, record?.resourceVersion);
       // An agent that is killed in a second deployment leaves it pending, and Fleet does not take that up again.
-      const isAtWork = async ({ space }) => isPending((await newestRecord(space, wanted.release))?.labels.status);
       if (isAgentUp && wanted && !wanted.flaw) await eachBundle((each) => until(async () => !(await isAtWork(each))));
       await eachAgent((agent) => agent.start('500ms'));
       const isRefused = (record) =>
@@ -97,9 +105,9 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
     }
 
     async function take(step: Step) {
-      if (step === 'agent down' || step === 'agent up') {
-        await eachAgent((agent) => agent.signal(step === 'agent up' ? 'SIGCONT' : 'SIGSTOP'));
-      } else if (step === 'sweep') await sweep();
+      if (step === 'agent down') await until(freezeIfIdle);
+      else if (step === 'agent up') await eachAgent((agent) => agent.signal('SIGCONT'));
+      else if (step === 'sweep') await sweep();
       else if (step === 'delete bundle') {
         wanted = undefined;
         await eachBundle((each) => each.remove());
