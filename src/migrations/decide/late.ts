@@ -5,7 +5,7 @@ import { encode, manifestOf } from '../model/codec.ts';
 import { type Lineage, nextSequence, type Records, withoutQueue } from '../model/lineage.ts';
 import { contentOf, type Execution, isFinished, type Member, type StoredJob } from '../model/members.ts';
 import { outcomeOf } from '../model/outcome.ts';
-import { type Marks, stampOf } from '../model/stored.ts';
+import { hasStartedOver, type Marks, stampOf } from '../model/stored.ts';
 import type { Action, Circumstances } from './circumstances.ts';
 import { causeToRun, joinsRun } from './decision.ts';
 import { type Following, following, unrenamed } from './form.ts';
@@ -67,9 +67,7 @@ function wasReinstalledSince(
   { uninstalled }: Circumstances,
 ): boolean {
   if (uninstalled.length > 0) return true;
-  return (
-    stamp !== undefined && record !== undefined && record.revision <= stamp.revision && record.uid !== stamp.recordUid
-  );
+  return stamp !== undefined && record !== undefined && hasStartedOver(record, stamp);
 }
 
 /** Whether admission would have left it its declared name, and its installer still wants a Job of that name. */

@@ -43,13 +43,9 @@ export function withTemplateLabels(job: Job, changes: Changes): Job {
 /** Without what the API server generates. */
 export function bare(job: Job): Job {
   const generated = removing(GENERATED_LABELS);
-  const { name, namespace, labels, annotations, ownerReferences, deletionTimestamp } = withMetadata(
-    job,
-    generated,
-  ).metadata;
-  const finalizers = job.metadata.finalizers?.filter(
-    (each) => !(deletionTimestamp && ADDED_BY_DELETION.includes(each)),
-  );
+  const { name, namespace, labels, annotations, ownerReferences } = withMetadata(job, generated).metadata;
+  const added = job.metadata.deletionTimestamp ? ADDED_BY_DELETION : [];
+  const finalizers = job.metadata.finalizers?.filter((each) => !added.includes(each));
   const { spec } = withSpec(withTemplateLabels(job, generated), { selector: undefined });
   return { metadata: { namespace, name, labels, annotations, ownerReferences, finalizers }, spec };
 }

@@ -20,6 +20,7 @@ import {
   type StoredJob,
   type Viewpoint,
 } from './members.ts';
+import { hasStartedOver } from './stored.ts';
 
 /** A Helm release's records, newest first. They are absent if there are none, which says nothing of what happened. */
 export type Records = Lookup<[ReleaseRecord, ...ReleaseRecord[]]>;
@@ -153,5 +154,5 @@ export function isFromEarlierLife(member: Member, lineage: Lineage): boolean {
   if (newest.status === 'uninstalled') return true;
   // A restore from backup changes UIDs too, so only a fresh install counts as a new life.
   if (newest.status !== 'pending-install' || (member.is !== 'orphan' && member.isRestored)) return false;
-  return newest.revision <= stamp.revision && newest.uid !== stamp.recordUid;
+  return hasStartedOver(newest, stamp);
 }

@@ -75,6 +75,11 @@ export function stampOf({ release, revision, uid }: ReleaseRecord): Stamp {
   return { release, revision, recordUid: uid };
 }
 
+/** Whether a release's newest record shows that its revisions have begun again since this stamp. */
+export function hasStartedOver(newest: ReleaseRecord, stamp: Stamp): boolean {
+  return newest.revision <= stamp.revision && newest.uid !== stamp.recordUid;
+}
+
 export const REASONS = ['first run', 'changed', 'retry', 'rollback', 'rerun', 'no evidence'] as const;
 export type Reason = (typeof REASONS)[number];
 
