@@ -2,8 +2,8 @@
 import { setTimeout } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { adopted, marked } from '../src/migrations/model/codec.ts';
-import { contentHash } from '../src/migrations/model/content/hash.ts';
-import { MIGRATION_RESOURCES } from '../src/migrations/report/migration.ts';
+import { contentHash } from '../src/migrations/content/hash.ts';
+import { MIGRATION_RESOURCES } from '../src/migrations/model/migration.ts';
 import { CONTROL_PLANE_TOOLS, findTools } from '../src/sandbox/tools.ts';
 import { Bed } from '../test/support/bed.ts';
 import { residentMiB } from '../test/support/memory.ts';

@@ -82,11 +82,17 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: What one migration Job ran, when and why. jobgate writes it for
-          people, and never reads it to skip a run.
+        description: What one migration ran, when and why. It owns the migration's
+          runs, and only jobgate should write it.
         properties:
           status:
             properties:
+              ahead:
+                description: The workloads that run a version whose migration has
+                  not succeeded.
+                items:
+                  type: string
+                type: array
               conditions:
                 items:
                   properties:
@@ -158,6 +164,16 @@ spec:
                       items:
                         type: string
                       type: array
+                    inputs:
+                      additionalProperties:
+                        type: string
+                      description: A digest of each ConfigMap, Secret or key that
+                        it used.
+                      type: object
+                    installation:
+                      description: Only runs with the same value are evidence for
+                        one another.
+                      type: string
                     job:
                       description: The name of the Job.
                       type: string
@@ -173,12 +189,19 @@ spec:
                       - rollback
                       - rerun
                       - no evidence
+                      - new revision
                       type: string
                     release:
                       description: The Helm release, as namespace/name.
                       type: string
+                    request:
+                      description: The rerun or skip that it answers.
+                      type: string
                     requester:
                       description: The user whose write asked for it.
+                      type: string
+                    rerun:
+                      description: A digest of its annotation jobgate.io/rerun.
                       type: string
                     result:
                       description: Absent until it has ended.
@@ -191,11 +214,22 @@ spec:
                       type: string
                     revision:
                       type: integer
+                    shownBy:
+                      description: The declared Jobs that show it.
+                      items:
+                        type: string
+                      type: array
                     startedAt:
                       format: date-time
                       type: string
                     uid:
                       description: The UID of the Job.
+                      type: string
+                    version:
+                      description: The label app.kubernetes.io/version of its Job.
+                      type: string
+                    work:
+                      description: A digest of the part of its content that counts.
                       type: string
                   required:
                   - job
@@ -205,6 +239,10 @@ spec:
                 type: array
               image:
                 type: string
+              observed:
+                description: What the leader saw last.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               phase:
                 enum:
                 - Queued
@@ -217,6 +255,11 @@ spec:
                 - NotRun
                 - Removed
                 type: string
+              replacing:
+                description: While a declared Job is being replaced, the Job to put
+                  back.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               revision:
                 type: integer
               settled:
@@ -277,35 +320,35 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
-  # A hold outlives the mode that imposed it, so releasing Jobs and looking after orphaned pods is granted in each.
+  # A declared Job outlives the mode that made it, so running it is granted in each.
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [get, list, watch, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [batch]
+    resources: [jobs/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, patch, delete]
+  - apiGroups: [migrations.jobgate.io]
+    resources: [migrations]
+    verbs: [get, list, create, patch, delete]
   - apiGroups: [""]
     resources: [events]
     verbs: [get, list, create, patch]
-  # So does a gate. These show a rollback, and a migration that needs the pods that wait for it.
+  # So does a gate. These show a workload's release, a rollback, and a migration that needs the pods that wait for it.
   - apiGroups: [apps]
-    resources: [statefulsets]
+    resources: [deployments, statefulsets, daemonsets]
     verbs: [get]
   - apiGroups: [""]
     resources: [services]
     verbs: [list]
-  # A migration's inputs, quotas, and what waits for a Job by name.
+  # A migration's inputs, and the quota on Jobs.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [resourcequotas]
-    verbs: [list]
-  - apiGroups: [apps]
-    resources: [deployments, statefulsets, daemonsets]
-    verbs: [list]
-  - apiGroups: [rbac.authorization.k8s.io]
-    resources: [roles]
     verbs: [list]
   - apiGroups: [helm.toolkit.fluxcd.io]
     resources: [helmreleases]
@@ -314,21 +357,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch]
-  # Replacing runs. update is only ever used in a dry run, and so is create under createJobs=false.
+  # Only ever in a dry run, which asks whether the API server would take a change.
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [create, update]
-  # A stand-in shows a succeeded pod, for waiters that count them.
-  - apiGroups: [batch]
-    resources: [jobs/status]
-    verbs: [patch]
-  # Noticing that an input has changed. jobgate watches the metadata alone.
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [list, watch]
-  - apiGroups: [migrations.jobgate.io]
-    resources: [migrations]
-    verbs: [get, list, create, update, patch, delete]
+    verbs: [update]
   # The GitRepo guard: whether a status has its Job.
   - apiGroups: [batch]
     resources: [jobs]
@@ -378,6 +410,21 @@ rules:
     resources: [configmaps]
     verbs: [get, create, patch]
 ---
+# Lets `jobgate status` and `jobgate wait` tell anyone that there is no leader.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: jobgate-leader
+  namespace: "jobgate-system"
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [jobgate]
+    verbs: [get]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
@@ -388,6 +435,17 @@ metadata:
   namespace: jobgate-system
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: jobgate }
 subjects: [{ kind: ServiceAccount, name: "jobgate", namespace: "jobgate-system" }]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: jobgate-leader
+  namespace: "jobgate-system"
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: jobgate-leader }
+subjects: [{ apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated" }]
 ---
 apiVersion: v1
 kind: Service
@@ -467,14 +525,15 @@ spec:
             - --gitrepos=enforce
             - --releases=off
             - --keep-runs=3
-            - --keep-receipts=1
+            - --gate-failure-policy=Ignore
             - --history-days=30
-            - "--concurrency=Forbid"
-            - "--failed-pods=Delete"
-            - "--inputs=None"
+            - "--concurrency=Queue"
+            - "--ignore=labels,resources,scheduling"
+            - "--inputs=All"
             - "--jobs=Migrations"
-            - "--rollback=Run"
-            - "--ttl=Honor"
+            - "--rollback=Skip"
+            - "--run-when=AsDeclared"
+            - "--ttl=KeepLatest"
             - --audit-interval=1h
             - --log-level=info
             - "--agent-namespaces=cattle-fleet-system"
@@ -523,6 +582,9 @@ webhooks:
         port: 443
     failurePolicy: Ignore
     matchConditions:
+    - expression: '!has(request.options.fieldManager) || request.options.fieldManager
+        != ''jobgate'''
+      name: not-by-jobgate
     - expression: '!has(object.metadata.annotations) || !(''helm.sh/hook'' in object.metadata.annotations)'
       name: not-a-helm-hook
     - expression: '!has(object.metadata.ownerReferences) || !object.metadata.ownerReferences.exists(o,
@@ -570,9 +632,49 @@ webhooks:
         port: 443
     failurePolicy: Ignore
     matchConditions:
+    - expression: object.metadata.labels['jobgate.io/wait-for'] != ''
+      name: names-something
+    name: gate.jobgate.io
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - jobgate-system
+      matchLabels:
+        jobgate.io/migrations: enabled
+    objectSelector:
+      matchExpressions:
+      - key: jobgate.io/wait-for
+        operator: Exists
+    rules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods
+      scope: Namespaced
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 5
+  - admissionReviewVersions:
+    - v1
+    clientConfig:
+      service:
+        name: jobgate
+        namespace: jobgate-system
+        port: 443
+    failurePolicy: Ignore
+    matchConditions:
+    - expression: '!has(request.options.fieldManager) || request.options.fieldManager
+        != ''jobgate'''
+      name: not-by-jobgate
     - expression: has(object.metadata.annotations) && 'helm.sh/hook' in object.metadata.annotations
-        && object.metadata.annotations['helm.sh/hook'].matches('upgrade|rollback')
-      name: an-upgrade-hook
+        && !object.metadata.annotations['helm.sh/hook'].matches('test|delete')
+      name: a-helm-hook
     - expression: '!has(object.metadata.generateName)'
       name: no-generated-name
     name: hooks.jobgate.io
@@ -600,43 +702,6 @@ webhooks:
       - CREATE
       resources:
       - jobs
-      scope: Namespaced
-    sideEffects: NoneOnDryRun
-    timeoutSeconds: 5
-  - admissionReviewVersions:
-    - v1
-    clientConfig:
-      service:
-        name: jobgate
-        namespace: jobgate-system
-        port: 443
-    failurePolicy: Ignore
-    matchConditions:
-    - expression: object.metadata.labels['jobgate.io/wait-for'] != ''
-      name: names-something
-    name: gate.jobgate.io
-    namespaceSelector:
-      matchExpressions:
-      - key: kubernetes.io/metadata.name
-        operator: NotIn
-        values:
-        - kube-system
-        - jobgate-system
-      matchLabels:
-        jobgate.io/migrations: enabled
-    objectSelector:
-      matchExpressions:
-      - key: jobgate.io/wait-for
-        operator: Exists
-    rules:
-    - apiGroups:
-      - ""
-      apiVersions:
-      - v1
-      operations:
-      - CREATE
-      resources:
-      - pods
       scope: Namespaced
     sideEffects: NoneOnDryRun
     timeoutSeconds: 5
@@ -692,13 +757,7 @@ webhooks:
         namespace: jobgate-system
         port: 443
     failurePolicy: Ignore
-    matchConditions:
-    - expression: request.userInfo.username in ['system:serviceaccount:kube-system:ttl-after-finished-controller',
-        'system:kube-controller-manager']
-      name: by-the-ttl-controller
-    - expression: has(oldObject.spec.ttlSecondsAfterFinished) || request.userInfo.username
-        == 'system:serviceaccount:kube-system:ttl-after-finished-controller'
-      name: has-a-ttl
+    matchConditions: []
     name: expiry.jobgate.io
     namespaceSelector:
       matchExpressions:
@@ -713,6 +772,10 @@ webhooks:
       matchExpressions:
       - key: jobgate.io/name
         operator: Exists
+      - key: jobgate.io/role
+        operator: NotIn
+        values:
+        - run
     rules:
     - apiGroups:
       - batch
@@ -745,7 +808,7 @@ spec:
             namespace: "jobgate-system"
             name: "jobgate"
       resourceRules:
-        - verbs: ["create","update","patch"]
+        - verbs: ["delete"]
           apiGroups: ["batch"]
           resources: ["*"]
           namespaces: ["*"]
@@ -835,9 +898,9 @@ spec:
       message: jobgate may create Jobs only in the namespaces that its migrations rule selects
       reason: Forbidden
     - expression: >-
-        request.?subResource.orValue('') == '' ||
-        oldObject.metadata.?labels[?'jobgate.io/role'].orValue('') in ['receipt', 'placeholder']
-      message: jobgate may write the status only of a Job that it made without pods
+        request.?subResource.orValue('') == '' || oldObject.spec.?managedBy.orValue('') == 'jobgate.io/migrations' ||
+        oldObject.metadata.?labels[?'jobgate.io/role'].orValue('') == 'run'
+      message: jobgate may write the status only of a declared Job or a run
       reason: Forbidden
     # By the label that the Job had before, so that jobgate cannot give itself a Job. Clean-up outlasts a namespace's label.
     - expression: >-
@@ -862,12 +925,6 @@ spec:
     resourceRules:
       - { apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE, DELETE] }
   variables:
-    - name: labels
-      expression: namespaceObject.metadata.labels
-    - name: isSelected
-      expression: |-
-        !("kubernetes.io/metadata.name" in variables.labels && variables.labels["kubernetes.io/metadata.name"] in ["kube-system","jobgate-system"]) &&
-        ("jobgate.io/migrations" in variables.labels && variables.labels["jobgate.io/migrations"] in ["enabled"])
     - name: podLabels
       expression: oldObject.metadata.?labels.orValue({})
     - name: gates
@@ -882,11 +939,8 @@ spec:
         [dyn(object.metadata), dyn(oldObject.metadata)].all(side, side.all(key, key in ["resourceVersion","generation","managedFields"] ||
           (key in dyn(object.metadata) && key in dyn(oldObject.metadata) && dyn(object.metadata)[key] == dyn(oldObject.metadata)[key])))))
   validations:
-    # A migration's pod has no label of jobgate's until it is parted from its Job, and a policy cannot look that Job up.
-    - expression: >-
-        variables.endsItsGate || ('batch.kubernetes.io/job-name' in variables.podLabels &&
-        (variables.isSelected || 'jobgate.io/name' in variables.podLabels))
-      message: besides lifting its own gate, jobgate may change only the pods of Jobs, and outside the selected namespaces only those that have the label jobgate.io/name
+    - expression: variables.endsItsGate || 'jobgate.io/name' in variables.podLabels
+      message: besides lifting its own gate, jobgate may change only the pods that have the label jobgate.io/name
       reason: Forbidden
     - expression: |-
         variables.endsItsGate || request.operation == 'DELETE' || (object.spec == oldObject.spec &&
@@ -971,71 +1025,6 @@ spec:
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  labels:
-    app.kubernetes.io/name: jobgate
-    app.kubernetes.io/version: 0.1.0
-  name: jobgate-holds
-spec:
-  failurePolicy: Ignore
-  matchConditions:
-  - expression: '''jobgate.io/hold'' in oldObject.metadata.?annotations.orValue({})
-      && oldObject.spec.?parallelism.orValue(1) == 0'
-    name: is-held
-  matchConstraints:
-    resourceRules:
-    - apiGroups:
-      - batch
-      apiVersions:
-      - v1
-      operations:
-      - UPDATE
-      resources:
-      - jobs
-  validations:
-  - expression: object.spec.?parallelism.orValue(1) == 0 || !('jobgate.io/hold' in
-      object.metadata.?annotations.orValue({}))
-    message: 'this write would start a Job that waits for an earlier run, and jobgate
-      did not answer. Apply it again when jobgate is back, or start the Job with:
-      jobgate resume'
-    reason: Forbidden
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  labels:
-    app.kubernetes.io/name: jobgate
-    app.kubernetes.io/version: 0.1.0
-  name: jobgate-orphans
-spec:
-  failurePolicy: Ignore
-  matchConditions:
-  - expression: '!(''jobgate.io/hash'' in object.metadata.?labels.orValue({}))'
-    name: is-unseen
-  matchConstraints:
-    resourceRules:
-    - apiGroups:
-      - batch
-      apiVersions:
-      - v1
-      operations:
-      - CREATE
-      resources:
-      - jobs
-  paramKind:
-    apiVersion: v1
-    kind: Pod
-  validations:
-  - expression: params.metadata.labels['jobgate.io/name'] != object.metadata.name
-      || !('jobgate.io/orphan' in params.metadata.?annotations.orValue({})) || params.status.?phase.orValue('')
-      in ['Succeeded', 'Failed']
-    message: 'an earlier run of this Job is still at work, and jobgate did not answer.
-      Apply it again when jobgate is back or that run has ended: kubectl get pods
-      -l jobgate.io/name'
-    reason: Forbidden
----
-apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: jobgate-jobs
@@ -1078,57 +1067,3 @@ metadata:
 spec:
   policyName: jobgate-gitrepos
   validationActions: [Deny]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  labels:
-    app.kubernetes.io/name: jobgate
-    app.kubernetes.io/version: 0.1.0
-  name: jobgate-holds
-spec:
-  matchResources:
-    namespaceSelector:
-      matchExpressions:
-      - key: kubernetes.io/metadata.name
-        operator: NotIn
-        values:
-        - kube-system
-        - jobgate-system
-      matchLabels:
-        jobgate.io/migrations: enabled
-    objectSelector:
-      matchExpressions:
-      - key: jobgate.io/name
-        operator: Exists
-  policyName: jobgate-holds
-  validationActions:
-  - Deny
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  labels:
-    app.kubernetes.io/name: jobgate
-    app.kubernetes.io/version: 0.1.0
-  name: jobgate-orphans
-spec:
-  matchResources:
-    namespaceSelector:
-      matchExpressions:
-      - key: kubernetes.io/metadata.name
-        operator: NotIn
-        values:
-        - kube-system
-        - jobgate-system
-      matchLabels:
-        jobgate.io/migrations: enabled
-  paramRef:
-    parameterNotFoundAction: Allow
-    selector:
-      matchExpressions:
-      - key: jobgate.io/name
-        operator: Exists
-  policyName: jobgate-orphans
-  validationActions:
-  - Deny

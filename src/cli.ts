@@ -58,7 +58,8 @@ function incidentCommand(name: string, migration: string, description: string): 
   return clusterFlags(program.command(name))
     .description(description)
     .argument(migration, 'NAMESPACE/NAME, as kubectl get migrations shows it; or NAME with --namespace')
-    .option('-n, --namespace <name>', 'look at this namespace alone', parseName);
+    .option('-n, --namespace <name>', 'look at this namespace alone', parseName)
+    .option('--jobgate-namespace <name>', 'where jobgate is installed', parseName, OWN_NAMESPACE);
 }
 
 incidentCommand('status', '[migration]', 'list migrations, or show the history of one')
@@ -77,15 +78,19 @@ incidentCommand('wait', '[migration]', 'wait for what was applied last to succee
 
 incidentCommand('rerun', '<migration>', 'run a migration once more, as it was last deployed')
   .option('--yes', 'carry out the plan instead of only printing it')
-  .action(async (name, options) => (await import('./commands/rerun.ts')).rerunCommand(name, options));
+  .action(async (name, options) => (await import('./commands/request.ts')).requestCommand('rerun', name, options));
 
 incidentCommand('skip', '<migration>', 'stop a migration, and count it as done until its Job changes again')
   .option('--yes', 'carry out the plan instead of only printing it')
-  .action(async (name, options) => (await import('./commands/skip.ts')).skipCommand(name, options));
+  .action(async (name, options) => (await import('./commands/request.ts')).requestCommand('skip', name, options));
 
-incidentCommand('resume', '[migration]', 'start the Jobs and pods that are waiting, even while jobgate is off')
+incidentCommand(
+  'resume',
+  '[migration]',
+  "do the leader's work while jobgate is off: start the runs and pods that are waiting",
+)
   .option('--yes', 'carry out the plan instead of only printing it')
-  .option('--force', 'start the named migration, or its pods, even though a run is still going')
+  .option('--force', 'start the pods that wait for the named migration, whatever it is doing')
   .action(async (name, options) => (await import('./commands/resume.ts')).resumeCommand(name, options));
 
 // A reader such as `head` may leave before the output ends.

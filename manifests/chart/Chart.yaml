@@ -4,5 +4,5 @@ description: An admission webhook that keeps migration Jobs and Rancher Fleet de
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-# Match conditions are stable from 1.30.
-kubeVersion: ">=1.30.0-0"
+# A Job's spec.managedBy is on by default from 1.32.
+kubeVersion: ">=1.32.0-0"

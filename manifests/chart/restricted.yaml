@@ -4,7 +4,6 @@
 migrations:
   # Name your own.
   namespaces: [shop, billing]
-  createJobs: false
   readHelmRecords: false
 gitrepos:
   mode: "off"

@@ -17,38 +17,36 @@ migrations:
   namespaces: []
   # null selects the listed namespaces, or with no list those labelled jobgate.io/migrations=enabled. {} selects all.
   namespaceSelector: null
-  # When false, the fence lets jobgate create Jobs in dry runs alone. A client-side replacement then has to be applied twice.
-  createJobs: true
   # Under enforce, Fail blocks writes of Jobs in the selected namespaces while jobgate is down. Ignore admits them.
   failurePolicy: Ignore
   words: null
-  watchingManagers: null
   keepRuns: 3
-  keepReceipts: 1
-  # Lets jobgate read every Secret. Without it, Helm's Jobs keep their names, and inputs: All counts no Secret.
+  # Lets jobgate read every Secret. Without it, inputs: All counts no Secret, and Helm's revisions go unseen.
   readHelmRecords: true
   # Names of containers that do none of a migration's work, and never exit.
   sidecars: null
   # How long a Migration outlives its Jobs.
   historyDays: 30
-  # Policies for the whole cluster, which a Namespace or a Job can override. recommended.yaml sets them.
+  # Policies for the whole cluster, which a Namespace or a Job can override.
   defaults:
-    # suffix, replace or suffix-for-helm. When null, jobgate chooses for each Job.
-    strategy: null
-    # Forbid, Queue or Replace.
-    concurrency: Forbid
-    # Delete or Keep.
-    failedPods: Delete
-    # None, ConfigMaps or All.
-    inputs: None
+    # Queue or Replace.
+    concurrency: Queue
+    # All, ConfigMaps or None.
+    inputs: All
     # Any of labels, resources, scheduling, annotations, annotations/KEY, env/NAME, secrets/NAME and all.
-    ignore: []
-    # Honor or KeepLatest.
-    ttl: Honor
-    # Run or Skip.
-    rollback: Run
+    ignore: [labels, resources, scheduling]
+    # KeepLatest or Honor.
+    ttl: KeepLatest
+    # Skip or Run.
+    rollback: Skip
     # Migrations or All.
     jobs: Migrations
+    # AsDeclared, Changed or Always.
+    runWhen: AsDeclared
+
+gate:
+  # While jobgate is down, Ignore admits a pod that should wait, and Fail refuses every pod with the label.
+  failurePolicy: Ignore
 
 gitrepos:
   mode: enforce
@@ -92,8 +90,7 @@ clientCa:
   configMapName: ""
   key: ca.crt
 
-# ValidatingAdmissionPolicies that narrow what jobgate's own service account may write, and that keep runs apart
-# while jobgate is down.
+# ValidatingAdmissionPolicies that narrow what jobgate's own service account may write.
 fence:
   enabled: true
 

@@ -1,4 +1,5 @@
 // The one list of what each setting needs from the API server. A test holds the chart to it, in both directions.
+
 import type { Action } from '../cluster/access.ts';
 import { LEASE_NAME } from '../cluster/lease.ts';
 import type { Mode } from './rule.ts';
@@ -28,7 +29,7 @@ const CONFIGURATIONS = ['mutating', 'validating'].map(
 );
 
 export function needsOf(settings: NeedSettings): Action[] {
-  const all = [ownNeeds, holdNeeds, gateNeeds, migrationNeeds, gitRepoNeeds, releaseNeeds].flatMap((part) =>
+  const all = [ownNeeds, runNeeds, gateNeeds, migrationNeeds, gitRepoNeeds, releaseNeeds].flatMap((part) =>
     part(settings),
   );
   const everywhere = new Set(all.filter(({ namespace, name }) => !namespace && !name).map(permissionOf));
@@ -37,13 +38,15 @@ export function needsOf(settings: NeedSettings): Action[] {
   return [...new Map(all.filter((action) => !isImplied(action)).map((action) => [describe(action), action])).values()];
 }
 
-/** What it takes to release a held Job. A hold outlives the mode that imposed it, so every mode needs these. */
-export function holdNeeds({ namespace, migrationNamespaces }: NeedSettings): Action[] {
+/** What it takes to run a declared Job. One outlives the mode that made it, so every mode needs these. */
+export function runNeeds({ namespace, migrationNamespaces }: NeedSettings): Action[] {
   const places = within(migrationNamespaces);
   return [
     ...need('get patch', 'leases.coordination.k8s.io', [{ namespace, name: LEASE_NAME }]),
-    ...need('get list watch patch delete', 'jobs.batch', places),
-    ...need('list watch delete', 'pods', places),
+    ...need('get list watch create patch delete', 'jobs.batch', places),
+    ...need('patch', 'jobs.batch/status', places),
+    ...need('list watch patch delete', 'pods', places),
+    ...need('get list create patch delete', 'migrations.migrations.jobgate.io', places),
   ];
 }
 
@@ -51,8 +54,7 @@ export function holdNeeds({ namespace, migrationNamespaces }: NeedSettings): Act
 export function gateNeeds({ namespace, migrationNamespaces }: NeedSettings): Action[] {
   const places = within(migrationNamespaces);
   return [
-    ...need('patch', 'pods', places),
-    ...need('get', 'statefulsets.apps', places),
+    ...need('get', 'deployments.apps statefulsets.apps daemonsets.apps', places),
     ...need('list', 'events services', places),
     ...need('get create patch', 'configmaps', [{ namespace }]),
   ];
@@ -77,25 +79,19 @@ function ownNeeds(settings: NeedSettings): Action[] {
   ];
 }
 
-function migrationNeeds({ migrations, migrationNamespaces, readHelmRecords, auditInterval }: NeedSettings): Action[] {
+function migrationNeeds({ migrations, migrationNamespaces, readHelmRecords }: NeedSettings): Action[] {
   const places = within(migrationNamespaces);
   return [
     ...need('get create patch', 'events', places),
-    ...need('get', 'namespaces', named(migrationNamespaces)),
+    ...need('get list watch', 'namespaces', named(migrationNamespaces)),
     ...when(migrations !== 'off', [
-      ...need('get', 'configmaps helmreleases.helm.toolkit.fluxcd.io', places),
-      ...need('list', 'deployments.apps statefulsets.apps daemonsets.apps', places),
-      ...need('list', 'resourcequotas roles.rbac.authorization.k8s.io', places),
+      ...need('get list watch', 'configmaps', places),
+      ...need('get', 'helmreleases.helm.toolkit.fluxcd.io', places),
+      ...need('list', 'resourcequotas', places),
       ...when(readHelmRecords, need('get list watch', 'secrets', places)),
-      ...when(auditInterval && migrationNamespaces.length === 0, need('list', 'namespaces', EVERYWHERE)),
     ]),
     ...when(migrations === 'enforce', [
-      // RBAC does not tell a dry run from a write, so `create` is needed under --create-jobs=false too.
-      ...need('create update', 'jobs.batch', places),
-      ...need('patch', 'jobs.batch/status', places),
-      ...need('list watch', 'configmaps', places),
-      ...need('list watch', 'namespaces', named(migrationNamespaces)),
-      ...need('get list create update patch delete', 'migrations.migrations.jobgate.io', places),
+      ...need('update', 'jobs.batch', places),
       ...need('create', 'subjectaccessreviews.authorization.k8s.io', EVERYWHERE),
     ]),
   ];

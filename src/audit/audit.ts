@@ -6,7 +6,7 @@ import { leftoverHooks } from './leftover-hooks.ts';
 import { unguardedMigrations } from './migrations.ts';
 import { missedDeployments } from './missed-deployments.ts';
 import { duplicateReleases, ownershipConflicts } from './releases.ts';
-import { heldMigrations, overlappedMigrations, unhealthyMigrations } from './runs.ts';
+import { heldMigrations, unhealthyMigrations } from './runs.ts';
 import { unhandledJobs } from './unhandled-jobs.ts';
 
 export const CHECKS: Check[] = [
@@ -18,7 +18,6 @@ export const CHECKS: Check[] = [
   leftoverHooks,
   unhealthyMigrations,
   heldMigrations,
-  overlappedMigrations,
   overdueGates,
   installation,
 ];

@@ -1,7 +1,7 @@
 import { shellWord } from '../basics/text.ts';
 import type { Cluster } from '../cluster/client.ts';
 import type { Inventory } from '../fleet/inventory.ts';
-import type { Words } from '../migrations/decide/recognition.ts';
+import type { Words } from '../migrations/recognise/recognition.ts';
 
 export interface Finding {
   /** As in `GitRepo fleet-local/app`. */

@@ -1,23 +1,26 @@
-// Pods that still wait although nothing holds them, as they do while no replica leads.
+// Pods whose wait will not end by itself, and pods that still wait although nothing holds them.
+
+import { refOf, timestampOf } from '../cluster/metadata.ts';
 import { surveyGates } from '../gate/observe.ts';
-import { workloadOf } from '../gate/pods.ts';
+import { describeGate, isTrouble, titleOf } from '../gate/words.ts';
+import { COMMAND_SETTINGS } from '../migrations/io/settings.ts';
 import { type Check, command, type Finding, type Scope } from './check.ts';
 
 /** The leader has lifted a gate well within this of its time. */
-const GRACE_MS = 5000;
+const GRACE_MS = 10_000;
 
-export const overdueGates: Check = { name: 'overdue-gates', run };
+export const overdueGates: Check = { name: 'overdue-gates', absent: 'the Migration resource is not installed', run };
 
 async function* run({ cluster, namespace, words }: Scope): AsyncGenerator<Finding> {
-  const then = Date.now() - GRACE_MS;
-  for await (const { cohort, decision } of surveyGates(cluster, namespace, words, then)) {
-    if (decision.do === 'wait' || cohort.since > then) continue;
-    const [pod] = cohort.pods;
-    const home = pod.metadata.namespace ?? '';
+  for (const judged of await surveyGates(cluster, namespace, { ...COMMAND_SETTINGS, words })) {
+    const { version, decision } = judged;
+    const home = refOf(version.first).namespace;
+    const isOverdue = decision.do !== 'wait' && Date.now() - version.since > GRACE_MS;
+    if (!isOverdue && !isTrouble(judged, Date.now())) continue;
     yield {
-      subject: workloadOf(pod).replace('/', ` ${home}/`),
-      problem: `${cohort.pods.length} of its pods have been gated since ${pod.metadata.creationTimestamp}, although nothing is left to wait for`,
-      remedy: command('jobgate', 'resume', '-n', home, '--yes'),
+      subject: titleOf(version),
+      problem: `${version.gated.length} of its pods have been gated since ${timestampOf(version.since)}. ${describeGate(judged)}`,
+      remedy: isOverdue ? command('jobgate', 'resume', '-n', home, '--yes') : command('jobgate', 'status', '-n', home),
     };
   }
 }

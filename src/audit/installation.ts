@@ -35,12 +35,12 @@ async function readConfigurations(cluster: Cluster, own: Scope['own']): Promise<
 }
 
 /** Where the installed migration rule applies, and since when it has labelled Jobs there. */
-export interface Coverage {
+export interface Selection {
   selector: LabelSelector;
   enforcedSince?: string;
 }
 
-export async function readCoverage(cluster: Cluster, own?: Scope['own']): Promise<Coverage | undefined> {
+export async function readCoverage(cluster: Cluster, own?: Scope['own']): Promise<Selection | undefined> {
   for (const configuration of await readConfigurations(cluster, own)) {
     const webhook = configuration.webhooks?.find(({ name }) => name === webhookName({ name: 'migrations' }));
     if (!webhook) continue;

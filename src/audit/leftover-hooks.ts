@@ -1,7 +1,8 @@
 // Helm does not own a hook's Job, and will not adopt it when the chart turns that hook into a plain Job.
+
 import { NAMESPACES } from '../cluster/kinds.ts';
 import { formatRef, labelOf } from '../cluster/metadata.ts';
-import { ENABLED_LABEL } from '../migrations/model/keys.ts';
+import { ENABLED_LABEL } from '../migrations/keys.ts';
 import { type Check, command, type Finding, type Scope } from './check.ts';
 import { surveyJobs } from './survey.ts';
 

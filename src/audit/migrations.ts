@@ -3,10 +3,11 @@ import { ignoreStatus } from '../cluster/errors.ts';
 import { JOBS, NAMESPACES } from '../cluster/kinds.ts';
 import { formatRef, type KubeObject, labelOf, nameOf, refOf } from '../cluster/metadata.ts';
 import { selectorFor, selects } from '../cluster/selectors.ts';
-import { recognize } from '../migrations/decide/recognition.ts';
-import { isArgoCd } from '../migrations/decide/requester.ts';
-import { decode } from '../migrations/model/codec.ts';
-import { ENABLED_LABEL } from '../migrations/model/keys.ts';
+import { ENABLED_LABEL, NAME_LABEL } from '../migrations/keys.ts';
+import { isManaged } from '../migrations/model/declared.ts';
+import { DEFAULT_POLICY } from '../migrations/model/policy.ts';
+import { isRun } from '../migrations/model/run.ts';
+import { isHandled, recognize } from '../migrations/recognise/recognition.ts';
 import { type Check, command, type Finding, type Scope } from './check.ts';
 import { lastWrite, readCoverage } from './installation.ts';
 
@@ -29,10 +30,9 @@ async function* run({ cluster, namespace, own, words }: Scope): AsyncGenerator<F
   const reported = new Set<string>();
   for await (const job of cluster.each(JOBS, { namespace })) {
     const home = namespaces.get(refOf(job).namespace);
-    const isFromArgoCd = (job.metadata.managedFields ?? []).some(({ manager }) => isArgoCd(manager));
-    const { hash, declaredName } = decode(job);
-    const wasHandled = hash !== '';
-    if (!home || !(wasHandled || recognize(job, words, isFromArgoCd).handled)) continue;
+    const declaredName = labelOf(job, NAME_LABEL) ?? nameOf(job);
+    const wasHandled = isManaged(job) || isRun(job);
+    if (!home || !(wasHandled || isHandled(job, recognize(job, words), DEFAULT_POLICY))) continue;
     const subject = `Job ${formatRef(refOf(job))}`;
 
     if (!selects(selector, home.metadata.labels ?? {})) {

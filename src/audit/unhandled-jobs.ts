@@ -1,8 +1,9 @@
 // A chart that needs jobgate for its migration usually has other Jobs that fail an upgrade in the same way.
+
 import { NAMESPACES } from '../cluster/kinds.ts';
 import { formatRef } from '../cluster/metadata.ts';
-import { policyOf } from '../migrations/decide/policy.ts';
-import { MIGRATION_LABEL } from '../migrations/model/keys.ts';
+import { MIGRATION_LABEL } from '../migrations/keys.ts';
+import { policyOf } from '../migrations/model/policy.ts';
 import { type Check, command, type Finding, type Scope } from './check.ts';
 import { surveyJobs } from './survey.ts';
 

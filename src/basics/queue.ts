@@ -35,6 +35,11 @@ export class WorkQueue {
     this.#clock = clock;
   }
 
+  /** How many keys are due or in hand. */
+  get size(): number {
+    return this.#due.size + this.#active.size;
+  }
+
   add(key: string): void {
     this.#delayed.get(key)?.cancel();
     this.#delayed.delete(key);

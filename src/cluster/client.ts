@@ -53,15 +53,13 @@ interface Scope {
   deadline?: number;
   /** How much longer this replica may act as the leader. No call begins or goes on after that. */
   mandateMs?(): number;
-  /** Lists come from the API server's cache, at once, and may lack the latest writes. */
-  isHint?: boolean;
   user?: string;
   signal?: AbortSignal;
 }
 
 type Parameters = Record<string, string | number | undefined>;
 
-/** The Kubernetes API as raw JSON. Unless it is a hint, every read is live. Each has a deadline, and is checked against its kind's schema. */
+/** The Kubernetes API as raw JSON. Every read is live. Each has a deadline, and is checked against its kind's schema. */
 export class Cluster {
   readonly #transport: Transport;
   readonly #scope: Scope;
@@ -89,10 +87,6 @@ export class Cluster {
     return this.#scope.deadline !== undefined;
   }
 
-  get isHint(): boolean {
-    return this.#scope.isHint === true;
-  }
-
   get remainingMs(): number {
     return this.#scope.deadline === undefined ? DEFAULT_TIMEOUT_MS : this.#scope.deadline - performance.now();
   }
@@ -111,8 +105,7 @@ export class Cluster {
     const limit = namespace || this.hasDeadline ? PAGE_SIZE.awaited : PAGE_SIZE.long;
     let next: string | undefined;
     do {
-      const resourceVersion = this.isHint && !next ? '0' : undefined;
-      const path = pathOf(kind, { namespace }, { ...selectors, limit, resourceVersion, continue: next });
+      const path = pathOf(kind, { namespace }, { ...selectors, limit, continue: next });
       const page = checked(pageSchema, await this.#send('GET', path, accepting(kind, 'List')), kind.plural);
       const items = (page.items ?? []).map((item) => checked(kind.schema, item, kind.plural));
       yield { items, version: page.metadata.resourceVersion ?? '' };
@@ -189,10 +182,19 @@ export class Cluster {
     return this.#write('PATCH', 'application/merge-patch+json', kind, refOf(object), patch, options);
   }
 
-  /** Patches the metadata of this very object, whatever its version. One that is gone or replaced is no error. */
-  async mark(kind: Kind, object: KubeObject, changes: object): Promise<void> {
-    const metadata = { ...changes, uid: object.metadata.uid };
-    await this.patch(kind, { metadata: refOf(object) }, { metadata }).catch(ignoreGone);
+  /** Patches this very object, whatever its version. One that is gone or replaced is no error. */
+  async amend(
+    kind: Kind,
+    object: KubeObject,
+    changes: { metadata?: object; status?: object },
+    options?: WriteOptions,
+  ): Promise<void> {
+    const metadata = { ...changes.metadata, uid: object.metadata.uid };
+    await this.patch(kind, { metadata: refOf(object) }, { ...changes, metadata }, options).catch(ignoreGone);
+  }
+
+  mark(kind: Kind, object: KubeObject, metadata: object): Promise<void> {
+    return this.amend(kind, object, { metadata });
   }
 
   /** A strategic merge patch of this very object, which can take one item out of a list whatever else has changed. */
@@ -208,16 +210,11 @@ export class Cluster {
   }
 
   /** Deletes this very object, never a later one of its name. One that is already gone is no error. */
-  async delete(
-    kind: Kind,
-    object: KubeObject,
-    { ifUnchanged = false, orphan = false, atOnce = false } = {},
-  ): Promise<void> {
+  async delete(kind: Kind, object: KubeObject, { ifUnchanged = false, atOnce = false } = {}): Promise<void> {
     const { uid, resourceVersion } = object.metadata;
     if (!uid) throw new MalformedError(`cannot delete one of ${kind.plural} without its UID`);
-    const propagationPolicy = orphan ? 'Orphan' : 'Background';
     const body = {
-      propagationPolicy,
+      propagationPolicy: 'Background',
       gracePeriodSeconds: atOnce ? 0 : undefined,
       preconditions: ifUnchanged ? { uid, resourceVersion } : { uid },
     };

@@ -1,6 +1,8 @@
 // Copy-on-write edits.
+
+import { isDeepStrictEqual } from 'node:util';
 import jsonPatch, { type Operation } from 'fast-json-patch';
-import type { StringMap } from '../basics/wire.ts';
+import { isJsonObject, type JsonObject, type StringMap } from '../basics/wire.ts';
 import type { KubeObject } from './metadata.ts';
 
 /** Keys to set. `undefined` removes one. */
@@ -56,4 +58,16 @@ export function withMetadata<T extends KubeObject>(object: T, labels: Changes, a
 /** A patch derived from the two objects always applies. Parts they share by identity are not walked. */
 export function patchBetween(before: object, after: object): Operation[] {
   return jsonPatch.compare(before, after);
+}
+
+/** The merge patch that turns one object into the other, in which null removes a key. */
+export function mergePatchBetween(before: object | null | undefined, after: object | null | undefined): JsonObject {
+  const [was, is] = [new Map(Object.entries(before ?? {})), new Map(Object.entries(after ?? {}))];
+  const changes = [...new Set([...was.keys(), ...is.keys()])].flatMap((key): [string, unknown][] => {
+    const [old, value] = [was.get(key) ?? null, is.get(key) ?? null];
+    if (!isJsonObject(old) || !isJsonObject(value)) return isDeepStrictEqual(old, value) ? [] : [[key, value]];
+    const nested = mergePatchBetween(old, value);
+    return Object.keys(nested).length > 0 ? [[key, nested]] : [];
+  });
+  return Object.fromEntries(changes);
 }

@@ -7,7 +7,7 @@ import {
   optionalStrings,
   stringMap,
 } from '../basics/wire.ts';
-import { type KubeObject, metadataSchema, objectSchema } from './metadata.ts';
+import { conditionsSchema, type KubeObject, metadataSchema, objectSchema } from './metadata.ts';
 import { labelSelectorSchema } from './selectors.ts';
 
 /** A resource of the API, and the part of its shape that jobgate relies on. */
@@ -42,6 +42,7 @@ export const JOBS = kind('batch/v1', 'jobs', {
     }),
     selector: v.nullish(jsonObject),
     manualSelector: optionalBoolean,
+    managedBy: optionalString,
     completions: optionalNumber,
     parallelism: optionalNumber,
     completionMode: optionalString,
@@ -58,15 +59,20 @@ export const JOBS = kind('batch/v1', 'jobs', {
             type: v.string(),
             status: optionalString,
             reason: optionalString,
+            message: optionalString,
             lastTransitionTime: optionalString,
           }),
         ),
       ),
       startTime: optionalString,
+      completionTime: optionalString,
       active: optionalNumber,
       succeeded: optionalNumber,
       failed: optionalNumber,
-      uncountedTerminatedPods: v.nullish(v.object({ succeeded: optionalStrings, failed: optionalStrings })),
+      ready: optionalNumber,
+      terminating: optionalNumber,
+      completedIndexes: optionalString,
+      failedIndexes: optionalString,
     }),
   ),
 });
@@ -75,6 +81,7 @@ export type Job = ObjectOf<typeof JOBS>;
 const containerState = v.nullish(
   v.object({
     running: v.nullish(jsonObject),
+    waiting: v.nullish(v.object({ reason: optionalString })),
     terminated: v.nullish(
       v.object({
         exitCode: optionalNumber,
@@ -112,7 +119,14 @@ export const podSpecSchema = v.object({
 
 export const PODS = kind('v1', 'pods', {
   spec: podSpecSchema,
-  status: v.nullish(v.object({ phase: optionalString, containerStatuses, initContainerStatuses: containerStatuses })),
+  status: v.nullish(
+    v.object({
+      phase: optionalString,
+      conditions: conditionsSchema,
+      containerStatuses,
+      initContainerStatuses: containerStatuses,
+    }),
+  ),
 });
 export type Pod = ObjectOf<typeof PODS>;
 
@@ -150,6 +164,7 @@ export type Quota = ObjectOf<typeof QUOTAS>;
 
 export const NAMESPACES = kind('v1', 'namespaces', {});
 export const CONFIG_MAPS = kind('v1', 'configmaps', { data: v.nullish(stringMap), binaryData: v.nullish(stringMap) });
+export type ConfigMap = ObjectOf<typeof CONFIG_MAPS>;
 export const SECRETS = kind('v1', 'secrets', { type: optionalString, data: v.nullish(stringMap) });
 export type Secret = ObjectOf<typeof SECRETS>;
 

@@ -32,12 +32,9 @@ export function ifKnown<T>(lookup: Lookup<T> | undefined): T | undefined {
 /** A slow read holds up the next one of its kind no longer than this. */
 const MAX_WAIT_MS = 100;
 
-/** Keeps a selector that lists the subjects well within the URL lengths that proxies take. */
-const MAX_SUBJECTS = 50;
-
 interface Flight {
   current: Promise<unknown>;
-  next?: { subjects: Set<string>; result: Promise<unknown> };
+  next?: Promise<unknown>;
 }
 
 const flights = new Map<string, Flight>();
@@ -46,25 +43,11 @@ const flights = new Map<string, Flight>();
  * Lets callers that ask the same thing at once share one read. Nobody joins a read that is already under way,
  * because it could miss a write that came just before they asked. They share the next one instead.
  */
-export function shared<T>(cluster: Cluster, key: string, read: () => Promise<T>): Promise<T> {
-  return sharedAmong(cluster, key, '', read);
-}
-
-export function readNamespace(cluster: Cluster, name: string): Promise<KubeObject | undefined> {
-  return shared(cluster, `namespace ${name}`, () => cluster.get(NAMESPACES, { name }));
-}
-
-/** Like `shared`, where each caller has a subject of its own and one read can answer for many. */
-export function sharedAmong<T>(
-  cluster: Cluster,
-  question: string,
-  subject: string,
-  read: (subjects: string[]) => Promise<T>,
-): Promise<T> {
+export function shared<T>(cluster: Cluster, question: string, read: () => Promise<T>): Promise<T> {
   // A review does not wait its turn behind background work.
-  const key = `${cluster.isHint ? 'hint' : cluster.hasDeadline ? 'review' : 'background'} ${question}`;
-  const start = (subjects: Iterable<string>): Promise<T> => {
-    const current = read([...subjects]);
+  const key = `${cluster.hasDeadline ? 'review' : 'background'} ${question}`;
+  const start = (): Promise<T> => {
+    const current = read();
     const flight: Flight = { current };
     flights.set(key, flight);
     const land = (): boolean => flights.get(key) === flight && !flight.next && flights.delete(key);
@@ -72,21 +55,20 @@ export function sharedAmong<T>(
     return current;
   };
   const flight = flights.get(key);
-  if (!flight || (flight.next && flight.next.subjects.size >= MAX_SUBJECTS)) return start([subject]);
-  if (!flight.next) {
-    const subjects = new Set<string>();
-    const turn = new Promise<unknown>((resolve) => {
-      setTimeout(resolve, MAX_WAIT_MS).unref();
-      flight.current.then(resolve, resolve);
-    });
-    flight.next = { subjects, result: turn.then(() => start(subjects)) };
-  }
-  flight.next.subjects.add(subject);
-  const result = flight.next.result as Promise<T>;
+  if (!flight) return start();
+  flight.next ??= new Promise<unknown>((resolve) => {
+    setTimeout(resolve, MAX_WAIT_MS).unref();
+    flight.current.then(resolve, resolve);
+  }).then(start);
+  const result = flight.next as Promise<T>;
   // The read has the deadline of whoever started it, which may be later than this caller's.
   return new Promise<T>((resolve, reject) => {
     const giveUp = (): void => reject(new Error('the API server did not answer in time'));
     const timer = setTimeout(giveUp, Math.max(cluster.remainingMs, 1));
     result.then(resolve, reject).finally(() => clearTimeout(timer));
   });
+}
+
+export function readNamespace(cluster: Cluster, name: string): Promise<KubeObject | undefined> {
+  return shared(cluster, `namespace ${name}`, () => cluster.get(NAMESPACES, { name }));
 }

@@ -30,7 +30,15 @@ export const metadataSchema = v.object({
   annotations: v.nullish(stringMap),
   finalizers: optionalStrings,
   ownerReferences: v.nullish(
-    v.array(v.object({ kind: optionalString, name: optionalString, uid: optionalString, controller: optionalBoolean })),
+    v.array(
+      v.object({
+        apiVersion: optionalString,
+        kind: optionalString,
+        name: optionalString,
+        uid: optionalString,
+        controller: optionalBoolean,
+      }),
+    ),
   ),
   managedFields: v.nullish(v.array(managedFieldsEntry)),
 });
@@ -81,7 +89,7 @@ export function createdAt(object: KubeObject): number {
   return Date.parse(object.metadata.creationTimestamp ?? '');
 }
 
-type Owner = NonNullable<KubeObject['metadata']['ownerReferences']>[number];
+export type Owner = NonNullable<KubeObject['metadata']['ownerReferences']>[number];
 
 export function controllerOf(object: KubeObject): Owner | undefined {
   return object.metadata.ownerReferences?.find(({ controller }) => controller);
@@ -89,4 +97,13 @@ export function controllerOf(object: KubeObject): Owner | undefined {
 
 export function annotationOf(object: KubeObject, key: string): string | undefined {
   return object.metadata.annotations?.[key];
+}
+
+export function uidOf(object: KubeObject): string {
+  return object.metadata.uid ?? '';
+}
+
+/** As Kubernetes writes a time, in whole seconds. */
+export function timestampOf(milliseconds: number): string {
+  return new Date(milliseconds).toISOString().replace(/\.\d+/, '');
 }

@@ -4,7 +4,7 @@ import { Cluster } from '../cluster/client.ts';
 import { userCredentials } from '../cluster/credentials.ts';
 import { NAMESPACES } from '../cluster/kinds.ts';
 import { Inventory } from '../fleet/inventory.ts';
-import { wordPattern } from '../migrations/decide/recognition.ts';
+import { wordPattern } from '../migrations/recognise/recognition.ts';
 import type { ClusterOptions, OutputFormat } from './flags.ts';
 import { plural, printJson, printLines } from './output.ts';
 

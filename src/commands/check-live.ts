@@ -1,30 +1,24 @@
 import type { Cluster } from '../cluster/client.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
-import { JOBS, type Job, type Kind, NAMESPACES, QUOTAS, ROLES, SERVICES, WORKLOADS } from '../cluster/kinds.ts';
-import { ABSENT, ifKnown, look } from '../cluster/lookup.ts';
-import { controllerOf, type KubeObject, refOf } from '../cluster/metadata.ts';
+import { JOBS, type Job, type Kind, metadataOf, NAMESPACES, ROLES, SERVICES, WORKLOADS } from '../cluster/kinds.ts';
+import { ifKnown, look } from '../cluster/lookup.ts';
+import { controllerOf, type KubeObject, nameOf, refOf } from '../cluster/metadata.ts';
 import { selectorFor } from '../cluster/selectors.ts';
-import { readDeclaredJobs } from '../helm/declared.ts';
-import {
-  inRelease,
-  owningRelease,
-  RECORD_LABELS,
-  RECORD_METADATA,
-  type ReleaseRecord,
-  recordOf,
-} from '../helm/records.ts';
+import { inRelease, RECORD_LABELS, RECORD_METADATA, type ReleaseRecord, recordOf } from '../helm/records.ts';
+import { placedIn, readRevisionFrom } from '../helm/revision.ts';
 import type { FileManifest } from '../manifests/files.ts';
-import { DEFAULT_POLICY, POLICY_NAMES, type Policy, policyOf } from '../migrations/decide/policy.ts';
-import { lookUpRelease, readLineage } from '../migrations/io/observe.ts';
-import { decode, manifestOf } from '../migrations/model/codec.ts';
-import { newestFirst } from '../migrations/model/lineage.ts';
-import { readWithoutPods } from '../migrations/model/members.ts';
-import type { Forecast } from '../migrations/report/forecast/forecast.ts';
+import { gather } from '../migrations/io/gather.ts';
+import { COMMAND_SETTINGS } from '../migrations/io/settings.ts';
+import { manifestOf } from '../migrations/model/declared.ts';
+import { DEFAULT_POLICY, POLICY_NAMES, type Policy, policyOf } from '../migrations/model/policy.ts';
+import { isRun } from '../migrations/model/run.ts';
+import type { Assumptions, Forecast } from '../migrations/report/forecast/forecast.ts';
 import { type JobReport, jobReport } from '../migrations/report/forecast/report.ts';
 import { forecastUnchanged } from '../migrations/report/forecast/upgrade.ts';
 import { OWN_NAMESPACE } from './flags.ts';
+import { resolveMigration } from './incident.ts';
 
-const OTHER_KINDS: Record<string, Kind> = { ...WORKLOADS, Service: SERVICES, Role: ROLES, ResourceQuota: QUOTAS };
+const OTHER_KINDS: Record<string, Kind> = { ...WORKLOADS, Service: SERVICES, Role: ROLES };
 
 export interface LiveNamespace {
   home: KubeObject;
@@ -53,15 +47,15 @@ export async function readNamespaceAsManifests(cluster: Cluster, namespace: stri
     ),
   ]);
   const records = secrets.flatMap((secret) => recordOf(secret) ?? []);
-  // A Job that a TTL has removed is still declared. For one that is there, the newest of its name counts.
+  // A Job that a TTL has removed is still declared. So is a hook that a delete policy has.
   const declared = (await Promise.all(records.map((record) => declaredIn(cluster, record)))).flat();
-  const standalone = jobs.filter((job) => !controllerOf(job));
-  const live = standalone
-    .map(readWithoutPods)
-    .sort(newestFirst)
-    .toReversed()
-    .map(({ job }) => manifestOf(job));
-  const byName = new Map([...declared, ...live].map((job) => [decode(job).declaredName, job]));
+  const live = jobs
+    .filter((job) => !controllerOf(job) && !isRun(job))
+    .map((job) => ({
+      ...manifestOf(job),
+      metadata: { ...manifestOf(job).metadata, managedFields: job.metadata.managedFields },
+    }));
+  const byName = new Map([...declared, ...live].map((job) => [nameOf(job), job]));
   const manifests = [
     asManifest('Namespace', 'v1', home),
     ...[...byName.values()].map((job) => asManifest('Job', JOBS.apiVersion, job)),
@@ -72,9 +66,8 @@ export async function readNamespaceAsManifests(cluster: Cluster, namespace: stri
 
 async function declaredIn(cluster: Cluster, record: ReleaseRecord): Promise<Job[]> {
   const { namespace, name } = record.release;
-  const jobs = (ifKnown(await look(readDeclaredJobs(cluster, record))) ?? []).filter(
-    ({ metadata }) => (metadata.namespace || namespace) === namespace,
-  );
+  const revision = ifKnown(await look(readRevisionFrom(cluster, record.release, record.revision)));
+  const jobs = placedIn(namespace, [...(revision?.jobs ?? []), ...(revision?.hooks ?? [])]);
   return jobs.map((job) => inRelease({ ...job, metadata: { ...job.metadata, namespace } }, name));
 }
 
@@ -91,14 +84,18 @@ export async function readInstalledPolicy(cluster: Cluster, flags: Policy): Prom
   return policyOf({ metadata: { annotations: Object.fromEntries(settings) } }, undefined, flags);
 }
 
-export function reportOnLiveJobs(cluster: Cluster, forecasts: Forecast[], sidecars: string[]): Promise<JobReport[]> {
+export function reportOnLiveJobs(
+  cluster: Cluster,
+  forecasts: Forecast[],
+  assumptions: Assumptions,
+): Promise<JobReport[]> {
+  const settings = { ...COMMAND_SETTINGS, ...assumptions };
   return Promise.all(
     forecasts.map(async (forecast) => {
-      const [lineage, release] = await Promise.all([
-        readLineage(cluster, refOf(forecast.object), { sidecars, withDeclared: true }),
-        owningRelease(forecast.object) && lookUpRelease(cluster, forecast.object),
-      ]);
-      return jobReport(forecast, forecastUnchanged(forecast, lineage, release?.records ?? ABSENT));
+      const ref = await resolveMigration(cluster, refOf(forecast.object));
+      const snapshot = await gather(cluster, ref, settings);
+      const isThere = (await cluster.get(metadataOf(JOBS), refOf(forecast.object))) !== undefined;
+      return jobReport(forecast, forecastUnchanged(forecast, snapshot, isThere));
     }),
   );
 }

@@ -6,12 +6,12 @@ import { SECRETS } from '../cluster/kinds.ts';
 import { ifKnown, look } from '../cluster/lookup.ts';
 import { type KubeObject, labelOf, nameOf, refOf } from '../cluster/metadata.ts';
 import type { GateForecast } from '../gate/forecast.ts';
-import { jobsIn } from '../helm/declared.ts';
 import { type Payload, readPayload } from '../helm/payload.ts';
 import { owningRelease } from '../helm/records.ts';
-import { recognize, type Words } from '../migrations/decide/recognition.ts';
-import { HOOK_ANNOTATION, withoutHook } from '../migrations/model/job.ts';
-import { ENABLED_LABEL, WAIT_FOR_LABEL } from '../migrations/model/keys.ts';
+import { jobsIn } from '../helm/revision.ts';
+import { ENABLED_LABEL, WAIT_FOR_LABEL } from '../migrations/keys.ts';
+import { HOOK_ANNOTATION } from '../migrations/model/job.ts';
+import { recognize, type Words } from '../migrations/recognise/recognition.ts';
 import type { LiveNamespace } from './check-live.ts';
 
 /** The names under which charts take labels for their pods. */
@@ -63,7 +63,7 @@ function unhooking(release: string, { hookManifests, chartValues }: Payload, wor
   const [path] = pathsIn(chartValues, (each, value) => OF_A_JOB.test(each) && has(value, HOOK_ANNOTATION));
   const how = path ? `, perhaps with --set ${shellWord(`${path}=null`)}` : '';
   return jobsIn(hookManifests)
-    .filter((job) => recognize(withoutHook(job), words, false).handled)
+    .filter((job) => recognize(job, words).is === 'migration')
     .map(
       (job) =>
         `jobgate leaves the Helm hook ${nameOf(job)} alone; make it a plain Job in the release ${release}${how}, and label the application's pods ${WAIT_FOR_LABEL}: ${nameOf(job)}`,

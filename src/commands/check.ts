@@ -2,7 +2,7 @@ import { printable } from '../basics/text.ts';
 import { formatRef } from '../cluster/metadata.ts';
 import { forecastGates, type GateForecast, type GateReport } from '../gate/forecast.ts';
 import { loadManifests } from '../manifests/files.ts';
-import { wordPattern } from '../migrations/decide/recognition.ts';
+import { wordPattern } from '../migrations/recognise/recognition.ts';
 import type { Assumptions } from '../migrations/report/forecast/forecast.ts';
 import { type JobReport, type Report, reportOn, type WarningReport } from '../migrations/report/forecast/report.ts';
 import type { CheckOptions } from './check-flags.ts';
@@ -91,7 +91,7 @@ async function checkLive(namespace: string, options: CheckOptions): Promise<Chec
   );
   const gate = forecastGates(found.manifests, forecasts);
   const [jobs, steps] = await Promise.all([
-    live.reportOnLiveJobs(cluster, forecasts, options.sidecars),
+    live.reportOnLiveJobs(cluster, forecasts, assumptionsOf(options, defaults)),
     stepsFor(cluster, found, gate, wordPattern(options.migrationWords)),
   ]);
   return { ...report, jobs, gate, steps };
@@ -109,7 +109,6 @@ function describeJob(job: JobReport): string[] {
   const rows = job.handled
     ? [
         ['handled', `yes: ${job.reason}`],
-        ['strategy', `${job.strategy}: ${job.strategyReason}`],
         ['hash', job.hash],
         ['runs as', job.runsAs],
         ...job.waiters.map((waiter) => ['awaited by', waiter]),

@@ -1,7 +1,8 @@
 // Flags that several commands share, and the parsers of flag values.
+
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { DEFAULT_POLICY, POLICY_NAMES, type Policy, parsePolicy, validValues } from '../migrations/decide/policy.ts';
-import { DEFAULT_WORDS } from '../migrations/decide/recognition.ts';
+import { DEFAULT_POLICY, POLICY_NAMES, type Policy, parsePolicy, validValues } from '../migrations/model/policy.ts';
+import { DEFAULT_WORDS } from '../migrations/recognise/recognition.ts';
 
 export const OWN_NAMESPACE = 'jobgate-system';
 
@@ -38,18 +39,14 @@ export function policyFlags(): Option[] {
     const flag = new Option(`--${name} <value>`, `default of jobgate.io/${name}: ${validValues(name)}`).argParser(
       parse,
     );
-    return typeof DEFAULT_POLICY[name] === 'string' ? flag.default(DEFAULT_POLICY[name]) : flag;
+    return flag.default(DEFAULT_POLICY[name], String(DEFAULT_POLICY[name]));
   });
 }
 
-export type PolicyOptions = Omit<Policy, 'failed-pods' | 'ignore'> & {
-  failedPods: Policy['failed-pods'];
-  ignore?: string[];
-};
+export type PolicyOptions = Omit<Policy, 'run-when'> & { runWhen: Policy['run-when'] };
 
-export function policyFrom(options: PolicyOptions): Policy {
-  const { strategy, concurrency, failedPods, inputs, ignore = [], ttl, rollback, jobs } = options;
-  return { strategy, concurrency, 'failed-pods': failedPods, inputs, ignore, ttl, rollback, jobs };
+export function policyFrom({ concurrency, inputs, ignore, ttl, rollback, jobs, runWhen }: PolicyOptions): Policy {
+  return { concurrency, inputs, ignore, ttl, rollback, jobs, 'run-when': runWhen };
 }
 
 export function listFlag(flags: string, help: string, fallback: string[]): Option {

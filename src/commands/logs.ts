@@ -3,15 +3,13 @@ import { setTimeout } from 'node:timers/promises';
 import { stripVTControlCharacters } from 'node:util';
 import { printable } from '../basics/text.ts';
 import type { Cluster } from '../cluster/client.ts';
-import { ignoreStatus } from '../cluster/errors.ts';
 import { PODS, type Pod } from '../cluster/kinds.ts';
-import { createdAt, formatRef, type NamespacedRef, nameOf, refOf } from '../cluster/metadata.ts';
-import { readMigration, readPodsOf } from '../migrations/io/observe.ts';
-import { executionsIn, migrationIn } from '../migrations/model/lineage.ts';
-import { isFinished, type Run } from '../migrations/model/members.ts';
-import { DEFAULT_SIDECARS, failureIn, isLive } from '../migrations/model/pods.ts';
-import { MIGRATION_RESOURCES, statusOf } from '../migrations/report/migration.ts';
-import { connect, type IncidentOptions, parseMigration, readNamedMigration } from './incident.ts';
+import { createdAt, formatRef, nameOf, refOf } from '../cluster/metadata.ts';
+import type { Entry } from '../migrations/model/migration.ts';
+import { type ContainerStatus, containersOf, failureIn, isLive, workingNames } from '../migrations/model/pods.ts';
+import { podsOf } from '../migrations/model/run.ts';
+import { jobOf, type Snapshot } from '../migrations/model/snapshot.ts';
+import { connect, type IncidentOptions, parseMigration, readNamed } from './incident.ts';
 
 const START_POLL_MS = 500;
 
@@ -22,12 +20,26 @@ interface LogsOptions extends IncidentOptions {
 }
 
 export async function logsCommand(argument: string, options: LogsOptions): Promise<void> {
-  const ref = parseMigration(argument, options);
-  await printLogs(connect(options), ref, options);
+  const cluster = connect(options);
+  const { snapshot, assessment } = await readNamed(cluster, parseMigration(argument, options));
+  const { history } = assessment.ledger;
+  const entry = history.find(({ startedAt, result, failure }) =>
+    options.failed ? result === 'Failed' || (!result && failure) : startedAt,
+  );
+  if (!entry) throw new Error(`no run of ${formatRef(snapshot.ref)} has ${options.failed ? 'failed' : 'started'}`);
+  await printLogs(cluster, entry, snapshot, options);
 }
 
-export async function printLogs(cluster: Cluster, ref: NamespacedRef, options: LogsOptions): Promise<void> {
-  const { run, pods } = await findRun(cluster, ref, options.failed === true);
+export async function printLogs(
+  cluster: Cluster,
+  entry: Entry,
+  snapshot: Snapshot,
+  options: Omit<LogsOptions, keyof IncidentOptions>,
+): Promise<void> {
+  const pods = podsOf(entry, snapshot.pods).sort((a, b) => createdAt(b) - createdAt(a));
+  if (!pods[0]) return printLastLines(entry);
+  const job = jobOf(snapshot, entry);
+  const run = { name: entry.job, working: workingNames(job ? containersOf(job) : pods[0].spec, snapshot.sidecars) };
   const failed = options.failed ? pods.find((pod) => failureIn([pod], run.working)) : undefined;
   let pod = failed ?? pods[0];
   const culprit = failed && failureIn([failed], run.working)?.container;
@@ -52,48 +64,12 @@ export async function printLogs(cluster: Cluster, ref: NamespacedRef, options: L
   if (!isAnyShown) throw new Error(`pod ${nameOf(pod)} has started no container; kubectl describe pod says why`);
 }
 
-/** The latest run that was free to start, or the latest with a failure. Its pods come newest first. */
-async function findRun(
-  cluster: Cluster,
-  ref: NamespacedRef,
-  wantsFailure: boolean,
-): Promise<{ run: Run; pods: [Pod, ...Pod[]] }> {
-  const reading = { sidecars: DEFAULT_SIDECARS, withDeclared: true, withEnded: true };
-  const named = { ...ref, name: migrationIn(await readNamedMigration(cluster, ref)) ?? ref.name };
-  const [lineages, migration] = await Promise.all([
-    readMigration(cluster, named, reading),
-    cluster.get(MIGRATION_RESOURCES, named).catch(ignoreStatus(403)),
-  ]);
-  const history = statusOf(migration).history ?? [];
-  const orphans = lineages.flatMap((each) => each.orphans);
-  if (lineages.every(({ jobs }) => jobs.length === 0) && orphans.length + history.length === 0)
-    throw new Error(`there is no migration ${formatRef(ref)}`);
-  const jobs = lineages.flatMap(executionsIn).filter(({ phase }) => phase !== 'Queued');
-  // An orphan is older than any Job of its second, since that Job took its place.
-  const parted = orphans.filter(({ uid }) => !jobs.some((job) => job.uid === uid));
-  const runs = [...jobs, ...parted].sort((a, b) => (b.startedAt ?? '').localeCompare(a.startedAt ?? ''));
-  // The record knows of runs that are gone. An older run's log must not pass for theirs.
-  const recorded = history.find(({ result, startedAt }) => (wantsFailure ? result === 'Failed' : startedAt));
-  const isRecordedGone = recorded && !runs.some(({ uid }) => uid === recorded.uid);
-
-  for (const run of runs) {
-    if (isRecordedGone && (run.startedAt ?? '') < (recorded.createdAt ?? '')) break;
-    if (wantsFailure && run.phase === 'Succeeded') continue;
-    const [newest, ...older] = (await readPodsOf(cluster, ref.namespace, run.uid)).sort(
-      (a, b) => createdAt(b) - createdAt(a),
-    );
-    const hasFailure = run.phase === 'Failed' || (newest && failureIn([newest, ...older], run.working));
-    if (wantsFailure && !hasFailure) continue;
-    if (newest) return { run, pods: [newest, ...older] };
-    if (isFinished(run)) throw new Error(`the pods of Job ${run.name} are gone, and its logs with them`);
-    throw new Error(`Job ${run.name} has no pod yet; kubectl describe job says why`);
-  }
-  if (!recorded) throw new Error(`no run of ${formatRef(ref)} has ${wantsFailure ? 'failed' : 'started'}`);
-  const advice = recorded.result === 'Failed' ? '; jobgate.io/failed-pods: Keep keeps those of a replaced Job' : '';
-  throw new Error(`the pods of Job ${recorded.job} are gone, and its logs with them${advice}`);
+function printLastLines({ job, result, failure }: Entry): void {
+  if (!result) throw new Error(`Job ${job} has no pod yet; kubectl describe job says why`);
+  if (!failure?.message) throw new Error(`the pods of Job ${job} are gone, and its logs with them`);
+  console.error(printable(`Job ${job}: its pod is gone. These are the last words of container ${failure.container}`));
+  process.stdout.write(`${failure.message.split('\n').map(asText).join('\n')}\n`);
 }
-
-type ContainerStatus = NonNullable<NonNullable<Pod['status']>['containerStatuses']>[number];
 
 function statusIn({ status }: Pod, container: string): ContainerStatus | undefined {
   const all = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];

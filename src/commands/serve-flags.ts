@@ -2,7 +2,6 @@ import { type Command, InvalidArgumentError, Option } from 'commander';
 import type { NeedSettings } from '../admission/needs.ts';
 import { MODES, type Mode } from '../admission/rule.ts';
 import { DEFAULT_AGENT_NAMESPACES } from '../handover/sighting.ts';
-import { DEFAULT_WATCHING_MANAGERS } from '../migrations/decide/strategy.ts';
 import { DEFAULT_SIDECARS } from '../migrations/model/pods.ts';
 import type { EndpointSettings } from '../server/endpoint.ts';
 import { DEFAULT_EXEMPT_USERS } from '../validate/gitrepos/decide.ts';
@@ -22,12 +21,10 @@ export interface ServeOptions extends EndpointSettings, NeedSettings, PolicyOpti
   opsPort: number;
   kubeconfig?: string;
   migrationWords: string[];
-  watchingManagers: string[];
   sidecars: string[];
-  createJobs: boolean;
+  gateFailurePolicy: 'Ignore' | 'Fail';
   historyDays: number;
   keepRuns: number;
-  keepReceipts: number;
   exemptUsers: string[];
   shutdownDelay: number;
   logLevel: string;
@@ -57,16 +54,16 @@ export function addServeFlags(command: Command): Command {
     flag('--patch-webhooks <boolean>', 'with --cert-secret: write the CA bundle and the path', parseBoolean, 'true'),
     flag('--webhook-configuration <name>', 'name of both webhook configurations', parseName, 'jobgate'),
     wordsFlag(),
-    listFlag('--watching-managers <list>', 'field managers whose Jobs keep their names', DEFAULT_WATCHING_MANAGERS),
     listFlag('--sidecars <list>', 'names of containers that do none of the work, and never exit', DEFAULT_SIDECARS),
     ...policyFlags(),
     namespacesFlag('--migration-namespaces <list>', 'watch and audit migrations in these namespaces alone'),
     namespacesFlag('--gitrepo-namespaces <list>', 'audit GitRepos in these namespaces alone'),
     flag('--read-helm-records <boolean>', "whether jobgate may list Helm's release Secrets", parseBoolean, 'true'),
-    flag('--create-jobs <boolean>', 'whether jobgate may create Jobs itself', parseBoolean, 'true'),
+    new Option('--gate-failure-policy <policy>', 'whether a pod that cannot be checked is admitted, or refused')
+      .choices(['Ignore', 'Fail'])
+      .default('Ignore'),
     flag('--history-days <count>', 'days that a Migration outlives its Jobs', integerParser(0, 3650), '30'),
     flag('--keep-runs <count>', 'finished runs to keep of each migration', count, '3'),
-    flag('--keep-receipts <count>', 'finished Jobs without pods to keep of each migration', count, '1'),
     listFlag(
       '--exempt-users <list>',
       'users whom the GitRepo guard lets pass; * matches within a segment',

@@ -11,12 +11,11 @@ import { serverCredentials } from '../cluster/credentials.ts';
 import { EventRecorder } from '../cluster/events.ts';
 import { campaign } from '../cluster/lease.ts';
 import { Inventory } from '../fleet/inventory.ts';
-import { Cleared } from '../gate/cleared.ts';
-import { wordPattern } from '../migrations/decide/recognition.ts';
-import type { MigrationSettings } from '../migrations/io/facts.ts';
-import { RESULTS } from '../migrations/report/migration.ts';
+import type { AdmissionSettings } from '../migrations/admit/write.ts';
+import { RESULTS } from '../migrations/model/migration.ts';
+import { wordPattern } from '../migrations/recognise/recognition.ts';
 import { handoverRule } from '../mutate/bundledeployments/rule.ts';
-import { hookRule } from '../mutate/hooks/rule.ts';
+import { HOOKS } from '../mutate/hooks/declaration.ts';
 import { MIGRATIONS } from '../mutate/jobs/declaration.ts';
 import { migrationsRule } from '../mutate/jobs/rule.ts';
 import { type GateRuleSettings, gateRule } from '../mutate/pods/rule.ts';
@@ -53,9 +52,9 @@ export async function serve(options: ServeOptions): Promise<void> {
   const inventory = new Inventory();
   const permissions = cluster && new Permissions(cluster, options, metrics.registry, log);
   const migrations = migrationSettings(options, permissions);
-  const cleared = new Cleared(options.namespace);
   const canGate = async (namespace: string): Promise<boolean> => (await permissions?.canGate(namespace)) ?? false;
-  const rules = rulesOf(options, migrations, { cleared, canGate }, inventory);
+  const gate = { home: options.namespace, failsClosed: options.gateFailurePolicy === 'Fail', canGate };
+  const rules = rulesOf(options, migrations, gate, inventory);
   for (const { rule, mode } of rules) metrics.introduce(rule.declaration.name, mode);
   metrics.collectProcessMetrics();
 
@@ -64,7 +63,7 @@ export async function serve(options: ServeOptions): Promise<void> {
   await endpoint.open();
   if (!cluster) log.warn('no cluster: Jobs are renamed, and what needs a lookup is admitted with a warning');
   const stopping = new AbortController();
-  const background = work(options, { ...migrations, cleared }, permissions, inventory, surroundings, stopping.signal);
+  const background = work(options, migrations, permissions, inventory, surroundings, stopping.signal);
 
   const signal = await Promise.race([signalled, endpoint.failure]);
   log.info({ signal }, 'shutting down');
@@ -77,25 +76,24 @@ export async function serve(options: ServeOptions): Promise<void> {
   process.exit(0);
 }
 
-function migrationSettings(options: ServeOptions, permissions: Permissions | undefined): MigrationSettings {
+function migrationSettings(options: ServeOptions, permissions: Permissions | undefined): AdmissionSettings {
   return {
     words: wordPattern(options.migrationWords),
-    watchingManagers: options.watchingManagers,
     sidecars: options.sidecars,
     defaults: policyFrom(options),
-    readsRecords: options.readHelmRecords,
-    createsJobs: options.createJobs,
+    keepRuns: options.keepRuns,
+    readsSecrets: options.readHelmRecords && options.migrations !== 'off',
     inputKey: inputKeyIn(
       options.certSecret ? { namespace: options.namespace, name: options.certSecret } : options.certDir,
     ),
-    abilities: permissions,
+    canRun: permissions && ((namespace) => permissions.canRun(namespace)),
     coverage: permissions && new Coverage(options.webhookConfiguration, MIGRATIONS),
   };
 }
 
 function rulesOf(
   options: ServeOptions,
-  migrations: MigrationSettings,
+  migrations: AdmissionSettings,
   gate: GateRuleSettings,
   inventory: Inventory,
 ): ActiveRule[] {
@@ -104,10 +102,10 @@ function rulesOf(
   // Only an adoption makes a deletion dangerous, and warn mode adopts nothing.
   const guards = DELETION_GUARDS.map((declaration) => deletionRule(declaration, observer));
   const rules: ActiveRule[] = [
-    { rule: migrationsRule(migrations), mode: options.migrations },
-    { rule: hookRule(migrations), mode: options.migrations },
+    { rule: migrationsRule(MIGRATIONS, migrations), mode: options.migrations },
+    { rule: migrationsRule(HOOKS, migrations), mode: options.migrations },
     { rule: gateRule(gate), mode: options.migrations },
-    { rule: expiryRule(migrations), mode: options.migrations },
+    { rule: expiryRule(migrations.defaults), mode: options.migrations },
     { rule: gitRepoRule(userPattern(options.exemptUsers)), mode: options.gitrepos },
     { rule: handoverRule(namespace), mode: options.releases },
     { rule: releaseObserverRule(observer), mode: options.releases },
@@ -122,7 +120,7 @@ function rulesOf(
 /** Competes for the Lease, and does the background work while it holds it. */
 async function work(
   options: ServeOptions,
-  migrations: MigrationSettings & { cleared: Cleared },
+  migrations: AdmissionSettings,
   permissions: Permissions | undefined,
   inventory: Inventory,
   surroundings: Surroundings,
@@ -143,8 +141,8 @@ async function work(
     showMigrations: (standings) => {
       metrics.standings = standings;
     },
-    showGates: (gated) => {
-      metrics.gated = gated;
+    showGates: (gates) => {
+      metrics.gates = gates;
     },
     gateLifted: (seconds) => metrics.gateWait.observe(seconds),
     audited: (check, findings, wasSkipped) => {
@@ -155,20 +153,18 @@ async function work(
   const runs = {
     ...migrations,
     namespaces: options.migrationNamespaces,
-    // The worker runs in every mode, but these two permissions are not granted in every one.
-    readsRecords: options.readHelmRecords && options.migrations !== 'off',
-    createsJobs: options.createJobs && options.migrations === 'enforce',
-    tidies: options.migrations === 'enforce',
-    retention: { runs: options.keepRuns, receipts: options.keepReceipts },
+    home: options.namespace,
     historyDays: options.historyDays,
-    clock: SYSTEM_CLOCK,
+    watchesInputs: options.migrations !== 'off',
+    adopts: async (scoped: Cluster, namespace: string) =>
+      options.migrations === 'enforce' && (await migrations.coverage?.selectedLately(scoped, namespace)) === true,
   };
   const observed = new Coverage(options.webhookConfiguration, RELEASE_OBSERVER);
   const lead = async (term: AbortSignal, mandated: Cluster): Promise<void> => {
     metrics.leader.set(1);
     await runBackground(
       mandated,
-      { ...options, inventory, observed, runs, gate: runs, permissions, clock: SYSTEM_CLOCK },
+      { ...options, inventory, observed, runs, permissions, clock: SYSTEM_CLOCK },
       reporter,
       term,
     );

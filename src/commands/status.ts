@@ -1,10 +1,12 @@
+import { Slots } from '../basics/slots.ts';
+import { printable } from '../basics/text.ts';
 import type { Cluster } from '../cluster/client.ts';
-import { hasStatus, ignoreStatus } from '../cluster/errors.ts';
-import { JOBS, NAMESPACES } from '../cluster/kinds.ts';
+import { ignoreStatus } from '../cluster/errors.ts';
 import { formatRef, type NamespacedRef, refOf } from '../cluster/metadata.ts';
-import { readLabelledPods } from '../gate/observe.ts';
-import { type Cohort, cohortsOf, selectsName, workloadOf } from '../gate/pods.ts';
-import { decode } from '../migrations/model/codec.ts';
+import { type Judged, surveyGates } from '../gate/observe.ts';
+import { readStanding } from '../gate/standing.ts';
+import { describeGate } from '../gate/words.ts';
+import { COMMAND_SETTINGS } from '../migrations/io/settings.ts';
 import {
   describeFailure,
   durationOf,
@@ -14,67 +16,101 @@ import {
   type Migration,
   type MigrationStatus,
   statusOf,
-} from '../migrations/report/migration.ts';
+} from '../migrations/model/migration.ts';
+import { nextStatus } from '../migrations/report/status.ts';
 import type { OutputFormat } from './flags.ts';
-import { connect, type IncidentOptions, parseMigration } from './incident.ts';
+import {
+  connect,
+  type IncidentOptions,
+  leaderWarning,
+  parseMigration,
+  requireNamespace,
+  resolveMigration,
+} from './incident.ts';
 import { plural, printJson, printLines, table } from './output.ts';
 
 interface StatusOptions extends IncidentOptions {
   output: OutputFormat;
 }
 
-/** What `--output json` prints of a migration. It leaves out what the worker keeps for itself. */
-type Summary = NamespacedRef & Omit<MigrationStatus, 'settled'> & { waiting: { workload: string; pods: number }[] };
+/** Without a leader, this many migrations are read afresh at once. */
+const AT_ONCE = 8;
+
+/** What `--output json` prints of a migration. It leaves out what the leader keeps for itself. */
+type Summary = NamespacedRef & Omit<MigrationStatus, 'settled' | 'observed' | 'replacing'> & { waiting: Waiting[] };
+
+interface Waiting {
+  workload: string;
+  pods: number;
+}
 
 export async function statusCommand(argument: string | undefined, options: StatusOptions): Promise<void> {
-  const named = argument === undefined ? undefined : parseMigration(argument, options);
-  const { namespace } = named ?? options;
   const cluster = connect(options);
-  const found = await readSummaries(cluster, namespace, named?.name);
-  // A Job whose name carries a revision belongs to a migration of a shorter name.
-  const job = named && found.length === 0 ? await cluster.get(JOBS, named).catch(ignoreStatus(403)) : undefined;
-  const migrations =
-    job && !decode(job).isRenamed ? await readSummaries(cluster, namespace, decode(job).migration) : found;
+  const named = argument === undefined ? undefined : await resolveMigration(cluster, parseMigration(argument, options));
+  const { namespace } = named ?? options;
+  const [stored, warning, gates] = await Promise.all([
+    listMigrations(cluster, namespace, named?.name),
+    leaderWarning(cluster, options),
+    readGates(cluster, namespace),
+  ]);
+  const slots = new Slots(AT_ONCE);
+  const migrations = await Promise.all(
+    stored.map(async (migration) => {
+      // The leader wrote the same verdict a moment ago. Without one, what is stored may be old.
+      const afresh = warning
+        ? await slots.run(() => readAfresh(cluster, refOf(migration)), new AbortController().signal)
+        : undefined;
+      return summaryOf(refOf(migration), afresh ?? statusOf(migration), gates);
+    }),
+  );
   const [first] = migrations;
   if (named && !first) throw new Error(`there is no Migration ${formatRef(named)}; jobgate status lists them`);
-  // A mistyped namespace would pass for one without migrations.
-  if (namespace && !first && (await cluster.get(NAMESPACES, { name: namespace }).catch(() => null)) === undefined)
-    throw new Error(`namespace ${namespace} does not exist`);
+  if (namespace && !first) await requireNamespace(cluster, namespace);
+  const strays = named
+    ? []
+    : gates.filter(
+        ({ decision }) =>
+          decision.do === 'wait' && !migrations.some(({ name }) => 'on' in decision && decision.on.names[0] === name),
+      );
 
-  if (options.output === 'json') printJson(named ? first : { migrations });
-  else if (!first) printLines([namespace ? `No migrations in namespace ${namespace}.` : 'No migrations.']);
+  if (warning) console.error(printable(`warning: ${warning}`));
+  if (options.output === 'json') return printJson(named ? first : { migrations });
+  if (!first) printLines([namespace ? `No migrations in namespace ${namespace}.` : 'No migrations.']);
   else printLines(named ? describeOne(first) : describeAll(migrations));
+  printLines(strays.map(describeGate));
 }
 
 /** A list even for one name, because only then does a 404 mean that the CRD is missing. */
-async function readSummaries(cluster: Cluster, namespace?: string, name?: string): Promise<Summary[]> {
-  try {
-    const fieldSelector = name && `metadata.name=${name}`;
-    const [migrations, pods = []] = await Promise.all([
-      cluster.list(MIGRATION_RESOURCES, { namespace, fieldSelector }),
-      readLabelledPods(cluster, namespace).catch(ignoreStatus(403)),
-    ]);
-    const cohorts = cohortsOf(pods);
-    return migrations.map((migration) => summaryOf(migration, cohorts));
-  } catch (error) {
-    if (!hasStatus(error, 404)) throw error;
-    throw new Error("the Migration resource is not installed, so no history is kept; jobgate's chart installs it");
-  }
+async function listMigrations(cluster: Cluster, namespace?: string, name?: string): Promise<Migration[]> {
+  const migrations = await cluster
+    .list(MIGRATION_RESOURCES, { namespace, fieldSelector: name && `metadata.name=${name}` })
+    .catch(ignoreStatus(404));
+  if (!migrations) throw new Error("the Migration resource is not installed; jobgate's chart installs it");
+  return migrations;
 }
 
-function summaryOf(migration: Migration, cohorts: Cohort[]): Summary {
-  const { settled, conditions = [], history = [], ...status } = statusOf(migration);
-  const ref = refOf(migration);
-  const isReady = conditions.some(({ type, status: value }) => type === 'Ready' && value === 'True');
-  const waiting = cohorts
+async function readGates(cluster: Cluster, namespace: string | undefined): Promise<Judged[]> {
+  return (await surveyGates(cluster, namespace, COMMAND_SETTINGS).catch(ignoreStatus(403, 404))) ?? [];
+}
+
+async function readAfresh(cluster: Cluster, ref: NamespacedRef): Promise<MigrationStatus | undefined> {
+  const { snapshot, assessment } = (await readStanding(cluster, ref, COMMAND_SETTINGS).catch(ignoreStatus(403))) ?? {};
+  return snapshot && assessment && nextStatus(assessment, { ledger: assessment.ledger, actions: [] }, snapshot);
+}
+
+function summaryOf(
+  ref: NamespacedRef,
+  { settled, observed, replacing, conditions = [], history = [], ...status }: MigrationStatus,
+  gates: Judged[],
+): Summary {
+  const waiting = gates
     .filter(
-      ({ selector, pods: [pod] }) =>
-        !isReady &&
-        refOf(pod).namespace === ref.namespace &&
-        [ref.name, history[0]?.job ?? ''].some((name) => selectsName(selector, name)),
+      ({ version, decision }) =>
+        refOf(version.first).namespace === ref.namespace && 'on' in decision && decision.on.names[0] === ref.name,
     )
-    .map(({ pods }) => ({ workload: workloadOf(pods[0]), pods: pods.length }));
-  return { ...ref, ...status, conditions, history, waiting };
+    .map(({ version }) => ({ workload: version.workload, pods: version.gated.length }));
+  const entries = history.map(({ work, rerun, inputs, installation, shownBy, request, ...entry }) => entry);
+  return { ...ref, ...status, conditions, history: entries, waiting };
 }
 
 function describeWaiting({ waiting }: Summary): string {

@@ -1,21 +1,24 @@
 // What `jobgate check` says about the gate: who will wait for what, and what could go wrong.
+
 import * as v from 'valibot';
 import { truncate } from '../basics/text.ts';
 import { optionalNumber, optionalString, stringMap } from '../basics/wire.ts';
 import { podSpecSchema, SERVICES, type Service } from '../cluster/kinds.ts';
-import { formatRef, metadataSchema, nameOf } from '../cluster/metadata.ts';
-import { selects } from '../cluster/selectors.ts';
+import { annotationOf, formatRef, metadataSchema, nameOf } from '../cluster/metadata.ts';
+import { owningRelease } from '../helm/records.ts';
 import type { FileManifest } from '../manifests/files.ts';
-import { decode } from '../migrations/model/codec.ts';
-import { WAIT_FOR_LABEL } from '../migrations/model/keys.ts';
+import { MIGRATION_LABEL, WAIT_FOR_LABEL } from '../migrations/keys.ts';
+import { HOOK_ANNOTATION, isHook, VERSION_LABEL } from '../migrations/model/job.ts';
 import { containersOf } from '../migrations/model/pods.ts';
+import { migrationNameOf } from '../migrations/recognise/naming.ts';
 import type { Warning } from '../migrations/report/forecast/codes.ts';
 import type { Forecast } from '../migrations/report/forecast/forecast.ts';
 import { withoutNulls } from '../migrations/report/forecast/nulls.ts';
 import type { WarningReport } from '../migrations/report/forecast/report.ts';
-import { awaitedBy, circleThrough } from './decide.ts';
-import { callsService, isDatabase, sharesImage } from './needs.ts';
-import { imagesIn, repositoryOf } from './pods.ts';
+import { awaitedBy, circleThrough, compare } from './decide.ts';
+import { isDatabase, needsPods, sharesImage } from './needs.ts';
+import { imagesIn, marksOf, repositoryOf } from './pods.ts';
+import { marksOfJob } from './subjects.ts';
 
 const KINDS = ['Deployment', 'StatefulSet', 'DaemonSet', 'Job'];
 /** Overlays that repeat one release would otherwise pair each of their workloads with each of their Jobs. */
@@ -23,7 +26,7 @@ const MAX_RELATED = 50;
 
 const amount = v.nullish(v.union([v.number(), v.string()]));
 const strategy = v.nullish(
-  v.object({ type: optionalString, rollingUpdate: v.nullish(v.object({ maxUnavailable: amount })) }),
+  v.object({ type: optionalString, rollingUpdate: v.nullish(v.object({ maxUnavailable: amount, maxSurge: amount })) }),
 );
 const workloadSchema = v.object({
   kind: v.picklist(KINDS),
@@ -31,6 +34,7 @@ const workloadSchema = v.object({
   spec: v.object({
     replicas: optionalNumber,
     progressDeadlineSeconds: optionalNumber,
+    activeDeadlineSeconds: optionalNumber,
     strategy,
     updateStrategy: strategy,
     template: v.object({ metadata: v.nullish(v.object({ labels: v.nullish(stringMap) })), spec: podSpecSchema }),
@@ -60,11 +64,13 @@ export interface GateForecast {
   unlabelled: { kind: string; name: string; waitFor: string }[];
 }
 
-type Migration = Forecast & { name: string };
+type Migration = Forecast & { name: string; names: string[] };
 
 export function forecastGates(manifests: FileManifest[], jobs: Forecast[]): GateForecast {
   const migrations = new Related(
-    jobs.filter(({ handling }) => handling).map((job) => ({ ...job, name: nameOf(job.object) })),
+    jobs
+      .filter(({ handling, object, recognition }) => handling || (isHook(object) && recognition === 'migration'))
+      .map((job) => ({ ...job, name: nameOf(job.object), names: [nameOf(job.object)] })),
   );
   const services = manifests
     .map(({ object }) => object.kind === 'Service' && withoutNulls(object))
@@ -107,7 +113,11 @@ export function forecastGates(manifests: FileManifest[], jobs: Forecast[]): Gate
       selected.length === 0 && selectsNothing(waitFor),
       own && awaited.length > 0 && circle(own, migrations),
       needed(workload, awaited, services),
+      postHook(workload, awaited),
+      !own && deadlineAtGate(workload, awaited),
     ];
+    const guess = guessed(workload, awaited);
+    if (guess) result.suggestions.push(about(guess));
     result.warnings.push(...problems.flatMap((each) => (each ? about(each) : [])));
   }
   return result;
@@ -148,7 +158,10 @@ function costOf({ kind, spec }: Workload): Pick<GateReport, 'podsLost' | 'progre
   const unavailable = rollingUpdate?.maxUnavailable ?? (kind === 'Deployment' ? '25%' : 1);
   const count =
     typeof unavailable === 'number' ? unavailable : Math.floor((Number.parseInt(unavailable, 10) * replicas) / 100);
-  const podsLost = type === 'Recreate' ? replicas : type === 'OnDelete' ? 0 : Math.min(count, replicas);
+  // A Deployment that may neither add a pod nor lose one loses one.
+  const least = Number.parseInt(String(rollingUpdate?.maxSurge), 10) === 0 ? 1 : 0;
+  const podsLost =
+    type === 'Recreate' ? replicas : type === 'OnDelete' ? 0 : Math.min(Math.max(count, least), replicas);
   return {
     podsLost: Number.isFinite(podsLost) ? podsLost : undefined,
     progressDeadlineSeconds: kind === 'Deployment' ? (spec.progressDeadlineSeconds ?? 600) : undefined,
@@ -168,7 +181,7 @@ function labelFor({ kind, metadata, spec: { template } }: Workload, migrations: 
     ({ object, handling }) =>
       sharesImage(object, template.spec) && !handling?.waiters.includes(`${kind}/${metadata.name}`),
   );
-  return migration && decode(migration.stored).migration;
+  return migration?.handling && migrationNameOf(migration.object, undefined);
 }
 
 function noWait(migration: string): Warning {
@@ -182,7 +195,7 @@ function noWait(migration: string): Warning {
 function selectsNothing(selector: string): Warning {
   return {
     code: 'waits-for-nothing',
-    problem: `Its label ${WAIT_FOR_LABEL}=${truncate(selector, 63)} selects no migration here. Unless one is deployed separately, its pods wait a minute and then start.`,
+    problem: `Its label ${WAIT_FOR_LABEL}=${truncate(selector, 63)} selects no migration here. Unless one is deployed separately, its pods never start.`,
     cure: "Give the label the name of a migration's Job, or of the release whose name that begins with.",
   };
 }
@@ -200,7 +213,7 @@ function circle(own: Migration, migrations: Related): Warning | undefined {
   if (others.length === 0) return undefined;
   return {
     code: 'wait-circle',
-    problem: `It and ${others.join(', ')} wait for each other, so one of them starts without waiting.`,
+    problem: `It and ${others.join(', ')} wait for each other, so none of them starts.`,
     cure: `Take ${WAIT_FOR_LABEL} off the one that is to run first.`,
   };
 }
@@ -211,12 +224,8 @@ function needed(
   services: Service[],
 ): Warning | undefined {
   if (kind === 'Job' || awaited.length === 0) return undefined;
-  const own = services.filter(
-    ({ spec }) => spec?.selector && selects({ matchLabels: spec.selector }, template.metadata?.labels ?? {}),
-  );
-  const caller = awaited.find(
-    ({ object }) =>
-      isDatabase(template.spec) || own.some((service) => callsService(object, nameOf(service), template.spec)),
+  const caller = awaited.find(({ object }) =>
+    needsPods(object, { labels: template.metadata?.labels ?? {}, spec: template.spec }, services),
   );
   return (
     caller && {
@@ -225,4 +234,38 @@ function needed(
       cure: `Take ${WAIT_FOR_LABEL} off this workload. It may have come through global values.`,
     }
   );
+}
+
+function postHook({ kind }: Workload, awaited: Migration[]): Warning | undefined {
+  const hook = awaited.find(({ object }) => /post-(install|upgrade)/.test(annotationOf(object, HOOK_ANNOTATION) ?? ''));
+  if (!hook || kind === 'Job') return undefined;
+  return {
+    code: 'waits-for-post-hook',
+    problem: `It waits for the post hook ${hook.name}. Under --wait, as Flux and Argo CD deploy, that hook waits for it in turn.`,
+    cure: `Deploy without --wait, make the hook a pre hook or a plain Job, or take ${WAIT_FOR_LABEL} off this workload.`,
+  };
+}
+
+function deadlineAtGate({ kind, spec }: Workload, awaited: Migration[]): Warning | undefined {
+  if (kind !== 'Job' || !spec.activeDeadlineSeconds || awaited.length === 0) return undefined;
+  return {
+    code: 'deadline-at-gate',
+    problem: 'Its activeDeadlineSeconds runs while its pod waits at the gate.',
+    cure: `Move the deadline to the pod template, or label the Job ${MIGRATION_LABEL}: "true" so that it waits before it starts.`,
+  };
+}
+
+/** Outside Helm, only a shared image or version label says which Job belongs to a version. */
+function guessed({ spec: { template } }: Workload, awaited: Migration[]): Warning | undefined {
+  const marks = marksOf(imagesIn(template.spec), template.metadata?.labels?.[VERSION_LABEL]);
+  const loose = awaited.find(
+    ({ object }) =>
+      !owningRelease(object) && !marksOfJob(object).some((mark) => marks.some((own) => compare(own, mark) === 'same')),
+  );
+  if (!loose) return undefined;
+  return {
+    code: 'gate-guess',
+    problem: `It shares no image or version with ${loose.name}, so its new pods start if no new Job comes within five seconds.`,
+    cure: `Give both pod templates the label ${VERSION_LABEL}, with the same value in each release.`,
+  };
 }

@@ -1,92 +1,82 @@
-// Reads what the gate's decision needs about one namespace. The worker, `resume` and `audit` share it.
+// Reads what the gate's decision needs about one namespace. The leader and the commands share it.
 import { groupBy } from '../basics/groups.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
-import { PODS, type Pod, SERVICES, STATEFUL_SETS } from '../cluster/kinds.ts';
+import { JOBS, type Kind, metadataOf, PODS, type Pod, SERVICES, STATEFUL_SETS, WORKLOADS } from '../cluster/kinds.ts';
 import { ifKnown, look } from '../cluster/lookup.ts';
-import { annotationOf, type KubeObject, labelOf, nameOf } from '../cluster/metadata.ts';
-import { selectorFor, selects } from '../cluster/selectors.ts';
-import { DEFAULT_POLICY } from '../migrations/decide/policy.ts';
-import type { Words } from '../migrations/decide/recognition.ts';
-import { HOOK_ANNOTATION } from '../migrations/model/job.ts';
-import { NAME_LABEL, WAIT_FOR_LABEL } from '../migrations/model/keys.ts';
-import { DEFAULT_SIDECARS } from '../migrations/model/pods.ts';
-import { type Decision, decideGate } from './decide.ts';
-import { callsService, isDatabase } from './needs.ts';
-import { type Cohort, cohortsOf, isGated, ownerOf, REVISION_LABEL, selectsName } from './pods.ts';
-import { type Found, type GateSettings, readSubjects } from './read-subjects.ts';
+import { type KubeObject, labelOf, nameOf, refOf } from '../cluster/metadata.ts';
+import { owningRelease } from '../helm/records.ts';
+import type { MigrationSettings } from '../migrations/io/settings.ts';
+import { RUN_LABEL, WAIT_FOR_LABEL } from '../migrations/keys.ts';
+import { type Decision, decideGate, type Subject } from './decide.ts';
+import { needsPods } from './needs.ts';
+import { isEarlyHook, ownerOf, REVISION_LABEL, selectsName, type Version, versionsOf } from './pods.ts';
+import { type Found, readSubjects } from './read-subjects.ts';
+
+const OWNERS: Record<string, Kind> = { ...WORKLOADS, Job: JOBS };
 
 export interface Judged {
-  cohort: Cohort;
+  version: Version;
   decision: Decision;
+  /** Why its wait is unlikely to end by itself. */
+  deadlock?: string;
 }
 
 export function readLabelledPods(cluster: Cluster, namespace?: string): Promise<Pod[]> {
   return cluster.list(PODS, { namespace, labelSelector: WAIT_FOR_LABEL });
 }
 
-/** `cleared` holds the templates that were let start before. */
 export async function judge(
   cluster: Cluster,
   namespace: string,
-  cohorts: Cohort[],
-  cleared: Set<string>,
-  settings: GateSettings,
-  now: number,
-): Promise<Judged[]> {
-  const open = cohorts.filter(({ template, alreadyRuns }) => !alreadyRuns && !cleared.has(template));
-  const { jobs, found, subjects } =
-    open.length > 0
-      ? await readSubjects(cluster, namespace, open, settings, now)
-      : { jobs: [], found: [], subjects: [] };
-  const jobOf = ({ pods: [pod] }: Cohort): KubeObject | undefined =>
-    jobs.find(({ metadata }) => metadata.uid === ownerOf(pod)?.uid);
-  const ownName = (cohort: Cohort): string | undefined => {
-    const job = jobOf(cohort);
-    // A migration that was created while jobgate was down has no label, and must not wait for itself either.
-    return job && (labelOf(job, NAME_LABEL) ?? subjects.find(({ name }) => name === nameOf(job))?.name);
+  versions: Version[],
+  settings: MigrationSettings,
+): Promise<{ judged: Judged[]; found: Found[] }> {
+  if (versions.length === 0) return { judged: [], found: [] };
+  const owners = await Promise.all(versions.map((version) => readOwner(cluster, version)));
+  const selecting = (name: string): Version[] => versions.filter(({ selector }) => selectsName(selector, name));
+  const asking = {
+    namespace,
+    isWanted: (name: string) => selecting(name).length > 0,
+    releasesOf: owners.flatMap((owner) => (owner && owningRelease(owner) ? owner : [])),
+    awaitedSince: (name: string) => selecting(name).find(({ gated }) => gated.length > 0)?.since,
   };
-  const selectors = new Map<string, string>();
-  for (const cohort of open) {
-    const own = ownName(cohort);
-    if (own) selectors.set(own, cohort.selector);
-  }
-  return Promise.all(
-    cohorts.map(async (cohort) => {
-      const facts = {
-        now,
-        subjects,
-        selectors,
-        isCleared: cleared.has(cohort.template),
-        own: ownName(cohort),
-        neededBy: [],
-      };
-      if (!open.includes(cohort)) return { cohort, decision: decideGate(cohort, facts) };
-      const unfinished = found.filter(
-        ({ subject }) => selectsName(cohort.selector, subject.name) && subject.state !== 'succeeded',
-      );
-      const [isWithdrawn, neededBy] = await Promise.all([
-        readWithdrawal(cluster, cohort),
-        readNeeds(cluster, cohort, unfinished),
-      ]);
+  const found = await readSubjects(cluster, asking, settings);
+  const subjects = found.map(({ subject }) => subject);
+  const judged = await Promise.all(
+    versions.map(async (version, index): Promise<Judged> => {
+      const job = ownerOf(version.first)?.kind === 'Job' ? owners[index] : undefined;
+      if (isExempt(version.first, job)) return { version, decision: { do: 'start' } };
+      if (version.gated.length > 0 && (await readWithdrawal(cluster, version.first)))
+        return { version, decision: { do: 'delete' } };
+      const decision = decideGate({ ...version, own: job && nameOf(job) }, subjects, Date.now());
+      const isStalled = version.gated.length > 0 && decision.do === 'wait' && decision.for === 'content';
       return {
-        cohort,
-        decision: decideGate(cohort, { ...facts, isWithdrawn, neededBy, isEarlyHook: isEarlyHook(jobOf(cohort)) }),
+        version,
+        decision,
+        deadlock: isStalled ? await readNeed(cluster, version.first, decision.on) : undefined,
       };
     }),
   );
+  return { judged, found };
 }
 
-export function isEarlyHook(job: KubeObject | undefined): boolean {
-  return /\bpre-/.test((job && annotationOf(job, HOOK_ANNOTATION)) ?? '');
+/** A run has waited as its declared Job, and a hook must not wait for what comes after it. */
+export function isExempt(pod: Pod, job: KubeObject | undefined): boolean {
+  const isOwnLabel = job !== undefined && labelOf(pod, WAIT_FOR_LABEL) === nameOf(job);
+  return labelOf(pod, RUN_LABEL) !== undefined || isEarlyHook(pod) || isEarlyHook(job) || isOwnLabel;
 }
 
-async function readWithdrawal(cluster: Cluster, { pods: [pod] }: Cohort): Promise<boolean> {
+async function readOwner(cluster: Cluster, { workload, first }: Version): Promise<KubeObject | undefined> {
+  const [kind = '', name = ''] = workload.split('/');
+  const owners = Object.hasOwn(OWNERS, kind) ? OWNERS[kind] : undefined;
+  return owners && cluster.get(metadataOf(owners), { ...refOf(first), name }).catch(ignoreStatus(403));
+}
+
+async function readWithdrawal(cluster: Cluster, pod: Pod): Promise<boolean> {
   const owner = ownerOf(pod);
   if (owner?.kind !== 'StatefulSet') return false;
-  const set = await cluster
-    .get(STATEFUL_SETS, { namespace: pod.metadata.namespace ?? '', name: owner.name })
-    .catch(ignoreStatus(403));
+  const set = await cluster.get(STATEFUL_SETS, { ...refOf(pod), name: owner.name }).catch(ignoreStatus(403));
   const { observedGeneration, currentRevision, updateRevision } = set?.status ?? {};
   const revision = labelOf(pod, REVISION_LABEL);
   const { type, rollingUpdate } = set?.spec?.updateStrategy ?? {};
@@ -97,34 +87,24 @@ async function readWithdrawal(cluster: Cluster, { pods: [pod] }: Cohort): Promis
   );
 }
 
-async function readNeeds(cluster: Cluster, { pods: [pod] }: Cohort, unfinished: Found[]): Promise<string[]> {
-  if (unfinished.length === 0 || ownerOf(pod)?.kind === 'Job') return [];
-  if (isDatabase(pod.spec)) return unfinished.map(({ subject }) => subject.name);
-  const namespace = pod.metadata.namespace ?? '';
-  const needing: string[] = [];
-  for (const service of ifKnown(await look(cluster.list(SERVICES, { namespace }))) ?? []) {
-    const matchLabels = service.spec?.selector;
-    if (!matchLabels || !selects({ matchLabels }, pod.metadata.labels ?? {})) continue;
-    const callers = unfinished.filter(({ latest }) => callsService(latest.job, nameOf(service), pod.spec));
-    if (callers.length === 0) continue;
-    const serving = await cluster.find(
-      PODS,
-      { namespace, labelSelector: selectorFor(matchLabels) },
-      (each) => !isGated(each) && !each.metadata.deletionTimestamp,
-    );
-    if (!serving) needing.push(...callers.map(({ subject }) => subject.name));
-  }
-  return needing;
+/** Only a guess, so it explains a wait and never ends one. */
+async function readNeed(cluster: Cluster, pod: Pod, { job, names: [name] }: Subject): Promise<string | undefined> {
+  if (!job || ownerOf(pod)?.kind === 'Job') return undefined;
+  const services = ifKnown(await look(cluster.list(SERVICES, { namespace: refOf(pod).namespace }))) ?? [];
+  const isNeeded = needsPods(job, { labels: pod.metadata.labels ?? {}, spec: pod.spec }, services);
+  return isNeeded ? `${name} seems to need this very pod. If so, take ${WAIT_FOR_LABEL} off its workload` : undefined;
 }
 
-/** What the gate would do now, for someone who has neither the server's settings nor its record of cleared templates. */
-export async function* surveyGates(
+/** The versions that have gated pods, as a command sees them. A cleared version has none, so it needs no clearances. */
+export async function surveyGates(
   cluster: Cluster,
   namespace: string | undefined,
-  words: Words,
-  now: number,
-): AsyncGenerator<Judged> {
-  const byNamespace = groupBy(await readLabelledPods(cluster, namespace), (pod) => pod.metadata.namespace ?? '');
-  const settings = { words, sidecars: DEFAULT_SIDECARS, defaults: DEFAULT_POLICY };
-  for (const [home, pods] of byNamespace) yield* await judge(cluster, home, cohortsOf(pods), new Set(), settings, now);
+  settings: MigrationSettings,
+): Promise<Judged[]> {
+  const all: Judged[] = [];
+  for (const [name, pods] of groupBy(await readLabelledPods(cluster, namespace), (pod) => refOf(pod).namespace)) {
+    const waiting = versionsOf(pods).filter(({ gated }) => gated.length > 0);
+    all.push(...(await judge(cluster, name, waiting, settings)).judged);
+  }
+  return all;
 }

@@ -8,7 +8,7 @@ import { GATE } from './pods.ts';
 const AT_ONCE = 16;
 const WITHOUT_GATE = { spec: { schedulingGates: [{ $patch: 'delete', name: GATE }] } };
 
-export async function carryOut(cluster: Cluster, { cohort: { pods }, decision }: Judged): Promise<void> {
+export async function carryOut(cluster: Cluster, { version: { gated: pods }, decision }: Judged): Promise<void> {
   if (decision.do === 'wait') return;
   const slots = new Slots(AT_ONCE);
   const write = (pod: (typeof pods)[number]): Promise<void> =>

@@ -1,149 +1,134 @@
-// Reads the migrations that gated pods may be waiting for.
+// Reads what a label may select in a namespace.
 import type { Cluster } from '../cluster/client.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
-import { EVENTS } from '../cluster/events.ts';
 import { JOBS, type Job, metadataOf } from '../cluster/kinds.ts';
-import { ifKnown, look } from '../cluster/lookup.ts';
-import { createdAt, formatRef, type KubeObject, labelOf, nameOf } from '../cluster/metadata.ts';
-import { readDeclaredJobs } from '../helm/declared.ts';
-import { inRelease, isPending, owningRelease, type ReleaseRecord } from '../helm/records.ts';
-import { type Policy, policyOf } from '../migrations/decide/policy.ts';
-import { recognize, type Words } from '../migrations/decide/recognition.ts';
-import { type InputKey, readInputs } from '../migrations/io/inputs.ts';
-import { lookUpNamespace, lookUpRecords, lookUpRelease, readLineage } from '../migrations/io/observe.ts';
-import { isHook } from '../migrations/model/job.ts';
-import { NAME_LABEL } from '../migrations/model/keys.ts';
-import { executionsIn, type Lineage } from '../migrations/model/lineage.ts';
-import type { StoredJob } from '../migrations/model/members.ts';
-import { isJobName } from '../migrations/model/name.ts';
-import { MIGRATION_RESOURCES, statusOf } from '../migrations/report/migration.ts';
+import { ifKnown, readNamespace } from '../cluster/lookup.ts';
+import {
+  annotationOf,
+  controllerOf,
+  formatRef,
+  type KubeObject,
+  type NamespacedRef,
+  nameOf,
+  refOf,
+} from '../cluster/metadata.ts';
+import { inRelease } from '../helm/records.ts';
+import { placedIn, type Revision } from '../helm/revision.ts';
+import { type Assessment, stateOf } from '../migrations/decide/state.ts';
+import { gather, lookUpHelm } from '../migrations/io/gather.ts';
+import type { MigrationSettings } from '../migrations/io/settings.ts';
+import { migrationOf } from '../migrations/model/declared.ts';
+import { HOOK_ANNOTATION } from '../migrations/model/job.ts';
+import { MIGRATION_RESOURCES, statusOf } from '../migrations/model/migration.ts';
+import { policyOf } from '../migrations/model/policy.ts';
+import { isRun } from '../migrations/model/run.ts';
+import type { Snapshot } from '../migrations/model/snapshot.ts';
+import { isHandled, recognize } from '../migrations/recognise/recognition.ts';
 import type { Subject } from './decide.ts';
-import { type Cohort, selectsName } from './pods.ts';
-import { accountedUntil, isAnnounced, isOutdated, subjectOf, subjectWithoutJob } from './subjects.ts';
+import { ARGO_CD_HOOK } from './pods.ts';
+import { helmHookSubject, hookSubject, missingSubject, subjectOf } from './subjects.ts';
 
-export interface GateSettings {
-  words: Words;
-  sidecars: string[];
-  defaults: Policy;
-  /** Only the server has it, and only the server runs a migration for its inputs. */
-  inputKey?: InputKey;
+export interface Asking {
+  namespace: string;
+  isWanted(name: string): boolean;
+  /** Objects of the waiters, whose Helm releases may declare Jobs that are not there yet. */
+  releasesOf?: KubeObject[];
+  /** When the oldest pod that waits for this name was created. */
+  awaitedSince?(name: string): number | undefined;
 }
 
-/** A migration that has a Job. */
 export interface Found {
-  latest: StoredJob;
-  lineage: Lineage;
   subject: Subject;
+  /** Both are present for a migration. */
+  snapshot?: Snapshot;
+  assessment?: Assessment;
 }
 
-export async function readSubjects(
-  cluster: Cluster,
-  namespace: string,
-  cohorts: Cohort[],
-  settings: GateSettings,
-  now: number,
-): Promise<{ jobs: KubeObject[]; found: Found[]; subjects: Subject[] }> {
-  const isSelected = (name: string): boolean => cohorts.some(({ selector }) => selectsName(selector, name));
-  // Jobs without labels count too, since one may have been created while jobgate was down.
-  const [jobs, histories = [], home] = await Promise.all([
+export async function readSubjects(cluster: Cluster, asking: Asking, settings: MigrationSettings): Promise<Found[]> {
+  const { namespace, isWanted } = asking;
+  const [jobs, migrations] = await Promise.all([
     cluster.list(metadataOf(JOBS), { namespace }),
-    cluster.list(MIGRATION_RESOURCES, { namespace }).catch(ignoreStatus(403, 404)),
-    lookUpNamespace(cluster, namespace),
+    cluster.list(MIGRATION_RESOURCES, { namespace }),
   ]);
-  const policyFor = (job: Job): Policy => policyOf(job, ifKnown(home), settings.defaults);
-  const isMigration = (job: Job): boolean => {
-    const { handled, is } = recognize(job, settings.words, false);
-    return handled || (is === 'unmarked' && policyFor(job).jobs === 'All');
-  };
-  const names = jobs.flatMap(
-    (job) => labelOf(job, NAME_LABEL) ?? (job.metadata.ownerReferences?.length ? [] : nameOf(job)),
+  const standalone = jobs.filter(
+    (job) => !controllerOf(job) && !isRun(job) && (isWanted(nameOf(job)) || isWanted(migrationOf(job))),
   );
-  const reading = { sidecars: settings.sidecars, withDeclared: true };
-  const lineages = await Promise.all(
-    [...new Set(names)].filter(isSelected).map((name) => readLineage(cluster, { namespace, name }, reading)),
+  const remembered = migrations.filter(
+    (each) => isWanted(nameOf(each)) || isWanted(statusOf(each).observed?.name ?? ''),
   );
-  const current = lineages.flatMap((lineage) => {
-    const [latest] = lineage.jobs;
-    return latest && (latest.hash || lineage.jobs.length > 1 || isMigration(latest.job)) ? { latest, lineage } : [];
-  });
+  const names = [...new Set([...standalone.map(migrationOf), ...remembered.map(nameOf)])];
+  const found = (
+    await Promise.all(names.map((name) => readMigration(cluster, { namespace, name }, asking, settings)))
+  ).flat();
 
-  const found = await Promise.all(
-    current
-      .filter(
-        ({ latest }) =>
-          !isOutdated(
-            latest,
-            current.map((each) => each.latest),
+  const isTaken = (name: string): boolean => found.some(({ subject }) => subject.names.includes(name));
+  const hooks = await Promise.all(
+    standalone
+      .filter((job) => [HOOK_ANNOTATION, ARGO_CD_HOOK].some((key) => annotationOf(job, key) !== undefined))
+      .map((job) => cluster.get(JOBS, refOf(job))),
+  );
+  const home = await readNamespace(cluster, namespace).catch(ignoreStatus(403));
+  const subjects: Subject[] = [];
+  for (const revision of settings.readsSecrets ? await readRevisions(cluster, asking, found) : []) {
+    const wanted = (all: Job[]): Job[] =>
+      placedIn(namespace, all)
+        .filter((job) => isWanted(nameOf(job)))
+        .map((job) => inRelease(job, revision.release.name));
+    for (const job of wanted(revision.jobs)) {
+      const isComing =
+        !isTaken(nameOf(job)) && isHandled(job, recognize(job, settings.words), policyOf(job, home, settings.defaults));
+      if (isComing) subjects.push(missingSubject(job, revision));
+    }
+    for (const hook of wanted(revision.hooks).filter((each) => isMigrationHook(each, asking, settings))) {
+      const isAnswered = found.some(
+        ({ subject, assessment }) => subject.names.includes(nameOf(hook)) && hasMet(assessment, revision),
+      );
+      if (!isAnswered)
+        subjects.push(
+          helmHookSubject(
+            hook,
+            revision,
+            hooks.find((job) => job && nameOf(job) === nameOf(hook)),
           ),
-      )
-      .map(async ({ latest, lineage }): Promise<Found> => {
-        const [policy, { inputKey }] = [policyFor(latest.job), settings];
-        const mayRun = inputKey && policy.inputs !== 'None' && !latest.isRenamed && !isHook(latest.job);
-        const inputs = mayRun ? await readInputs(cluster, namespace, latest.job, policy, inputKey) : undefined;
-        const { history = [] } = statusOf(histories.find((each) => nameOf(each) === latest.migration));
-        const lacksRoom = await readLackOfRoom(cluster, namespace, lineage);
-        return { latest, lineage, subject: { ...subjectOf(latest, lineage, history, inputs?.digests), lacksRoom } };
-      }),
-  );
-  const jobless = histories.filter(
-    (each) =>
-      isSelected(nameOf(each)) &&
-      !current.some(({ latest }) => [latest.migration, latest.declaredName].includes(nameOf(each))),
-  );
-  const subjects = new Map(
-    [...jobless.flatMap((each) => subjectWithoutJob(each) ?? []), ...found.map(({ subject }) => subject)].map(
-      (each) => [each.name, each],
-    ),
-  );
-
-  for (const record of await readRecords(cluster, namespace, cohorts, found)) {
-    const until = accountedUntil(record, now);
-    const declared = until && isPending(record.status) ? ifKnown(await look(readDeclaredJobs(cluster, record))) : [];
-    if (!declared) continue;
-    for (const { latest, subject } of found)
-      if (owningRelease(latest.job)?.name === record.release.name) subject.accountedUntil = until;
-    for (const manifest of declared.filter((job) => isSelected(nameOf(job)))) {
-      const name = nameOf(manifest);
-      const live = current.find(({ latest }) => latest.declaredName === name)?.latest;
-      const isHandled = live || isMigration(inRelease(manifest, record.release.name));
-      // Under a TTL the Job may have come and gone.
-      const hasRun = !live && (subjects.get(name)?.writtenAt ?? 0) >= createdAt(record.secret);
-      const isOver = !['queued', 'running', 'failed'].includes(subjects.get(name)?.state ?? '');
-      if (isHandled && !hasRun && isOver && isAnnounced(manifest, live, record))
-        subjects.set(name, { name, state: 'announced', images: [], writtenAt: 0 });
+        );
     }
   }
-  return { jobs, found, subjects: [...subjects.values()] };
+  for (const job of hooks) {
+    const isNew = job && !isTaken(nameOf(job)) && !subjects.some(({ names: [name] }) => name === nameOf(job));
+    if (isNew && isMigrationHook(job, asking, settings)) subjects.push(hookSubject(job));
+  }
+  return [...found, ...subjects.map((subject) => ({ subject }))];
 }
 
-/** The newest record of each release that has these migrations, or that the pods seem to belong to. */
-async function readRecords(
-  cluster: Cluster,
-  namespace: string,
-  cohorts: Cohort[],
-  found: Found[],
-): Promise<ReleaseRecord[]> {
-  const named = cohorts.flatMap(({ selector, pods: [pod] }) => [
-    selector,
-    labelOf(pod, 'app.kubernetes.io/instance') ?? '',
-  ]);
-  const lookups = await Promise.all([
-    ...found.map(async ({ latest }) => (await lookUpRelease(cluster, latest.job)).records),
-    ...[...new Set(named)].filter(isJobName).map((name) => lookUpRecords(cluster, { namespace, name })),
-  ]);
-  const newest = lookups.flatMap((lookup) => ifKnown(lookup)?.[0] ?? []);
-  return [...new Map(newest.map((record) => [formatRef(record.release), record])).values()];
+/** A hook counts if it looks like a migration, or if a label names it in full. */
+function isMigrationHook(job: Job, { isWanted }: Asking, { words }: MigrationSettings): boolean {
+  const isNamed = isWanted(nameOf(job)) && !isWanted(`${nameOf(job).replace(/-[^-]*$/, '')}-`);
+  const { is } = recognize(job, words, false);
+  return is === 'migration' || (is === 'unmarked' && isNamed);
 }
 
-/** A gated pod is charged to quotas in full, and may have taken the room that the migration's own pod needs. */
-async function readLackOfRoom(cluster: Cluster, namespace: string, lineage: Lineage): Promise<boolean> {
-  const run = executionsIn(lineage).find(
-    ({ phase, pods, expectsPod }) => phase === 'Starting' && pods.length === 0 && !expectsPod,
-  );
-  if (!run) return false;
-  const query = { namespace, fieldSelector: `involvedObject.uid=${run.uid},reason=FailedCreate` };
+function hasMet(assessment: Assessment | undefined, { revision, installedAt }: Revision): boolean {
+  const { observed, history } = assessment?.ledger ?? {};
   return (
-    ifKnown(await look(cluster.find(EVENTS, query, ({ message }) => /exceeded quota/.test(message ?? '')))) !==
-    undefined
+    observed?.installedAt === installedAt && Math.max(observed.revision ?? 0, history?.[0]?.revision ?? 0) >= revision
   );
+}
+
+async function readMigration(
+  cluster: Cluster,
+  ref: NamespacedRef,
+  { awaitedSince }: Asking,
+  settings: MigrationSettings,
+): Promise<Found[]> {
+  const gathered = await gather(cluster, ref, settings);
+  const snapshot = { ...gathered, awaitedSince: awaitedSince?.(ref.name) };
+  const assessment = stateOf(snapshot);
+  const subject = subjectOf(assessment, snapshot);
+  return subject ? [{ subject, snapshot, assessment }] : [];
+}
+
+async function readRevisions(cluster: Cluster, { releasesOf = [] }: Asking, found: Found[]): Promise<Revision[]> {
+  const lookups = await Promise.all(releasesOf.map((object) => lookUpHelm(cluster, object)));
+  const all = [...found.map(({ snapshot }) => snapshot?.helm), ...lookups].flatMap((lookup) => ifKnown(lookup) ?? []);
+  return [...new Map(all.map((revision) => [formatRef(revision.release), revision])).values()];
 }

@@ -1,85 +1,118 @@
-// How a migration looks to the gate, from its Jobs, from its history once they are gone, and from Helm's records.
+// How a migration, a hook and a Job that is only in Helm's record look to the gate.
 import type { Job } from '../cluster/kinds.ts';
-import { createdAt, nameOf } from '../cluster/metadata.ts';
-import { isPending, modifiedAt, type ReleaseRecord } from '../helm/records.ts';
-import { withoutNumbers } from '../migrations/decide/naming.ts';
-import { decodeIntent } from '../migrations/model/codec.ts';
-import { differenceOf } from '../migrations/model/content/changes.ts';
-import { contentHash } from '../migrations/model/content/hash.ts';
-import type { Digests } from '../migrations/model/content/inputs.ts';
-import { endOfJob } from '../migrations/model/job.ts';
-import { type Lineage, unfinishedIn } from '../migrations/model/lineage.ts';
-import { contentOf, type StoredJob } from '../migrations/model/members.ts';
-import { currentOutcome } from '../migrations/model/outcome.ts';
-import { imagesOf } from '../migrations/report/history.ts';
-import { type Entry, type Migration, statusOf } from '../migrations/report/migration.ts';
+import { ifKnown } from '../cluster/lookup.ts';
+import { annotationOf, createdAt, nameOf } from '../cluster/metadata.ts';
+import { isPending, modifiedAt } from '../helm/records.ts';
+import type { Revision } from '../helm/revision.ts';
+import type { Assessment } from '../migrations/decide/state.ts';
+import { standingSuccesses } from '../migrations/decide/why.ts';
+import { endOfJob, HOOK_ANNOTATION, versionOf } from '../migrations/model/job.ts';
+import type { Entry } from '../migrations/model/migration.ts';
+import { imagesOf } from '../migrations/model/pods.ts';
+import { manifestIn, type Snapshot } from '../migrations/model/snapshot.ts';
+import { verdictOf } from '../migrations/report/verdict.ts';
 import type { Subject } from './decide.ts';
+import { isEarlyHook, marksOf } from './pods.ts';
 
 /** A pod follows its workload's write by about this much. */
 const CONTROLLER_MS = 2000;
-/** A record that is pending for longer was probably left by a Helm that died. */
-const PENDING_MS = 10 * 60_000;
 
-export function subjectOf(latest: StoredJob, lineage: Lineage, history: Entry[], inputs?: Digests): Subject {
-  const { is, by } = currentOutcome(lineage, inputs);
-  // Content that a rollback left without a run still must not meet the run that goes on.
-  const state = is === 'not run' && unfinishedIn(lineage).length > 0 ? 'running' : is;
-  const uid = by?.is === 'stand-in' ? by.runUid : by?.uid;
-  const index = history.findIndex((entry) => entry.uid === uid);
-  const isRepeat = is === 'failed' && index >= 0 && repeatsSuccess(history.slice(index));
-  return { name: latest.declaredName, state, isRepeat, images: imagesOf(latest), writtenAt: createdAt(latest.job) };
+const NOTHING = { marks: { current: [], earlier: [], standing: [] }, writtenAt: 0, succeededAt: 0, accountedUntil: 0 };
+
+export function marksOfJob(job: Job): string[] {
+  return marksOf(imagesOf(job), versionOf(job));
 }
 
-/** A TTL takes a Job away, but not its failure. */
-export function subjectWithoutJob(migration: Migration): Subject | undefined {
-  const { phase, image, history = [] } = statusOf(migration);
-  const states: Record<string, Subject['state']> = { Succeeded: 'succeeded', Skipped: 'skipped', Failed: 'failed' };
-  if (!phase || phase === 'Removed') return undefined;
+export function marksOfEntry({ images = [], version }: Entry): string[] {
+  return marksOf(images, version);
+}
+
+/** Nothing, for a migration that Helm's newest revision has dropped without a success. Nobody is to wait for that. */
+export function subjectOf(assessment: Assessment, snapshot: Snapshot): Subject | undefined {
+  const { history, observed } = assessment.ledger;
+  const [job, helm, verdict] = [assessment.declared.at(-1), ifKnown(snapshot.helm), verdictOf(assessment, snapshot)];
+  const name = job ? nameOf(job) : observed.name;
+  const isDropped = assessment.state.is === 'Removed' && helm && !manifestIn(snapshot, name) && verdict.is !== 'open';
+  if (isDropped || !(name || snapshot.declared.length > 0)) return undefined;
+  const standing = standingSuccesses(history.filter(({ installation }) => installation === observed.installation));
   return {
-    name: nameOf(migration),
-    state: decodeIntent(migration) ? 'not run' : (states[phase] ?? 'not run'),
-    isRepeat: repeatsSuccess(history),
-    images: image ? [image] : [],
-    writtenAt: Date.parse(history[0]?.createdAt ?? '') || 0,
+    names: [snapshot.ref.name, name ?? snapshot.ref.name],
+    verdict,
+    marks: {
+      current: job ? marksOfJob(job) : history.slice(0, 1).flatMap(marksOfEntry),
+      earlier: history.flatMap(marksOfEntry),
+      standing: standing.flatMap(marksOfEntry),
+    },
+    writtenAt: job ? createdAt(job) : 0,
+    succeededAt: Date.parse(standing.at(-1)?.finishedAt ?? '') || 0,
+    accountedUntil: helm ? accountedUntil(helm) : 0,
+    job,
   };
 }
 
-/** Whether the first of these runs only repeats content that has succeeded, as far as anyone knows on the same database. */
-function repeatsSuccess([run, ...earlier]: Entry[]): boolean {
-  const isDone = ({ hash, result }: Entry): boolean =>
-    hash === run?.hash && (result === 'Succeeded' || result === 'Skipped');
-  const [previous] = earlier;
-  if (!run || !previous || run.reason === 'changed' || run.reason === 'first run') return false;
-  if (run.reason === 'rollback') return earlier.some(isDone);
-  // Only a later Helm revision shows that the application was not installed anew, with a new database.
-  const isReinstall = run.reason === 'no evidence' && (run.revision ?? 0) <= (previous.revision ?? 0);
-  return !isReinstall && previous.hash === run.hash && (isDone(previous) || repeatsSuccess(earlier));
+function accountedUntil(revision: Revision): number {
+  return isPending(revision.status) ? Number.POSITIVE_INFINITY : modifiedAt(revision) + CONTROLLER_MS;
 }
 
-/** A failure under an earlier name is history once a later name has been deployed, even if its Job was left behind. */
-export function isOutdated(job: StoredJob, others: StoredJob[]): boolean {
-  const endedAt = Date.parse(endOfJob(job.job)?.at ?? '');
-  const rank = ({ job, stamp }: StoredJob): number => createdAt(job) + (stamp?.revision ?? 0) / 1e6;
-  return others.some((other) =>
-    other.migration === job.migration
-      ? rank(other) > rank(job)
-      : withoutNumbers(other.declaredName) === withoutNumbers(job.declaredName) && createdAt(other.job) > endedAt,
-  );
+/** A migration that a revision declares, and that has no Job in the cluster. */
+export function missingSubject(manifest: Job, revision: Revision): Subject {
+  const verdict = isPending(revision.status)
+    ? { is: 'pending' as const, message: `Helm is about to write the Job of revision ${revision.revision}` }
+    : {
+        is: 'shut' as const,
+        message: `Helm's revision ${revision.revision} declares its Job, which was refused or deleted. Deploy again, or roll back`,
+      };
+  return { ...NOTHING, names: [nameOf(manifest)], verdict, accountedUntil: accountedUntil(revision) };
 }
 
-/** Until when this record speaks for everything that its release will write. */
-export function accountedUntil(record: ReleaseRecord, now: number): number | undefined {
-  const { status, secret } = record;
-  if (isPending(status)) return now - createdAt(secret) < PENDING_MS ? Number.POSITIVE_INFINITY : undefined;
-  return status === 'deployed' ? modifiedAt(record) + CONTROLLER_MS : undefined;
+/** A Helm hook, by its revision. `live` is its Job, unless a delete policy has taken that. */
+export function helmHookSubject(manifest: Job, revision: Revision, live: Job | undefined): Subject {
+  const action = revision.isRollback
+    ? 'rollback'
+    : revision.status === 'pending-install' || revision.revision === 1
+      ? 'install'
+      : 'upgrade';
+  // Helm writes no workload before its `pre` hooks have succeeded.
+  const comesLater =
+    annotationOf(manifest, HOOK_ANNOTATION)?.includes(`post-${action}`) && revision.status !== 'deployed';
+  const own = live && createdAt(live) >= createdAt(revision.secret) ? live : undefined;
+  const awaited = isPending(revision.status)
+    ? {
+        is: 'pending' as const,
+        reason: 'PostHook',
+        message: `Helm creates this post-${action} hook after the workloads. Under --wait, the two wait for each other, so drop --wait or make it a pre-${action} hook`,
+      }
+    : {
+        is: 'shut' as const,
+        message: `Helm's revision ${revision.revision} failed without a success of this hook. Deploy again, or roll back`,
+      };
+  const verdict = comesLater
+    ? own
+      ? verdictOnHook(own)
+      : awaited
+    : { is: 'open' as const, message: 'Helm has run this hook' };
+  return { ...NOTHING, names: [nameOf(manifest)], verdict, accountedUntil: Number.POSITIVE_INFINITY };
 }
 
-/** Whether Helm has yet to write the Job that a pending record declares. */
-export function isAnnounced(manifest: Job, latest: StoredJob | undefined, { revision }: ReleaseRecord): boolean {
-  if (!latest) return true;
-  if (latest.stamp?.revision === revision) return false;
-  // A renamed Job is created anew by each revision.
-  return (
-    latest.isRenamed || differenceOf(contentOf(latest), { job: manifest, hash: contentHash(manifest) }).is !== 'none'
-  );
+/** A hook that Argo CD runs, which leaves no record but its Job. */
+export function hookSubject(job: Job): Subject {
+  const accountedUntil = isEarlyHook(job) ? Number.POSITIVE_INFINITY : 0;
+  const marks = { current: marksOfJob(job), earlier: marksOfJob(job), standing: [] };
+  return {
+    ...NOTHING,
+    names: [nameOf(job)],
+    verdict: verdictOnHook(job),
+    marks,
+    writtenAt: createdAt(job),
+    accountedUntil,
+    job,
+  };
+}
+
+function verdictOnHook(job: Job): Subject['verdict'] {
+  const result = endOfJob(job)?.result;
+  if (!result) return { is: 'pending', message: 'the hook is running' };
+  return result === 'Succeeded'
+    ? { is: 'open', message: 'the hook has succeeded' }
+    : { is: 'shut', message: `the hook has failed. To see why: kubectl logs job/${nameOf(job)}` };
 }

@@ -1,52 +1,70 @@
-// What people are told about gated pods.
+// What people are told about gated pods. The pod's Event, `wait`, `status` and `audit` all say these.
+import { truncate } from '../basics/text.ts';
 import type { Notice } from '../cluster/events.ts';
-import { WAIT_FOR_LABEL } from '../migrations/model/keys.ts';
-import { commandFor } from '../migrations/report/words.ts';
+import { refOf } from '../cluster/metadata.ts';
+import { WAIT_FOR_LABEL } from '../migrations/keys.ts';
+import { VERSION_LABEL } from '../migrations/model/job.ts';
+import type { Decision, Subject } from './decide.ts';
 import type { Judged } from './observe.ts';
+import type { Version } from './pods.ts';
 
-type Words = Pick<Notice, 'type' | 'reason' | 'message'>;
+export const CIRCLE = 'which waits for it in turn';
+/** A Job that follows its workload has come well within this, so until then its absence is no cause for a warning. */
+const PATIENCE_MS = 30_000;
 
-/** The message is a sentence about one pod. There is none where all goes as expected, within seconds. */
-export function wordsFor({ cohort: { selector, pods }, decision }: Judged): Words | undefined {
-  const label = `${WAIT_FOR_LABEL}=${selector}`;
-  const ref = { namespace: pods[0].metadata.namespace ?? '', name: 'on' in decision ? decision.on : selector };
-  const note = (reason: string, message: string): Words => ({ type: 'Normal', reason, message });
-  const warn = (reason: string, message: string): Words => ({ type: 'Warning', reason, message });
-  const early = (cause: string): Words => warn('GateLiftedEarly', `It starts without waiting, because ${cause}`);
-  if (decision.do === 'delete')
-    return note(
-      'GatedPodDeleted',
-      'It never started and its revision was withdrawn, so its StatefulSet can make another',
-    );
-  switch (decision.do === 'wait' ? decision.for : decision.because) {
-    case 'run':
-      return note(
-        'WaitingForMigration',
-        `It waits for the migration ${ref.name} to succeed. To follow that: ${commandFor('logs', ref)} -f`,
-      );
-    case 'fix':
-      return warn(
-        'MigrationFailed',
-        `It waits for the migration ${ref.name}, which has failed. Deploy a fix, or use jobgate skip. To see why: ${commandFor('logs', ref)} --failed`,
-      );
-    case 'Job':
-      return note(
-        'WaitingForMigration',
-        `It waits for this deployment's migration Job to be created (${label}), and starts after up to a minute if none comes`,
-      );
-    case 'selects nothing':
-      return early(`${label} selects no migration. Give the label the name of a migration's Job, or of its release`);
-    case 'no new Job':
-      return early(`a new run of ${ref.name}, which ${label} selects, was expected and did not come within a minute`);
-    case 'needed':
-      return early(`the migration ${ref.name} needs it. Take ${label} off this workload`);
-    case 'no room':
-      return early(
-        `a ResourceQuota leaves no room for the pod of the migration ${ref.name}. Raise the quota by one such pod`,
-      );
-    case 'circle':
-      return early(`its migration and ${ref.name} wait for each other. Take ${WAIT_FOR_LABEL} off one of them`);
-    default:
-      return undefined;
+/** Completes "it waits for". */
+export function describeWait(decision: Decision & { do: 'wait' }, selector: string): string {
+  switch (decision.for) {
+    case 'content':
+      return `the migration ${decision.on.names[0]}: ${decision.on.verdict.message}`;
+    case 'agreement':
+      return `the migration ${decision.on.names[0]} to have ${truncate(decision.mark, 200)} too, since the two used to agree. Deploy its Job, no later than this workload`;
+    case 'a migration':
+      return `a migration that ${WAIT_FOR_LABEL}=${selector} selects, and there is none. Give the label the name of a migration's Job or of its release, or take it off`;
+    case 'a guess':
+      return 'five seconds, in case a Job follows';
   }
+}
+
+/** Whether it takes a person to end this wait, as far as can be told. */
+export function isTrouble({ version, decision, deadlock }: Judged, now: number): boolean {
+  if (decision.do !== 'wait' || decision.for === 'a guess') return false;
+  if (decision.for === 'content' && decision.on.verdict.is === 'shut') return true;
+  const isOdd = decision.for !== 'content' || deadlock !== undefined || isStalled(decision.on.verdict);
+  return isOdd && now - version.since >= PATIENCE_MS;
+}
+
+function isStalled({ reason, message }: Subject['verdict']): boolean {
+  return reason === 'Stuck' || reason === 'PostHook' || reason === 'CannotStart' || message.includes(CIRCLE);
+}
+
+/** A sentence about one pod. There is none where all goes as expected, within seconds. */
+export function wordsFor(judged: Judged, now: number): Pick<Notice, 'type' | 'reason' | 'message'> | undefined {
+  const { version, decision, deadlock } = judged;
+  if (decision.do === 'delete')
+    return {
+      type: 'Normal',
+      reason: 'GatedPodDeleted',
+      message: 'It never started and its revision was withdrawn, so its StatefulSet can make another',
+    };
+  if (decision.do === 'start') {
+    const message = `It starts because no new Job came within five seconds. To make that exact, give the workload and the Job the same ${VERSION_LABEL} label`;
+    return decision.isGuess ? { type: 'Normal', reason: 'GateGuessed', message } : undefined;
+  }
+  if (decision.for === 'a guess') return undefined;
+  const message = `It waits for ${describeWait(decision, version.selector)}${deadlock ? `. ${deadlock}` : ''}`;
+  if (!isTrouble(judged, now)) return { type: 'Normal', reason: 'WaitingForMigration', message };
+  const hasFailed = decision.for === 'content' && decision.on.verdict.phase === 'Failed';
+  return { type: 'Warning', reason: hasFailed ? 'MigrationFailed' : 'GateStuck', message };
+}
+
+/** As in `Deployment shop/api`. */
+export function titleOf({ workload, first }: Version): string {
+  return workload.replace('/', ` ${refOf(first).namespace}/`);
+}
+
+export function describeGate({ version, decision, deadlock }: Judged): string {
+  const state =
+    decision.do === 'wait' ? `waits for ${describeWait(decision, version.selector)}` : 'has nothing left to wait for';
+  return `${titleOf(version)} ${state}${deadlock ? `. ${deadlock}` : ''}`;
 }

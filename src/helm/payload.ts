@@ -1,4 +1,5 @@
 // A record's payload holds the release's values and Secrets. It is never logged, and never kept.
+
 import { promisify } from 'node:util';
 import { gunzip, gzip } from 'node:zlib';
 import * as v from 'valibot';
@@ -19,7 +20,9 @@ const hookSchema = v.object({
 
 const payloadSchema = v.object({
   manifest: optionalString,
-  info: v.nullish(v.object({ first_deployed: optionalString, last_deployed: optionalString })),
+  info: v.nullish(
+    v.object({ first_deployed: optionalString, last_deployed: optionalString, description: optionalString }),
+  ),
   apply_method: optionalString,
   config: v.optional(v.unknown()),
   hooks: v.nullish(v.array(hookSchema)),
@@ -37,6 +40,7 @@ export interface Payload {
   /** Both in milliseconds since the epoch, or NaN. */
   installedAt: number;
   deployedAt: number;
+  isRollback: boolean;
   hasDeleteHooks: boolean;
   /** As `Kind/name`. */
   hooks: string[];
@@ -85,6 +89,7 @@ async function decode(secret: Secret): Promise<Payload> {
     userValues: config,
     installedAt: Date.parse(info?.first_deployed ?? ''),
     deployedAt: Date.parse(info?.last_deployed ?? ''),
+    isRollback: /^Rollback\b/.test(info?.description ?? ''),
     hasDeleteHooks: (hooks ?? []).some(({ events }) => events?.some((event) => event.endsWith('-delete'))),
     hooks: (hooks ?? []).map(({ kind, name }) => `${kind}/${name}`),
     hookManifests: (hooks ?? []).map((hook) => hook.manifest ?? ''),

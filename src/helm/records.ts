@@ -1,6 +1,6 @@
 import type { Cluster } from '../cluster/client.ts';
 import { withMetadata } from '../cluster/edit.ts';
-import { CONFIG_MAPS, metadataOf, SECRETS } from '../cluster/kinds.ts';
+import { CONFIG_MAPS, type Kind, metadataOf, SECRETS } from '../cluster/kinds.ts';
 import {
   annotationOf,
   createdAt,
@@ -27,20 +27,28 @@ export interface ReleaseRecord {
   secret: KubeObject;
 }
 
+export function recordName(release: string, revision: number): string {
+  return `sh.helm.release.v1.${release}.v${revision}`;
+}
+
 export function recordOf(secret: KubeObject): ReleaseRecord | undefined {
   const name = labelOf(secret, 'name');
   const status = labelOf(secret, 'status');
   const revision = Number(labelOf(secret, 'version'));
   if (labelOf(secret, 'owner') !== 'helm' || !name || !status || !Number.isInteger(revision)) return undefined;
   const { namespace, name: secretName } = refOf(secret);
-  if (secretName !== `sh.helm.release.v1.${name}.v${revision}`) return undefined;
+  if (secretName !== recordName(name, revision)) return undefined;
   return { release: { namespace, name }, revision, status, uid: secret.metadata.uid ?? '', secret };
 }
 
 /** A release's records, newest first. Reads no payload. */
-export async function readRecords(cluster: Cluster, { namespace, name }: NamespacedRef): Promise<ReleaseRecord[]> {
+export async function readRecords(
+  cluster: Cluster,
+  { namespace, name }: NamespacedRef,
+  store: Kind = SECRETS,
+): Promise<ReleaseRecord[]> {
   const labelSelector = selectorFor({ ...RECORD_LABELS, name });
-  const secrets = await cluster.list(RECORD_METADATA, { namespace, labelSelector });
+  const secrets = await cluster.list(metadataOf(store), { namespace, labelSelector });
   return secrets.flatMap((secret) => recordOf(secret) ?? []).sort((a, b) => b.revision - a.revision);
 }
 
@@ -82,10 +90,4 @@ export function modifiedAt({ secret }: ReleaseRecord): number {
     createdAt(secret),
     ...(secret.metadata.managedFields ?? []).map(({ time }) => Date.parse(time ?? '') || 0),
   );
-}
-
-/** By name, which is current and never waits. */
-export async function hasLaterRevision(cluster: Cluster, { release, revision }: ReleaseRecord): Promise<boolean> {
-  const name = `sh.helm.release.v1.${release.name}.v${revision + 1}`;
-  return (await cluster.get(RECORD_METADATA, { namespace: release.namespace, name })) !== undefined;
 }

@@ -6,21 +6,18 @@ import { causeOf } from '../basics/errors.ts';
 import { pause } from '../basics/pause.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { type RetirementSettings, RetirementWorker } from '../handover/worker/worker.ts';
-import { wordPattern } from '../migrations/decide/recognition.ts';
-import type { Abilities } from '../migrations/io/facts.ts';
+import { wordPattern } from '../migrations/recognise/recognition.ts';
 import { GateWorker, type GateWorkerSettings } from './gate.ts';
 import type { Reporter } from './reporter.ts';
-import type { RunSettings } from './runs/surroundings.ts';
-import { RunWorker } from './runs/worker.ts';
+import { type RunSettings, RunWorker } from './runs.ts';
 
 /** The first audit waits, so that it does not compete with the reviews that follow a restart. */
 const FIRST_AUDIT_MS = 60_000;
 
 export interface BackgroundSettings extends RetirementSettings, NeedSettings {
   migrationWords: string[];
-  runs: RunSettings;
-  gate: GateWorkerSettings;
-  permissions: Abilities & { missing?: string[] };
+  runs: RunSettings & GateWorkerSettings;
+  permissions: { missing?: string[]; canRun(namespace?: string): Promise<boolean> };
 }
 
 /** All that the leader does besides answering reviews. Returns once the signal aborts. */
@@ -39,7 +36,7 @@ export async function runBackground(
   ]);
 }
 
-/** A hold or a gate outlives the mode that imposed it, so these workers run in every mode in which they are able to. */
+/** A declared Job or a gate outlives the mode that made it, so these workers run in every mode in which they are able to. */
 async function lookAfterRuns(
   cluster: Cluster,
   settings: BackgroundSettings,
@@ -49,14 +46,14 @@ async function lookAfterRuns(
   const { runs, permissions } = settings;
   const scopes = runs.namespaces.length > 0 ? runs.namespaces : [undefined];
   const isAble = async (): Promise<boolean> =>
-    (await Promise.all(scopes.map((namespace) => permissions.canHold(namespace)))).includes(true);
-  while (!signal.aborted && !runs.tidies && !(await isAble())) await pause(1000, signal);
+    (await Promise.all(scopes.map((namespace) => permissions.canRun(namespace)))).includes(true);
+  while (!signal.aborted && settings.migrations !== 'enforce' && !(await isAble())) await pause(1000, signal);
   if (signal.aborted) return;
-  const gate = new GateWorker(cluster, settings.gate, reporter, signal);
-  await Promise.all([
-    gate.run(),
-    new RunWorker(cluster, runs, reporter, signal, (namespace) => gate.nudge(namespace)).run(),
-  ]);
+  const gate: GateWorker = new GateWorker(cluster, runs, reporter, signal, (ref) => migrations.nudge(ref));
+  const migrations = new RunWorker(cluster, runs, reporter, signal, (namespace, isAhead) =>
+    gate.nudge(namespace, isAhead),
+  );
+  await Promise.all([gate.run(), migrations.run()]);
 }
 
 async function keepPublishing(cluster: Cluster, settings: BackgroundSettings, signal: AbortSignal): Promise<void> {

@@ -1,149 +1,184 @@
-// Lifts the gate of pods whose migrations are done. One pass looks at one namespace.
-import type { Clock } from '../basics/clock.ts';
+// Lifts the gate of pods whose migrations are done, and reports versions that run without theirs. One pass looks at one
+// namespace.
 import { WorkQueue } from '../basics/queue.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { ignoreStatus, isConflict } from '../cluster/errors.ts';
 import { follow } from '../cluster/follow.ts';
-import { PODS, type Pod } from '../cluster/kinds.ts';
-import { createdAt, refOf } from '../cluster/metadata.ts';
-import type { Cleared } from '../gate/cleared.ts';
+import { metadataOf, PODS, type Pod } from '../cluster/kinds.ts';
+import { createdAt, type KubeObject, type NamespacedRef, nameOf, refOf, uidOf } from '../cluster/metadata.ts';
+import { readClearances, writeClearances } from '../gate/cleared.ts';
+import { isAhead } from '../gate/decide.ts';
 import { type Judged, judge, readLabelledPods } from '../gate/observe.ts';
 import { carryOut } from '../gate/perform.ts';
-import { cohortsOf, isGated, isLasting, templateOf, workloadOf } from '../gate/pods.ts';
-import type { GateSettings } from '../gate/read-subjects.ts';
+import { isLasting, versionsOf } from '../gate/pods.ts';
+import { withProven, withServing } from '../gate/serving.ts';
 import { wordsFor } from '../gate/words.ts';
-import { WAIT_FOR_LABEL } from '../migrations/model/keys.ts';
+import type { MigrationSettings } from '../migrations/io/settings.ts';
+import { RUN_LABEL, WAIT_FOR_LABEL } from '../migrations/keys.ts';
+import { MIGRATION_RESOURCES, statusOf } from '../migrations/model/migration.ts';
 import type { Reporter } from './reporter.ts';
 
-const DEBOUNCE_MS = 50;
-/** No watch tells of a StatefulSet's rollback or of a full quota. Polls slow down as a wait goes on. */
-const POLL_MS = { least: 1000, most: 5000 };
+const DEBOUNCE_MS = 30;
+/** No watch tells of a StatefulSet's rollback or of a hook. Polls slow down as a wait goes on. */
+const POLL_MS = { least: 1000, most: 5000, unproven: 30_000 };
 /** Events are written one by one, and more pods than this tell nobody more. */
 const MAX_TOLD = 100;
 
-export interface GateWorkerSettings extends GateSettings {
+export interface GateWorkerSettings extends MigrationSettings {
   /** Empty for the whole cluster. */
   namespaces: string[];
-  cleared: Cleared;
-  clock: Clock;
+  /** jobgate's own namespace. */
+  home: string;
 }
 
-/** When a gated pod was created, and what it was last told. */
-type Waiting = Map<string, { since: number; told?: string }>;
+/** What the last pass over a namespace left, for the metrics and so that nothing is said twice. */
+interface Memo {
+  /** By the UID of each gated pod. */
+  waiting: Map<string, { since: number; isTrouble?: boolean; told?: string }>;
+  /** How many workloads run a version whose content has not succeeded. */
+  ahead: number;
+}
 
 export class GateWorker {
   readonly #cluster: Cluster;
   readonly #settings: GateWorkerSettings;
   readonly #reporter: Reporter;
   readonly #signal: AbortSignal;
+  /** Asks for a look at a migration. */
+  readonly #onDue: (migration: NamespacedRef) => void;
   readonly #queue: WorkQueue;
-  /** By namespace, and then by the pod's UID. */
-  readonly #waiting = new Map<string, Waiting>();
+  /** Of the namespaces in which something waits, or runs unproven. */
+  readonly #memos = new Map<string, Memo>();
 
-  constructor(cluster: Cluster, settings: GateWorkerSettings, reporter: Reporter, signal: AbortSignal) {
+  constructor(
+    cluster: Cluster,
+    settings: GateWorkerSettings,
+    reporter: Reporter,
+    signal: AbortSignal,
+    onDue: (migration: NamespacedRef) => void,
+  ) {
     this.#cluster = cluster.with({ signal });
     this.#settings = settings;
     this.#reporter = reporter;
     this.#signal = signal;
+    this.#onDue = onDue;
     const handle = (namespace: string): Promise<number | undefined> => this.#reconcile(namespace);
     const onFailure = (): void => reporter.count('failure');
     const worker = { name: 'gate', handle, concurrency: 4, maxBackoffMs: 5000, isRoutine: isConflict, onFailure };
-    this.#queue = new WorkQueue(worker, reporter.log, settings.clock);
+    this.#queue = new WorkQueue(worker, reporter.log);
   }
 
   async run(): Promise<void> {
     const { namespaces } = this.#settings;
-    this.#reporter.showGates(() =>
-      [...this.#waiting.values()].flatMap((pods) => [...pods.values()].map(({ since }) => since)),
-    );
-    const watches = (namespaces.length > 0 ? namespaces : [undefined]).map((namespace) => {
-      const follower = {
-        kind: PODS,
-        query: { namespace, labelSelector: WAIT_FOR_LABEL },
-        onObject: this.#onPod.bind(this),
+    this.#reporter.showGates(() => {
+      const memos = [...this.#memos.values()];
+      return {
+        pods: memos.flatMap(({ waiting }) => [...waiting.values()]),
+        ahead: memos.reduce((sum, { ahead }) => sum + ahead, 0),
       };
-      return follow(this.#cluster, follower, this.#reporter.log, this.#signal);
+    });
+    const onObject = (pod: KubeObject): void => this.#queue.addAfter(refOf(pod).namespace, DEBOUNCE_MS);
+    const watches = (namespaces.length > 0 ? namespaces : [undefined]).map((namespace) => {
+      const query = { namespace, labelSelector: `${WAIT_FOR_LABEL},!${RUN_LABEL}` };
+      return follow(this.#cluster, { kind: metadataOf(PODS), query, onObject }, this.#reporter.log, this.#signal);
     });
     await Promise.all([this.#queue.run(this.#signal), ...watches]);
     this.#reporter.showGates(undefined);
   }
 
   /** Something about a migration of this namespace has changed. */
-  nudge(namespace: string): void {
-    if (this.#waiting.has(namespace)) this.#queue.addAfter(namespace, DEBOUNCE_MS);
-  }
-
-  #onPod(pod: Pod, seenAs: 'listed' | 'changed' | 'deleted'): void {
-    // A template that runs is written down while it has pods to show that.
-    const isNews =
-      isGated(pod) || (seenAs !== 'deleted' && isLasting(pod) && !this.#settings.cleared.remembers(templateOf(pod)));
-    if (isNews) this.#queue.addAfter(refOf(pod).namespace, DEBOUNCE_MS);
+  nudge(namespace: string, isReported = false): void {
+    if (isReported && !this.#memos.has(namespace)) this.#memos.set(namespace, { waiting: new Map(), ahead: 1 });
+    if (this.#memos.has(namespace)) this.#queue.addAfter(namespace, DEBOUNCE_MS);
   }
 
   async #reconcile(namespace: string): Promise<number | undefined> {
-    const [cluster, { cleared, clock }] = [this.#cluster, this.#settings];
-    const [pods, recorded = new Set<string>()] = await Promise.all([
+    const [cluster, { home }] = [this.#cluster, this.#settings];
+    const [pods, stored] = await Promise.all([
       readLabelledPods(cluster, namespace),
-      cleared.read(cluster, namespace).catch(ignoreStatus(403)),
+      readClearances(cluster, home, namespace).catch(ignoreStatus(403)),
     ]);
-    const cohorts = cohortsOf(pods);
-    // Noted before the Jobs are read, so that a change to them from now on is a nudge.
-    const waiting = this.#note(
-      namespace,
-      cohorts.flatMap((cohort) => cohort.pods),
+    const versions = versionsOf(pods);
+    const cleared = withServing(stored?.cleared ?? new Map(), versions, Date.now());
+    const open = versions.filter(({ template, gated, first }) =>
+      cleared.has(template) ? cleared.get(template)?.isUnproven : gated.length > 0 || isLasting(first),
     );
-    const now = clock.now();
-    const judged = await judge(cluster, namespace, cohorts, recorded, this.#settings, now);
+    // Noted before the migrations are read, so that a change to them from now on is a nudge.
+    const memo = this.#memos.get(namespace) ?? { waiting: new Map(), ahead: 0 };
+    this.#memos.set(namespace, memo);
 
-    const held = new Set(judged.filter(({ decision }) => decision.do !== 'start').map(({ cohort }) => cohort.template));
-    const inUse = new Set(
-      pods.filter((pod) => isLasting(pod) && !(isGated(pod) && pod.metadata.deletionTimestamp)).map(templateOf),
+    const { judged, found } = await judge(cluster, namespace, open, this.#settings);
+    const proven = judged.filter(({ decision }) => decision.do === 'start').map(({ version }) => version);
+    // First, so that a leader that dies halfway leaves no version half released.
+    if (stored)
+      await writeClearances(cluster, home, namespace, stored, withProven(cleared, proven, versions, Date.now()));
+    const gates = versions
+      .filter(({ gated }) => gated.length > 0)
+      .map(
+        (version): Judged =>
+          (!cleared.has(version.template) && judged.find((each) => each.version === version)) || {
+            version,
+            decision: { do: 'start' },
+          },
+      );
+    await Promise.all(gates.map((each) => carryOut(cluster, each)));
+    memo.waiting = new Map(gates.flatMap((each) => this.#tell(each, memo)));
+
+    for (const { snapshot, assessment } of found)
+      if (snapshot && assessment?.state.is === 'Due') this.#onDue(snapshot.ref);
+    const ahead = judged.filter(
+      ({ version, decision }) =>
+        version.running.length > 0 && isAhead({ ...version, since: createdAt(version.running[0] as Pod) }, decision),
     );
-    const fresh = [...inUse].filter((template) => !held.has(template) && !recorded.has(template));
-    // First, so that a leader that dies halfway leaves no template half released.
-    if (fresh.length > 0) await cleared.add(cluster, namespace, fresh, inUse).catch(ignoreStatus(403));
-    const results = await Promise.allSettled(judged.map((each) => this.#act(each, waiting)));
-    if (waiting.size === 0) this.#waiting.delete(namespace);
-    for (const result of results) if (result.status === 'rejected') throw result.reason;
+    if (ahead.length + memo.ahead > 0) await this.#report(namespace, ahead);
+    memo.ahead = new Set(ahead.map(({ version }) => version.workload)).size;
 
-    const waits = judged.flatMap(({ cohort, decision }) => {
+    const waits = judged.flatMap(({ version, decision }) => {
       if (decision.do !== 'wait') return [];
-      const poll = Math.min(Math.max((now - cohort.since) / 10, POLL_MS.least), POLL_MS.most);
-      return 'until' in decision ? Math.min(poll, decision.until - now) : poll;
+      if (decision.for === 'a guess') return decision.until - Date.now();
+      return version.gated.length === 0
+        ? POLL_MS.unproven
+        : Math.min(Math.max((Date.now() - version.since) / 10, POLL_MS.least), POLL_MS.most);
     });
-    return waits.length > 0 ? Math.min(...waits) : undefined;
+    if (waits.length > 0) return Math.min(...waits);
+    this.#memos.delete(namespace);
+    return undefined;
   }
 
-  #note(namespace: string, gated: Pod[]): Waiting {
-    const before = this.#waiting.get(namespace);
-    const waiting: Waiting = new Map(
-      gated.map((pod) => [pod.metadata.uid ?? '', before?.get(pod.metadata.uid ?? '') ?? { since: createdAt(pod) }]),
-    );
-    this.#waiting.set(namespace, waiting);
-    return waiting;
-  }
-
-  async #act(judged: Judged, waiting: Waiting): Promise<void> {
-    const { cohort, decision } = judged;
+  /** Gives the pods that go on waiting. */
+  #tell(judged: Judged, { waiting }: Memo): [string, { since: number; isTrouble: boolean; told?: string }][] {
+    const { version, decision } = judged;
     const { log, events } = this.#reporter;
-    await carryOut(this.#cluster, judged);
-    const words = wordsFor(judged);
-    for (const [index, pod] of cohort.pods.entries()) {
-      const uid = pod.metadata.uid ?? '';
-      const state = waiting.get(uid);
-      if (state && words && state.told !== words.message && index < MAX_TOLD) {
-        state.told = words.message;
-        events.record({ about: { apiVersion: 'v1', kind: 'Pod', ...refOf(pod), uid }, ...words });
-      }
-      if (decision.do !== 'wait') waiting.delete(uid);
-      if (decision.do === 'start') this.#reporter.gateLifted((this.#settings.clock.now() - createdAt(pod)) / 1000);
+    const words = wordsFor(judged, Date.now());
+    const told = words && `${words.reason} ${words.message}`;
+    for (const pod of version.gated.slice(0, MAX_TOLD)) {
+      const about = { apiVersion: 'v1', kind: 'Pod', ...refOf(pod), uid: uidOf(pod) };
+      if (words && waiting.get(about.uid)?.told !== told) events.record({ about, ...words });
     }
-    if (decision.do === 'wait') return;
-    const about = {
-      namespace: refOf(cohort.pods[0]).namespace,
-      workload: workloadOf(cohort.pods[0]),
-      pods: cohort.pods.length,
-    };
-    log[words?.type === 'Warning' ? 'warn' : 'info'](about, words?.message ?? 'lifted the gate');
+    if (decision.do === 'wait')
+      return version.gated.map((pod) => [
+        uidOf(pod),
+        { since: createdAt(pod), isTrouble: words?.type === 'Warning', told },
+      ]);
+    for (const pod of decision.do === 'start' ? version.gated : [])
+      this.#reporter.gateLifted((Date.now() - createdAt(pod)) / 1000);
+    log.info(
+      { namespace: refOf(version.first).namespace, workload: version.workload, pods: version.gated.length },
+      words?.message ?? 'lifted the gate',
+    );
+    return [];
+  }
+
+  /** Notes on each Migration the workloads that run without it. The condition and the Event follow from that. */
+  async #report(namespace: string, judged: Judged[]): Promise<void> {
+    for (const migration of await this.#cluster.list(MIGRATION_RESOURCES, { namespace })) {
+      const own = judged.filter(({ decision }) => 'on' in decision && decision.on.names[0] === nameOf(migration));
+      const ahead = [...new Set(own.map(({ version }) => version.workload))].sort();
+      if (String(ahead) === String(statusOf(migration).ahead ?? [])) continue;
+      await this.#cluster.patch(MIGRATION_RESOURCES, migration, {
+        status: { ahead: ahead.length > 0 ? ahead : null, settled: null },
+      });
+      this.#onDue(refOf(migration));
+    }
   }
 }

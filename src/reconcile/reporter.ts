@@ -1,23 +1,23 @@
 import type { Logger } from 'pino';
 import type { EventRecorder } from '../cluster/events.ts';
-import type { MIGRATION_PHASES, RESULTS } from '../migrations/report/migration.ts';
+import type { Phase, RESULTS } from '../migrations/model/migration.ts';
 
 /** A closed set, because it is a metric label. */
-export const ACTIONS = [
-  'run_removed',
-  'run_released',
-  'receipt_settled',
-  'release_retired',
-  'release_left',
-  'failure',
-] as const;
+export const ACTIONS = ['run_removed', 'run_released', 'release_retired', 'release_left', 'failure'] as const;
 
 /** Where one migration stands, for the metrics. */
 export interface Standing {
-  phase: (typeof MIGRATION_PHASES)[number];
+  phase: Phase;
   /** In milliseconds since the epoch. Absent while its owner has suspended it. */
   since?: number;
-  isHeldWithoutRun: boolean;
+  cannotStart: boolean;
+}
+
+/** Where the gate stands, for the metrics. */
+export interface Gates {
+  pods: { since: number; isTrouble?: boolean }[];
+  /** How many workloads run a version whose content has not succeeded. */
+  ahead: number;
 }
 
 /** How background work reaches people. */
@@ -29,8 +29,7 @@ export interface Reporter {
   runEnded(result: (typeof RESULTS)[number], seconds: number): void;
   /** The metrics ask `standings` at each scrape, until this is called with nothing. */
   showMigrations(standings: (() => Standing[]) | undefined): void;
-  /** The same for the times at which the gated pods were created. */
-  showGates(gated: (() => number[]) | undefined): void;
+  showGates(gates: (() => Gates) | undefined): void;
   gateLifted(seconds: number): void;
   audited(check: string, findings: number, wasSkipped: boolean): void;
 }

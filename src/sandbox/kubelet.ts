@@ -8,10 +8,16 @@ import { follow } from '../cluster/follow.ts';
 import { PODS, type Pod } from '../cluster/kinds.ts';
 import { annotationOf, formatRef, labelOf, parseRef, refOf } from '../cluster/metadata.ts';
 
-/** On a pod or its template: `succeed`, `fail`, `run`, `init` (stays in an init container) or `stuck` (never starts). */
+/** On a pod or its template: `succeed`, `fail`, `run`, `init` (stays in an init container) or `stuck` (cannot pull its image). */
 export const OUTCOME_ANNOTATION = 'sandbox.jobgate.io/outcome';
 
-const PHASES: Record<string, string> = { succeed: 'Succeeded', fail: 'Failed', run: 'Running', init: 'Pending' };
+const PHASES: Record<string, string> = {
+  succeed: 'Succeeded',
+  fail: 'Failed',
+  run: 'Running',
+  init: 'Pending',
+  stuck: 'Pending',
+};
 
 /** Where there is no scheduler, a pod starts without being bound. */
 export interface Placement {
@@ -39,7 +45,8 @@ function outcomeDue(pod: Pod, { hasScheduler }: Placement): string | undefined {
   const outcome = annotationOf(pod, OUTCOME_ANNOTATION) ?? (labelOf(pod, 'job-name') ? ending : 'run');
   const phase = pod.status?.phase;
   const isOver = phase === 'Succeeded' || phase === 'Failed' || pod.metadata.deletionTimestamp;
-  const isThere = outcome === 'init' ? pod.status?.initContainerStatuses : phase === PHASES[outcome];
+  const { initContainerStatuses, containerStatuses } = pod.status ?? {};
+  const isThere = phase === PHASES[outcome] && (outcome === 'init' ? initContainerStatuses : containerStatuses);
   return isOver || isThere || !PHASES[outcome] ? undefined : outcome;
 }
 
@@ -57,16 +64,19 @@ async function advance(cluster: Cluster, key: string, placement: Placement): Pro
     reason: 'Started',
     message: pod.spec.containers?.[0]?.image,
   };
-  await cluster.create(EVENTS, started).catch(ignoreStatus(403, 409));
+  if (outcome !== 'stuck') await cluster.create(EVENTS, started).catch(ignoreStatus(403, 409));
   await cluster.patch(PODS, pod, { status: statusFor(pod, outcome) }, { subresource: 'status' });
 }
 
 function statusFor({ spec }: Pod, outcome: string): JsonObject {
   const now = new Date().toISOString();
   const isRunning = outcome === 'run' || outcome === 'init';
-  const state = isRunning
-    ? { running: { startedAt: now } }
-    : { terminated: { exitCode: outcome === 'fail' ? 1 : 0, finishedAt: now } };
+  const state =
+    outcome === 'stuck'
+      ? { waiting: { reason: 'ImagePullBackOff' } }
+      : isRunning
+        ? { running: { startedAt: now } }
+        : { terminated: { exitCode: outcome === 'fail' ? 1 : 0, finishedAt: now } };
   const statuses = (containers: Pod['spec']['containers']): JsonObject[] | undefined =>
     containers?.map(({ name, image }) => ({
       name,

@@ -121,7 +121,10 @@ export class Listener {
   async #answer(active: ActiveRule, http: FastifyRequest<Route>, reply: FastifyReply): Promise<string> {
     if (!Buffer.isBuffer(http.body) || http.body.length === 0) throw new MalformedError('the body is empty');
     const request = requestOf(parseBody(http.body));
+    const hangUp = new AbortController();
+    reply.raw.once('close', () => reply.raw.writableEnded || hangUp.abort(new Error('the caller has gone')));
     const caller = {
+      signal: hangUp.signal,
       isTrusted: this.#isTrusted(active.rule.declaration, http),
       timeoutMs: parseTimeout(http.query.timeout),
     };

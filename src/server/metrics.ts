@@ -1,8 +1,8 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from 'prom-client';
 import type { Mode } from '../admission/rule.ts';
 import { OUTCOMES } from '../admission/verdict.ts';
-import { MIGRATION_PHASES } from '../migrations/report/migration.ts';
-import type { Standing } from '../reconcile/reporter.ts';
+import { PHASES } from '../migrations/model/migration.ts';
+import type { Gates, Standing } from '../reconcile/reporter.ts';
 
 /** Every label takes its values from a closed set, never from a request. */
 export class Metrics {
@@ -41,35 +41,34 @@ export class Metrics {
   });
   /** Both are set while this replica leads. */
   standings?: () => Standing[];
-  gated?: () => number[];
+  gates?: () => Gates;
 
   constructor() {
     for (const result of ['Succeeded', 'Failed']) this.runDuration.zero({ result });
     const byPhase = (name: string, help: string, measure: (standings: Standing[]) => number): void => {
       this.#gauge(name, help, ['phase'], (gauge, standings) => {
-        for (const phase of MIGRATION_PHASES)
-          gauge.set({ phase }, measure(standings.filter((each) => each.phase === phase)));
+        for (const phase of PHASES) gauge.set({ phase }, measure(standings.filter((each) => each.phase === phase)));
       });
     };
     byPhase('migrations', 'Migrations in each phase, on the leader.', (standings) => standings.length);
     byPhase('migration_longest_phase_seconds', 'The longest that any migration has been in each phase.', (standings) =>
       standings.reduce((longest, { since }) => Math.max(longest, since ? (Date.now() - since) / 1000 : 0), 0),
     );
-    this.#gauge('gated_pods', 'Pods that wait for a migration, on the leader.', [], (gauge) =>
-      gauge.set(this.gated?.().length ?? 0),
+    const ofGates = (name: string, help: string, measure: (gates: Gates) => number): void => {
+      this.#gauge(name, help, [], (gauge) => gauge.set(measure(this.gates?.() ?? { pods: [], ahead: 0 })));
+    };
+    ofGates('gated_pods', 'Pods that wait for a migration, on the leader.', ({ pods }) => pods.length);
+    ofGates(
+      'gate_stuck_pods',
+      'Pods whose wait will not end without a person.',
+      ({ pods }) => pods.filter(({ isTrouble }) => isTrouble).length,
     );
-    this.#gauge(
-      'gate_longest_wait_seconds',
-      'The longest that any pod has been waiting for a migration.',
-      [],
-      (gauge) =>
-        gauge.set((this.gated?.() ?? []).reduce((longest, since) => Math.max(longest, (Date.now() - since) / 1000), 0)),
+    ofGates('gate_longest_wait_seconds', 'The longest that any pod has been waiting for a migration.', ({ pods }) =>
+      pods.reduce((longest, { since }) => Math.max(longest, (Date.now() - since) / 1000), 0),
     );
-    this.#gauge(
-      'migrations_held_without_run',
-      'Held Jobs that no earlier run is in the way of.',
-      [],
-      (gauge, standings) => gauge.set(standings.filter(({ isHeldWithoutRun }) => isHeldWithoutRun).length),
+    ofGates('workloads_ahead', 'Workloads that run a version whose migration has not succeeded.', ({ ahead }) => ahead);
+    this.#gauge('migrations_held_without_run', 'Migrations whose run cannot be created.', [], (gauge, standings) =>
+      gauge.set(standings.filter(({ cannotStart }) => cannotStart).length),
     );
   }
 

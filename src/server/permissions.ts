@@ -1,12 +1,11 @@
 import { setTimeout } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { Gauge, type Registry } from 'prom-client';
-import { describe, gateNeeds, holdNeeds, type NeedSettings, needsOf, permissionOf } from '../admission/needs.ts';
+import { describe, gateNeeds, type NeedSettings, needsOf, permissionOf, runNeeds } from '../admission/needs.ts';
 import { causeOf } from '../basics/errors.ts';
 import type { Action } from '../cluster/access.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { deniedAmong } from '../cluster/own-access.ts';
-import type { Abilities } from '../migrations/io/facts.ts';
 
 const RECHECK_MS = 20_000;
 /** A chart's Roles and its pods come at about the same time, so bad news is looked at again sooner, at first. */
@@ -16,9 +15,9 @@ const TRUSTED_FOR_MS = 120_000;
 const FIRST_ANSWER_MS = 1000;
 
 /** Keeps asking whether jobgate has what its settings need, and reports what it lacks in the log and in a gauge. */
-export class Permissions implements Abilities {
+export class Permissions {
   readonly #needs: Action[];
-  readonly #holdNeeds: Action[];
+  readonly #runNeeds: Action[];
   readonly #gateNeeds: Action[];
   readonly #home: string;
   readonly #log: Logger;
@@ -31,7 +30,7 @@ export class Permissions implements Abilities {
   constructor(cluster: Cluster, settings: NeedSettings, registry: Registry, log: Logger) {
     this.#needs = needsOf(settings);
     // Asked by themselves too, since `needsOf` leaves out what a wider need implies, and only the wider one may be lacking.
-    this.#holdNeeds = holdNeeds(settings);
+    this.#runNeeds = runNeeds(settings);
     this.#gateNeeds = gateNeeds(settings);
     this.#home = settings.namespace;
     this.#log = log;
@@ -49,12 +48,12 @@ export class Permissions implements Abilities {
     return this.#answer && this.#deniedOf(this.#needs).map(describe);
   }
 
-  canHold(namespace?: string): Promise<boolean> {
-    return this.#has(this.#holdNeeds, namespace);
+  canRun(namespace?: string): Promise<boolean> {
+    return this.#has(this.#runNeeds, namespace);
   }
 
   canGate(namespace: string): Promise<boolean> {
-    return this.#has([...this.#holdNeeds, ...this.#gateNeeds], namespace);
+    return this.#has([...this.#runNeeds, ...this.#gateNeeds], namespace);
   }
 
   async #has(needs: Action[], namespace?: string): Promise<boolean> {
@@ -72,7 +71,7 @@ export class Permissions implements Abilities {
   async #check(cluster: Cluster): Promise<void> {
     let isWell = false;
     try {
-      const denied = await deniedAmong(cluster, [...this.#needs, ...this.#holdNeeds, ...this.#gateNeeds]);
+      const denied = await deniedAmong(cluster, [...this.#needs, ...this.#runNeeds, ...this.#gateNeeds]);
       const before = this.missing ?? [];
       this.#answer = { denied, at: performance.now() };
       this.#lastCause = undefined;

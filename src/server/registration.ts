@@ -1,5 +1,4 @@
 import migrationDefinition from '../../manifests/chart/files/migration-crd.json' with { type: 'json' };
-import outagePolicies from '../../manifests/chart/files/outage-policies.json' with { type: 'json' };
 import { pathOf } from '../admission/rule.ts';
 import {
   INSTALLATION_LABELS,
@@ -12,12 +11,9 @@ import type { Cluster } from '../cluster/client.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
 import { kind, NAMESPACES, WEBHOOK_CONFIGURATIONS, type WebhookConfiguration } from '../cluster/kinds.ts';
 import type { KubeObject } from '../cluster/metadata.ts';
-import { MIGRATIONS } from '../mutate/jobs/declaration.ts';
 import type { ActiveRule } from './reviewer.ts';
 
 const DEFINITIONS = kind('apiextensions.k8s.io/v1', 'customresourcedefinitions', {});
-const POLICIES = kind('admissionregistration.k8s.io/v1', 'validatingadmissionpolicies', {});
-const BINDINGS = kind('admissionregistration.k8s.io/v1', 'validatingadmissionpolicybindings', {});
 const PHASES = ['mutate', 'validate'] as const;
 
 export interface Registration {
@@ -36,42 +32,16 @@ export async function register(cluster: Cluster, registration: Registration, ide
   const migrations = rules.find(({ rule }) => rule.declaration.name === 'migrations')?.mode ?? 'off';
   const metadata = { name, labels: INSTALLATION_LABELS, annotations: { [MIGRATIONS_MODE_ANNOTATION]: migrations } };
   for (const phase of PHASES) {
-    const kind = WEBHOOK_CONFIGURATIONS[phase];
+    const store = WEBHOOK_CONFIGURATIONS[phase];
     const configuration = { metadata, webhooks: entriesFor(phase, registration, identity) };
-    const existing = await cluster.get(kind, { name });
+    const existing = await cluster.get(store, { name });
     if (existing?.webhooks?.some(({ clientConfig }) => clientConfig.service)) {
       throw new Error(`the webhook configuration ${name} belongs to an installation inside the cluster`);
     }
-    await (existing ? cluster.patch(kind, existing, configuration) : cluster.create(kind, configuration));
+    await (existing ? cluster.patch(store, existing, configuration) : cluster.create(store, configuration));
   }
-  // Everything else works without these.
+  // Without it, no Job is handled, and each write is told why.
   await define(cluster, namespace).catch(ignoreStatus(403, 409));
-  await (migrations === 'enforce' ? addPolicies(cluster, namespace) : removePolicies(cluster)).catch(ignoreStatus(403));
-}
-
-async function addPolicies(cluster: Cluster, namespace: string): Promise<void> {
-  const namespaceSelector = withoutSystemNamespaces(MIGRATIONS.namespaceSelector ?? {}, namespace);
-  for (const { name, spec, binding } of outagePolicies) {
-    const header = { apiVersion: POLICIES.apiVersion, metadata: { name, labels: INSTALLATION_LABELS } };
-    const matchResources = { ...binding.matchResources, namespaceSelector };
-    const policy = { ...header, kind: 'ValidatingAdmissionPolicy', spec };
-    const bound = {
-      ...header,
-      kind: 'ValidatingAdmissionPolicyBinding',
-      spec: { ...binding, matchResources, policyName: name, validationActions: ['Deny'] },
-    };
-    await cluster.apply(POLICIES, policy, { force: true });
-    await cluster.apply(BINDINGS, bound, { force: true });
-  }
-}
-
-async function removePolicies(cluster: Cluster): Promise<void> {
-  for (const { name } of outagePolicies) {
-    for (const each of [BINDINGS, POLICIES]) {
-      const existing = await cluster.get(each, { name });
-      if (existing) await cluster.delete(each, existing);
-    }
-  }
 }
 
 /** A definition that an earlier version left would refuse the phases that it does not know. */
@@ -83,15 +53,12 @@ async function define(cluster: Cluster, namespace: string): Promise<void> {
 
 /** Leaves alone a configuration that another jobgate has taken over since. */
 export async function unregister(cluster: Cluster, { name, url }: Registration): Promise<void> {
-  let wasRegistered = false;
-  for (const kind of Object.values(WEBHOOK_CONFIGURATIONS)) {
-    const existing = await cluster.get(kind, { name });
+  for (const store of Object.values(WEBHOOK_CONFIGURATIONS)) {
+    const existing = await cluster.get(store, { name });
     const isOurs = (existing?.webhooks ?? []).every(({ clientConfig }) => clientConfig.url?.startsWith(`${url}/`));
     if (!existing || !isOurs) continue;
-    await cluster.delete(kind, existing);
-    wasRegistered ||= Boolean(existing.webhooks?.length);
+    await cluster.delete(store, existing);
   }
-  if (wasRegistered) await removePolicies(cluster).catch(ignoreStatus(403));
 }
 
 /** The definition stays after an exit, and without these marks Helm would refuse to install the chart over it. */

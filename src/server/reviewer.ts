@@ -23,6 +23,8 @@ export interface Caller {
   isTrusted: boolean;
   /** How long the API server waits for the answer, if it said so. */
   timeoutMs?: number;
+  /** Aborts if the caller hangs up. Its write has failed by then, so nothing is written for it. */
+  signal?: AbortSignal;
 }
 
 export interface Surroundings {
@@ -36,7 +38,7 @@ export interface Surroundings {
 export async function review(
   { rule, mode, coverage }: ActiveRule,
   request: AdmissionRequest,
-  { isTrusted, timeoutMs = Number.POSITIVE_INFINITY }: Caller,
+  { isTrusted, signal, timeoutMs = Number.POSITIVE_INFINITY }: Caller,
   surroundings: Surroundings,
 ): Promise<Verdict> {
   const { declaration } = rule;
@@ -46,7 +48,13 @@ export async function review(
   const lookupMs = Math.min(timeoutMs, declaration.timeoutSeconds * 1000) * LOOKUP_SHARE_OF_TIMEOUT;
   const verdict =
     mode !== 'off' && covers(declaration, request)
-      ? await rule.review(request, { cluster: cluster?.within(lookupMs), mode, isTrusted, mayWrite, log })
+      ? await rule.review(request, {
+          cluster: cluster?.within(lookupMs).with({ signal }),
+          mode,
+          isTrusted,
+          mayWrite,
+          log,
+        })
       : allow(mode === 'off' ? 'the rule is off' : 'the rule does not cover this request');
 
   if (!isTrusted) metrics.untrusted.inc();

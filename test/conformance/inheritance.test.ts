@@ -2,7 +2,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { withoutKeys } from '../../src/cluster/edit.ts';
-import { GENERATED_LABELS } from '../../src/migrations/model/keys.ts';
+import { GENERATED_LABELS } from '../../src/migrations/keys.ts';
 import { eventually } from '../support/eventually.ts';
 import { fails, ok } from '../support/exec.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.ts';

@@ -8,6 +8,8 @@ import { ok } from '../support/exec.ts';
 import { DeliveredInstallation, filesIn } from '../support/gitops.ts';
 import { HOME } from '../support/installation.ts';
 import { configMap, job } from '../support/objects.ts';
+import { refuseUser } from '../support/refusal.ts';
+import { isTold, migration, rollout, WAIT_FOR, app as workload } from '../support/rollout.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
@@ -27,26 +29,17 @@ const bed =
     installation = await new DeliveredInstallation(bed, app, commit).install();
   });
 
-const CLIENT_SIDE = { name: 'client-side apply', script: 'is stale' };
-const SERVER_SIDE = { name: 'server-side apply', syncOptions: ['ServerSideApply=true'], script: 'runs' };
+const CLIENT_SIDE = { name: 'client-side apply' };
+const SERVER_SIDE = { name: 'server-side apply', syncOptions: ['ServerSideApply=true'] };
 const SERVER_SIDE_DIFF = { ...SERVER_SIDE, name: 'server-side diff', serverSideDiff: true };
-const DIFF_ALONE = { name: 'server-side diff and client-side apply', serverSideDiff: true, script: 'is stale' };
-const REPLACE = { name: 'Replace=true', syncOptions: ['Replace=true'], script: 'runs' };
+const DIFF_ALONE = { name: 'server-side diff and client-side apply', serverSideDiff: true };
+const REPLACE = { name: 'Replace=true', syncOptions: ['Replace=true'] };
 const ONE_RETRY = { limit: 1, backoff: { duration: '1s' } };
 
 const application = async (mode, namespace?) => new Application(await bed.space(namespace), mode);
 
 function testMode(mode) {
-  testBehaviours((namespace) => application(mode, namespace), { script: mode.script, heals: true, uninstalls: false });
-
-  test('a Job keeps its name under strategy: suffix, and says why', async () => {
-    const app = await application(mode, { annotations: { 'jobgate.io/strategy': 'suffix' } });
-    await app.deploy([job()]);
-    await app.expectNoDrift();
-    expect(await app.space.jobNames()).toEqual(['db-migrate']);
-    expect(await app.space.ran()).toEqual(['shop:1']);
-    expect(controller.log()).toContain('Job db-migrate keeps its name because');
-  });
+  testBehaviours((namespace) => application(mode, namespace), { heals: true });
 
   test('a hook is left alone, and runs at every sync', async () => {
     const app = await application(mode);
@@ -95,8 +88,8 @@ function testMode(mode) {
 
 describe.concurrent.each([CLIENT_SIDE, SERVER_SIDE, SERVER_SIDE_DIFF, DIFF_ALONE, REPLACE])('with $name', testMode);
 
-describe.concurrent('without the recommended policies', () => {
-  test('and without jobgate, a changed image fails', async () => {
+describe.concurrent('in single cases', () => {
+  test('without jobgate, a changed image fails', async () => {
     const app = await application({ retry: ONE_RETRY }, UNGUARDED);
     await app.deploy([job({ image: 'shop:1' })]);
     await app.commit([job({ image: 'shop:2' })]);
@@ -106,31 +99,58 @@ describe.concurrent('without the recommended policies', () => {
     });
   });
 
-  async function commitDuringRun(retry: object) {
-    const app = await application({ retry }, { annotations: { 'jobgate.io/concurrency': 'Forbid' } });
-    await app.commit([job({ image: 'shop:1', outcome: 'run' })]);
-    await app.space.running();
+  test('a write that a policy refuses leaves the earlier Job, healthy', async () => {
+    const app = await application({ retry: ONE_RETRY });
+    await app.deploy([job({ image: 'shop:1' })]);
+    await refuseUser(app.space, 'system:serviceaccount:argocd:argocd-application-controller');
     await app.commit([job({ image: 'shop:2' })]);
-    return app;
-  }
-
-  test('under Forbid, Argo CD gives up on a commit once its retries are spent', async () => {
-    const app = await commitDuringRun(ONE_RETRY);
-    const gaveUp = { sync: 'OutOfSync', phase: 'Failed', message: expect.stringContaining('is still running') };
-    await eventually(() => app.report()).toMatchObject(gaveUp);
-    await app.space.finish('succeed');
-    await app.space.idle();
-    await app.compare();
-    expect(await app.report()).toMatchObject(gaveUp);
+    await eventually(() => app.report()).toMatchObject({ phase: 'Failed', sync: 'OutOfSync', health: 'Healthy' });
     expect(await app.space.ran()).toEqual(['shop:1']);
   });
 
-  test('under Forbid, unlimited retries deploy it in the end', async () => {
-    const app = await commitDuringRun({ limit: -1, backoff: { duration: '1s', maxDuration: '2s' } });
-    await until(async () => (await app.report()).retryCount > 1);
-    await app.space.finish('succeed');
-    await app.ready();
-    expect(await app.space.ran()).toEqual(['shop:1', 'shop:2']);
+  test('under Replace=true, a sync tries a failed migration again', async () => {
+    const app = await application(REPLACE);
+    await app.commit([job({ outcome: 'fail' })]);
+    await app.space.reaches('Failed');
+    await app.commit([job({ outcome: 'fail' }), configMap('unrelated')]);
+    expect(await app.space.ranAtLeast(2)).toEqual(['shop:1', 'shop:1']);
+  });
+
+  test('pods wait for a migration of an earlier wave, and for a PreSync hook that has their label', async () => {
+    const app = await application(CLIENT_SIDE);
+    const annotations = (phase) => ({ 'argocd.argoproj.io/hook': phase });
+    const version = (n) => [
+      job({
+        name: 'backup',
+        image: `backup:${n}`,
+        annotations: annotations('PreSync'),
+        podLabels: { [WAIT_FOR]: 'shop' },
+      }),
+      migration(`shop:${n}`, { annotations: { 'argocd.argoproj.io/sync-wave': '-1' } }),
+      workload(`shop:${n}`),
+    ];
+    for (const n of [1, 2]) {
+      await app.commit(version(n));
+      await app.space.finish('succeed', `shop:${n}`);
+      await eventually(() => rollout(app.space), 120_000).toEqual([`shop:${n} bound`]);
+    }
+    expect(await app.space.ran()).toEqual(['backup:1', 'shop:1', 'backup:2', 'shop:2']);
+  });
+
+  test('pods wait for a migration that is a Sync hook', async () => {
+    const app = await application(CLIENT_SIDE);
+    for (const n of [1, 2]) {
+      await app.commit([
+        migration(`shop:${n}`, { annotations: { 'argocd.argoproj.io/hook': 'Sync' } }),
+        workload(`shop:${n}`),
+      ]);
+      await app.space.running(`shop:${n}`);
+      await isTold(app.space, `shop:${n}`, 'WaitingForMigration');
+      expect(await rollout(app.space)).toContain(`shop:${n} gated`);
+      await app.space.finish('succeed', `shop:${n}`);
+      await eventually(() => rollout(app.space), 120_000).toEqual([`shop:${n} bound`]);
+      await app.ready();
+    }
   });
 });
 
@@ -154,7 +174,7 @@ describe.concurrent('on a remote cluster, with label tracking and Replace=true',
   test('a Job keeps its name, and its history names the remote account', async () => {
     const app = await application(mode);
     await app.deploy([job()]);
-    const [{ metadata }] = await app.space.jobs();
+    const { metadata } = await app.space.declared();
     expect(metadata).toMatchObject({ name: 'db-migrate', labels: { 'app.kubernetes.io/instance': app.space.name } });
     expect(metadata.annotations).not.toHaveProperty(['argocd.argoproj.io/tracking-id']);
     await eventually(async () => (await app.space.migration()).status.history).toMatchObject([
@@ -162,7 +182,7 @@ describe.concurrent('on a remote cluster, with label tracking and Replace=true',
     ]);
   });
 
-  test('a sync prunes neither an orphan at work nor a pod that is kept for its logs', async () => {
+  test('a sync prunes neither a run at work nor one that is kept for its logs', async () => {
     const app = await application(mode);
     const podLabels = { 'app.kubernetes.io/instance': app.space.name };
     await app.commit([job({ image: 'shop:1', outcome: 'run', podLabels })]);

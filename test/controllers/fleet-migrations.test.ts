@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { describe } from 'vitest';
 import { testBehaviours } from '../support/behaviours.ts';
 import { fromEnvironment } from '../support/controller.ts';
-import { App, patiently, RECOMMENDED } from '../support/gitops.ts';
+import { App, patiently } from '../support/gitops.ts';
 import { startPipeline } from '../support/pipeline.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
@@ -14,7 +14,7 @@ const bed =
   useBed(async (bed) => {
     await bed.sandbox.addScheduler();
     pipeline = await startPipeline(bed, ...given);
-    await pipeline.installation.upgrade({ ...RECOMMENDED, replicas: 1 });
+    await pipeline.installation.upgrade({ replicas: 1 });
     await pipeline.installation.restart();
     await pipeline.agents.downstream.start();
   });
@@ -77,5 +77,5 @@ class Bundle extends App {
 describe.concurrent.each([{ enabled: false }, { enabled: true }])('with correctDrift $enabled', (correctDrift) => {
   const create = async (namespace?) =>
     new Bundle(await pipeline.bundle('downstream', { space: await bed.space(namespace) }), { correctDrift });
-  testBehaviours(create, { script: 'runs', heals: correctDrift.enabled, uninstalls: true, isReadyEarly: true });
+  testBehaviours(create, { heals: correctDrift.enabled, isReadyEarly: true });
 });

@@ -26,13 +26,11 @@ const bed =
   });
 
 const MODES = [true, false].flatMap((serverSide) => [true, false].map((drift) => ({ serverSide, drift })));
-const DEFAULT_POLICIES = { annotations: { 'jobgate.io/concurrency': 'Forbid', 'jobgate.io/failed-pods': 'Delete' } };
 const ROLL_BACK = { remediation: { remediateLastFailure: true } };
 
 describe.concurrent.each(MODES)('with server-side apply $serverSide and drift detection $drift', (mode) => {
   const create = async (namespace?) => new HelmRelease(flux, await bed.space(namespace), mode);
-  const keepsName = mode.serverSide || mode.drift;
-  testBehaviours(create, { script: 'runs', heals: mode.drift, uninstalls: true, isBusyWhileWaiting: true });
+  testBehaviours(create, { heals: mode.drift, isBusyWhileWaiting: true });
 
   test('without jobgate, a changed image fails', async () => {
     const app = await create(UNGUARDED);
@@ -44,12 +42,12 @@ describe.concurrent.each(MODES)('with server-side apply $serverSide and drift de
     });
   });
 
-  test(`a Job ${keepsName ? 'keeps its name' : 'is renamed'}, never drifts, and goes with its release`, async () => {
-    const app = await create(DEFAULT_POLICIES);
+  test('a Job never drifts, and goes with its release', async () => {
+    const app = await create();
     await app.deploy([job({ image: 'shop:1' })]);
     await app.deploy([job({ image: 'shop:2' })]);
     await app.deploy([job({ image: 'shop:2' }), configMap('unrelated')]);
-    expect(await app.space.jobNames()).toEqual(keepsName ? ['db-migrate'] : expect.not.arrayContaining(['db-migrate']));
+    expect(await app.space.jobNames()).toContain('db-migrate');
     await app.expectNoDrift();
     expect(await app.corrections()).toEqual({ revision: 3, drifts: [] });
     await app.remove();
@@ -82,12 +80,9 @@ describe.concurrent.each(MODES)('with server-side apply $serverSide and drift de
     expect(containers.find(({ image }) => image === 'shop:3').args).toBeUndefined();
   });
 
-  describe.each([
-    ['default', DEFAULT_POLICIES],
-    ['recommended', {}],
-  ])('under the %s policies', (_, namespace) => {
+  describe('with remediation', () => {
     test('a failed migration is rolled back, and the fix goes through', async () => {
-      const app = await create(namespace);
+      const app = await create();
       await app.deploy([job({ image: 'shop:1' })]);
       await app.commit([job({ image: 'shop:2', outcome: 'fail' })], ROLL_BACK);
       await eventually(() => app.report()).toMatchObject({ reason: 'RollbackSucceeded' });
@@ -97,14 +92,14 @@ describe.concurrent.each(MODES)('with server-side apply $serverSide and drift de
         status: 'deployed',
       });
       await app.deploy([job({ image: 'shop:3' })]);
-      expect(await app.space.ran()).toEqual(['shop:1', 'shop:2', 'shop:1', 'shop:3']);
+      expect(await app.space.ran()).toEqual(['shop:1', 'shop:2', 'shop:3']);
     });
 
     test('a rollback leaves a slow migration running, and the next upgrade goes through', async () => {
-      const app = await create(namespace);
+      const app = await create();
       await app.deploy([job({ image: 'shop:1' })]);
       await app.commitSlow([job({ image: 'shop:2', outcome: 'run' })], ROLL_BACK);
-      await until(async () => (await app.space.events('MigrationHeld'))[0]);
+      await until(async () => (await app.space.events('MigrationSkipped'))[0]);
       await eventually(() => app.report()).toMatchObject({ reason: 'RollbackSucceeded' });
       await app.compare();
       await app.space.finish('succeed', 'shop:2');

@@ -29,31 +29,11 @@ const bed =
 
 // Flux looks at a new commit only when its wait for the last has ended. 30 seconds is the least that it allows.
 const WAIT = { wait: true, timeout: '30s' };
-const FORBID = { annotations: { 'jobgate.io/concurrency': 'Forbid' } };
-
 const kustomization = async (spec, namespace?) => new Kustomization(flux, await bed.space(namespace), spec);
 
 describe.concurrent.each([{ force: false }, { force: true }])('with wait, prune and force $force', ({ force }) => {
   const create = (namespace?) => kustomization({ ...WAIT, force }, namespace);
-  testBehaviours(create, { script: 'runs', heals: true, uninstalls: false });
-
-  test('under Forbid, nothing of a commit is applied during a run, and all of it afterwards', async () => {
-    const app = await kustomization({ force, retryInterval: '2s' }, FORBID);
-    const release = (image, outcome?) => [deployment('api', { image }), job({ image, outcome })];
-    const deployed = async () => (await app.space.list('apps/v1', 'deployments'))[0].spec.template.spec.containers[0];
-    await app.deploy(release('shop:1', 'run'));
-    await app.space.running();
-    await app.commit(release('shop:2'));
-    await eventually(() => app.report()).toMatchObject({
-      status: 'False',
-      message: expect.stringContaining('is still running'),
-    });
-    expect(await deployed()).toMatchObject({ image: 'shop:1' });
-    await app.space.finish('succeed');
-    await app.ready();
-    expect(await deployed()).toMatchObject({ image: 'shop:2' });
-    expect(await app.space.ran()).toEqual(['shop:1', 'shop:2']);
-  });
+  testBehaviours(create, { heals: true });
 
   test('a failed migration is reported, is not repeated, and its fix goes through', async () => {
     const app = await create();
@@ -63,9 +43,9 @@ describe.concurrent.each([{ force: false }, { force: true }])('with wait, prune 
     await app.compare();
     await app.deploy([job({ image: 'shop:2' })]);
     expect(await app.space.ran()).toEqual(['shop:1', 'shop:2']);
-    // Under `failed-pods: Keep`, its logs outlast even the Kustomization.
-    await app.remove();
-    await eventually(() => app.space.list('v1', 'pods')).toMatchObject([{ status: { phase: 'Failed' } }]);
+    expect((await app.space.bed.jobgate('logs', `${app.space.name}/db-migrate`, '--failed')).stdout).toContain(
+      'shop:1',
+    );
   });
 });
 
@@ -97,7 +77,7 @@ describe.concurrent('with prune', () => {
     await ok(app.space.kubectl('annotate', 'job', 'db-migrate', 'jobgate.io/rerun=1'));
     await until(async () => (await app.space.started()).length === 2);
     await app.expectNoDrift();
-    expect((await app.space.jobs())[0].metadata.annotations).not.toHaveProperty(['jobgate.io/rerun']);
+    expect((await app.space.declared()).metadata.annotations).not.toHaveProperty(['jobgate.io/rerun']);
     expect(await app.space.ran()).toEqual(['shop:1', 'shop:1']);
   });
 

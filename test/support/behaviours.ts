@@ -1,34 +1,30 @@
-// What the recommended policies promise under every GitOps tool.
+// What the default policies promise under every GitOps tool.
 import { expect, test } from 'vitest';
 import { eventually } from './eventually.ts';
 import { ok } from './exec.ts';
 import { type App, patiently } from './gitops.ts';
-import { configMap, job, object } from './objects.ts';
+import { configMap, inputs, job, READING } from './objects.ts';
 import { app as application, isTold, migration, rollout } from './rollout.ts';
 import type { Space } from './space.ts';
+import { until } from './until.ts';
 
 export interface Traits {
-  /** What comes of a commit that changes only a ConfigMap that the Job uses. */
-  script: 'runs' | 'is stale';
   /** Whether the tool creates a missing Job again without a commit. */
   heals: boolean;
-  /** Whether deletion is a Helm uninstall. Only that ends a pod whose Job has given its name to a queued run. */
-  uninstalls: boolean;
   /** Whether the tool counts a Job as ready before it has finished. */
   isReadyEarly?: boolean;
   /** Whether the tool takes no request to compare while it waits for a first installation. */
   isBusyWhileWaiting?: boolean;
 }
 
-export const WITH_SCRIPT = { container: { envFrom: [{ configMapRef: { name: 'script' } }] } };
-export const script = (sql: string) => object('v1', 'ConfigMap', 'script', { data: { sql } });
-
 const hasStarted = (space: Space, count: number) => patiently(async () => (await space.started()).length >= count);
-const podsIn = (space: Space) => space.names('v1', 'pods?labelSelector=job-name');
+const podsIn = (space: Space) => space.names('v1', 'pods?labelSelector=jobgate.io/run');
 
 export function isQueued(space: Space, image: string) {
-  const isHeld = ({ spec }) => spec.parallelism === 0 && spec.template.spec.containers[0].image === image;
-  return patiently(async () => (await space.jobs()).some(isHeld));
+  return patiently(async () => {
+    const { status } = await space.migration();
+    return status.image === image && status.conditions[0].message.startsWith('it waits for the run');
+  });
 }
 
 async function rerun({ bed, name }: Space) {
@@ -43,14 +39,17 @@ async function expectToEndWith(app: App, images: string[]) {
 
 /** `create` makes an app in a new namespace, which gets the given options. */
 export function testBehaviours(create: (namespace?: object) => Promise<App>, traits: Traits) {
-  test('each content runs once', async () => {
+  test('each content runs once, and a revert runs nothing', async () => {
     const app = await create();
     await app.deploy([job({ image: 'shop:1' })]);
     await app.deploy([job({ image: 'shop:2' })]);
     expect(await app.space.ran()).toEqual(['shop:1', 'shop:2']);
     await app.deploy([job({ image: 'shop:2' }), configMap('unrelated')]);
     await app.deploy([job({ image: 'shop:1' })]);
-    await expectToEndWith(app, ['shop:1', 'shop:2', 'shop:1']);
+    await expectToEndWith(app, ['shop:1', 'shop:2']);
+    await app.deploy([job({ image: 'shop:2' })]);
+    await expectToEndWith(app, ['shop:1', 'shop:2', 'shop:2']);
+    expect(await podsIn(app.space)).toHaveLength(3);
   });
 
   test('a commit during a run deploys by itself afterwards', async () => {
@@ -75,9 +74,10 @@ export function testBehaviours(create: (namespace?: object) => Promise<App>, tra
     const images = [];
     for (const image of ['shop:1', 'shop:2']) {
       await app.deploy([expiring(image)]);
-      // The pods go when the TTL ends.
       await hasStarted(app.space, images.push(image));
-      await eventually(() => podsIn(app.space)).toEqual([]);
+      await app.space.ran();
+      const { status } = await app.space.declared();
+      await until(() => Date.now() > Date.parse(status.completionTime) + 3000);
       await expectToEndWith(app, images);
     }
   });
@@ -94,22 +94,26 @@ export function testBehaviours(create: (namespace?: object) => Promise<App>, tra
     });
   }
 
-  test(`a changed script ${traits.script}`, async () => {
+  test('a changed script runs once, and so does a changed database address', async () => {
     const app = await create();
-    const staleness = async () =>
-      (await app.space.migration()).status.conditions.find(({ type }) => type === 'Stale')?.status ?? 'False';
-    await app.deploy([script('CREATE TABLE a'), job(WITH_SCRIPT)]);
-    await app.deploy([script('CREATE TABLE b'), job(WITH_SCRIPT)]);
-    if (traits.script === 'is stale') {
-      await eventually(staleness).toEqual('True');
-      await expectToEndWith(app, ['shop:1']);
-      await rerun(app.space);
-    } else {
-      // A tool that compares before it writes the ConfigMap sees the Job's change at its next look.
-      await app.compare();
-    }
+    await app.deploy([...inputs(), job(READING)]);
+    await app.deploy([...inputs('CREATE TABLE b'), job(READING)]);
     await expectToEndWith(app, ['shop:1', 'shop:1']);
-    await eventually(staleness).toEqual('False');
+    await app.deploy([...inputs('CREATE TABLE b', 'postgres://two'), job(READING)]);
+    await expectToEndWith(app, ['shop:1', 'shop:1', 'shop:1']);
+  });
+
+  test('a run under one name is not cut short by the next name', async () => {
+    const app = await create();
+    const version = (n, outcome) => [job({ name: `db-migrate-1-0-${n}`, image: `shop:${n}`, outcome })];
+    await app.commitSlow(version(1, 'run'));
+    await app.space.running('shop:1');
+    await app.commit(version(2, 'succeed'));
+    await isQueued(app.space, 'shop:2');
+    await app.space.finish('succeed', 'shop:1');
+    await hasStarted(app.space, 2);
+    const { history } = await app.space.reaches('Succeeded', 'shop:2');
+    expect(history.map(({ result }) => result)).toEqual(['Succeeded', 'Succeeded']);
   });
 
   test('an ignored change runs nothing and leaves no drift, and the next real one runs', async () => {
@@ -166,7 +170,6 @@ export function testBehaviours(create: (namespace?: object) => Promise<App>, tra
     await isQueued(app.space, 'shop:3');
     await app.remove();
     await eventually(() => app.space.jobNames()).toEqual([]);
-    if (!traits.uninstalls) await app.space.finish('succeed', 'shop:2');
     await eventually(() => podsIn(app.space)).toEqual([]);
     expect(await app.space.started()).toEqual(['shop:1', 'shop:2']);
   });

@@ -12,8 +12,6 @@ import { HOME, Installation } from './installation.ts';
 import type { Space } from './space.ts';
 import { until } from './until.ts';
 
-export const RECOMMENDED = yaml.load(readFileSync(join(CHART, 'recommended.yaml'), 'utf8'));
-
 /** `until` for a controller, which takes seconds where the API server takes milliseconds. */
 export function patiently<T>(probe: () => Promise<T>) {
   const unhurried = async () => {
@@ -87,7 +85,7 @@ export abstract class App {
   }
 }
 
-/** jobgate with the recommended policies, installed and upgraded by the tool under test. */
+/** jobgate, installed and upgraded by the tool under test. */
 export class DeliveredInstallation extends Installation {
   readonly app: App;
   readonly #commit: (values: object) => Promise<unknown>;
@@ -113,9 +111,8 @@ export class DeliveredInstallation extends Installation {
   }
 
   async upgrade(values = {}) {
-    const migrations = { ...RECOMMENDED.migrations, ...values.migrations };
     // With one replica the chart has no PodDisruptionBudget, which no controller here would report as healthy.
-    await this.#commit({ ...values, migrations, replicas: 1, service: { port: this.#port } });
+    await this.#commit({ ...values, replicas: 1, service: { port: this.#port } });
     await this.app.ready();
   }
 

@@ -80,3 +80,20 @@ export function review(subject: object, request = {}) {
 export function toYaml(objects: object[]): string {
   return objects.map((each) => `---\n${JSON.stringify(each)}\n`).join('');
 }
+
+/** A migration that runs until the test ends it. */
+export function slow(image: string, options: JobOptions = {}) {
+  return job({ image, outcome: 'run', ...options });
+}
+
+/** A Job's options for reading the two objects below. */
+export const READING = {
+  container: { envFrom: [{ configMapRef: { name: 'script' } }, { secretRef: { name: 'database' } }] },
+};
+
+export function inputs(sql = 'CREATE TABLE a', url = 'postgres://one') {
+  return [
+    object('v1', 'ConfigMap', 'script', { data: { sql } }),
+    object('v1', 'Secret', 'database', { data: { url: btoa(url) } }),
+  ];
+}

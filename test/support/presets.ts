@@ -5,7 +5,7 @@ import { ok } from './exec.ts';
 import { object } from './objects.ts';
 
 /** One of the files of values that the chart ships. */
-export function preset(name: 'recommended' | 'restricted') {
+export function preset(name: 'restricted') {
   return yaml.load(readFileSync(`${CHART}/${name}.yaml`, 'utf8'));
 }
 
@@ -22,11 +22,4 @@ export async function defineCertManagerTypes(bed) {
   await ok(
     bed.kubectl('wait', '--for=condition=Established', ...definitions.map(({ metadata }) => `crd/${metadata.name}`)),
   );
-}
-
-/** The recommended policies, as annotations of one namespace. */
-export function recommendedAnnotations() {
-  const keyOf = (name) => `jobgate.io/${name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
-  const policies = Object.entries(preset('recommended').migrations.defaults);
-  return Object.fromEntries(policies.map(([name, value]) => [keyOf(name), String(value)]));
 }

@@ -8,7 +8,7 @@ import { exec, ok } from './exec.ts';
 const FOLDER = join(ROOT, 'test/fixtures/released');
 
 /** The commits that count as released, oldest first. */
-export const RELEASES = ['4b3d916', '2c15591'];
+export const RELEASES = ['4b3d916', '2c15591', 'ac8a14a'];
 
 /** The chart of commit 4b3d916, less its monitoring objects. */
 export const RELEASED_CHART = join(FOLDER, '4b3d916/chart');

@@ -46,8 +46,6 @@ export function isTold(space: Space, image: string, reason: string, name = 'api'
     const uids = (await podsOf(space, name))
       .filter(({ spec }) => spec.containers[0].image === image)
       .map(({ metadata }) => metadata.uid);
-    return (await space.events(reason)).find(
-      ({ involvedObject, message }) => uids.includes(involvedObject.uid) && !message.includes('up to a minute'),
-    )?.message;
+    return (await space.events(reason)).find(({ involvedObject }) => uids.includes(involvedObject.uid))?.message;
   }, 90_000);
 }

@@ -1,3 +1,4 @@
+import { addToFingerprint } from '../../src/migrations/report/status.ts';
 import { OUTCOME_ANNOTATION } from '../../src/sandbox/kubelet.ts';
 import type { Bed } from './bed.ts';
 import { until } from './until.ts';
@@ -78,7 +79,7 @@ export class Space {
     return this.started();
   }
 
-  /** The images of the Jobs' pods that have not ended, orphaned and terminating ones included. */
+  /** The images of the Jobs' pods that have not ended, terminating ones included. */
   async live(): Promise<string[]> {
     const pods = await this.list('v1', 'pods?labelSelector=job-name');
     return pods
@@ -86,12 +87,43 @@ export class Space {
       .map(({ spec }) => spec.containers[0].image);
   }
 
-  /** The images of the Jobs that jobgate holds. */
-  async held(): Promise<string[]> {
-    const jobs = (await this.jobs()).filter(
-      ({ metadata, spec }) => metadata.annotations?.['jobgate.io/hold'] && spec.parallelism === 0,
-    );
-    return jobs.map(({ spec }) => spec.template.spec.containers[0].image);
+  /** The Job that its installer declared. */
+  declared(name = 'db-migrate') {
+    return this.bed.find(this.path('batch/v1', `jobs/${name}`));
+  }
+
+  async runs() {
+    return this.list('batch/v1', 'jobs?labelSelector=jobgate.io/role=run');
+  }
+
+  /** Waits until the Migration has this phase, for this image if one is given, and resolves to its status. */
+  reaches(phase: string, image?: string, name = 'db-migrate') {
+    return until(async () => {
+      const { status } = await this.migration(name);
+      if (status.phase !== phase || (image && status.image !== image)) throw new Error(JSON.stringify(status));
+      return status;
+    });
+  }
+
+  /** `ran`, once this many have started. An installer may send no write for a run that is due. */
+  async ranAtLeast(count: number): Promise<string[]> {
+    await until(async () => (await this.started()).length >= count);
+    return this.ran();
+  }
+
+  /** Waits until the leader has seen the Jobs as they are now, and has nothing left to do about them. */
+  settled(name = 'db-migrate') {
+    return until(async () => {
+      const jobs = await this.list('batch/v1', `jobs?labelSelector=jobgate.io/migration-name=${name}`);
+      const { status } = await this.migration(name);
+      const records = await this.list('v1', 'secrets?labelSelector=owner=helm');
+      const newest = Math.max(0, ...records.map(({ metadata }) => Number(metadata.labels.version)));
+      const hasSeenHelm =
+        newest === 0 ||
+        Object.values(status.observed.versions).some((seen) => new RegExp(`^${newest} (?!pending)`).test(seen));
+      const isSettled = status.settled === String(jobs.reduce(addToFingerprint, 0));
+      return isSettled && hasSeenHelm && status;
+    });
   }
 
   idle() {

@@ -1,5 +1,5 @@
 // One of a history's two namespaces: what ran there, whether it has come to rest, and what a person can do to it.
-import { GENERATED_LABELS } from '../../src/migrations/model/keys.ts';
+import { GENERATED_LABELS } from '../../src/migrations/keys.ts';
 import { OUTCOME_ANNOTATION } from '../../src/sandbox/kubelet.ts';
 import { type Space, stateOf } from '../support/space.ts';
 import { until } from '../support/until.ts';

@@ -1,9 +1,9 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { CHOICES, DEFAULT_POLICY, POLICY_NAMES, parsePolicy, policyOf } from '../../src/migrations/decide/policy.ts';
-import { differenceOf } from '../../src/migrations/model/content/changes.ts';
-import { contentHash } from '../../src/migrations/model/content/hash.ts';
-import { changedInputs, configMapsOf, digestsOf } from '../../src/migrations/model/content/inputs.ts';
+import { CHOICES, DEFAULT_POLICY, POLICY_NAMES, parsePolicy, policyOf } from '../../src/migrations/model/policy.ts';
+import { differenceOf } from '../../src/migrations/content/changes.ts';
+import { contentHash } from '../../src/migrations/content/hash.ts';
+import { changedInputs, configMapsOf, digestsOf } from '../../src/migrations/content/inputs.ts';
 import { jobs, SEEDED } from '../support/arbitraries.ts';
 import { job } from '../support/objects.ts';
 

@@ -2,7 +2,7 @@ import { mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import yaml from 'js-yaml';
 import { describe, expect, test } from 'vitest';
-import { contentHash } from '../../src/migrations/model/content/hash.ts';
+import { contentHash } from '../../src/migrations/content/hash.ts';
 import { jobgate, ok } from '../support/exec.ts';
 import { useFolders } from '../support/folders.ts';
 import { configMap, deployment, job, jobQuota, toYaml } from '../support/objects.ts';

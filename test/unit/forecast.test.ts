@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { workloadWaitsFor } from '../../src/migrations/decide/dependents.ts';
+import { workloadWaitsFor } from '../../src/migrations/recognise/dependents.ts';
 import { SEEDED } from '../support/arbitraries.ts';
 import { configMap, deployment, job, object } from '../support/objects.ts';
 import { report } from '../support/reports.ts';

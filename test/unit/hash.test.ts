@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { canonicalContent, contentHash } from '../../src/migrations/model/content/hash.ts';
-import { milliUnits } from '../../src/migrations/model/content/quantity.ts';
+import { canonicalContent, contentHash } from '../../src/migrations/content/hash.ts';
+import { milliUnits } from '../../src/migrations/content/quantity.ts';
 import { isJobName, isRunName, runName, uniqueRunName } from '../../src/migrations/model/name.ts';
 import { HASH_VECTORS } from '../fixtures/hash-vectors.ts';
 import { jobNames, jobs, SEEDED } from '../support/arbitraries.ts';

@@ -1,9 +1,9 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { workloadWaitsFor } from '../../src/migrations/decide/dependents.ts';
-import { DEFAULT_WORDS, recognize, wordPattern } from '../../src/migrations/decide/recognition.ts';
-import { requesterOf } from '../../src/migrations/decide/requester.ts';
-import { contentHash } from '../../src/migrations/model/content/hash.ts';
+import { workloadWaitsFor } from '../../src/migrations/recognise/dependents.ts';
+import { DEFAULT_WORDS, recognize, wordPattern } from '../../src/migrations/recognise/recognition.ts';
+import { requesterOf } from '../../src/migrations/model/requester.ts';
+import { contentHash } from '../../src/migrations/content/hash.ts';
 import { migrationsRule } from '../../src/mutate/jobs/rule.ts';
 import { jobs, SEEDED } from '../support/arbitraries.ts';
 import { applyPatch } from '../support/https.ts';

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { migrationNameOf } from '../../src/migrations/decide/naming.ts';
+import { migrationNameOf } from '../../src/migrations/recognise/naming.ts';
 import { job } from '../support/objects.ts';
 import { BY_HELM } from '../support/runs.ts';
 

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
-import { harmfulCommandIn } from '../../src/migrations/decide/commands.ts';
-import { takesHoldForEnd, workloadSelects } from '../../src/migrations/decide/dependents.ts';
-import { recognize } from '../../src/migrations/decide/recognition.ts';
+import { harmfulCommandIn } from '../../src/migrations/recognise/commands.ts';
+import { takesHoldForEnd, workloadSelects } from '../../src/migrations/recognise/dependents.ts';
+import { recognize } from '../../src/migrations/recognise/recognition.ts';
 import { deployment, job } from '../support/objects.ts';
 import { SETTINGS } from '../support/runs.ts';
 

@@ -88,9 +88,20 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: A migration is held, and no run is before it. Run jobgate resume to see why.
+          summary: The run of a migration cannot be created. Run jobgate status to see why.
       - alert: JobgatePodsWaitingLong
         expr: max(jobgate_gate_longest_wait_seconds) > 15 * 60
         labels: { severity: warning }
         annotations:
           summary: A pod has waited {{ $value | humanizeDuration }} for its migration. Run jobgate status to see for which.
+      - alert: JobgatePodsStuck
+        expr: max(jobgate_gate_stuck_pods) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Pods wait for a migration that will not succeed without a person. Run jobgate audit to see which.
+      - alert: JobgateWorkloadAhead
+        expr: max(jobgate_workloads_ahead) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: A workload runs a version whose migration has not succeeded. Run jobgate audit to see which.

@@ -28,6 +28,8 @@ migrations:
         values:
           - "false"
   matchConditions:
+    - name: not-by-jobgate
+      expression: "!has(request.options.fieldManager) || request.options.fieldManager != 'jobgate'"
     - name: not-a-helm-hook
       expression: "!has(object.metadata.annotations) || !('helm.sh/hook' in object.metadata.annotations)"
     - name: no-controller
@@ -56,8 +58,10 @@ hooks:
   namespaceSelector: *ref_1
   objectSelector: *ref_2
   matchConditions:
-    - name: an-upgrade-hook
-      expression: has(object.metadata.annotations) && 'helm.sh/hook' in object.metadata.annotations && object.metadata.annotations['helm.sh/hook'].matches('upgrade|rollback')
+    - name: not-by-jobgate
+      expression: "!has(request.options.fieldManager) || request.options.fieldManager != 'jobgate'"
+    - name: a-helm-hook
+      expression: has(object.metadata.annotations) && 'helm.sh/hook' in object.metadata.annotations && !object.metadata.annotations['helm.sh/hook'].matches('test|delete')
     - name: no-generated-name
       expression: "!has(object.metadata.generateName)"
 gate:
@@ -111,11 +115,11 @@ expiry:
     matchExpressions:
       - key: jobgate.io/name
         operator: Exists
-  matchConditions:
-    - name: by-the-ttl-controller
-      expression: request.userInfo.username in ['system:serviceaccount:kube-system:ttl-after-finished-controller', 'system:kube-controller-manager']
-    - name: has-a-ttl
-      expression: has(oldObject.spec.ttlSecondsAfterFinished) || request.userInfo.username == 'system:serviceaccount:kube-system:ttl-after-finished-controller'
+      - key: jobgate.io/role
+        operator: NotIn
+        values:
+          - run
+  matchConditions: []
 gitrepos:
   route: /validate/gitrepos
   name: gitrepos.jobgate.io

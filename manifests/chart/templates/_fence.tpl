@@ -17,7 +17,7 @@
   expression: namespaceObject.metadata.labels
 - name: isSelected
   expression: |-
-    {{- ternary "false" (join " &&\n" $terms) (eq (include "jobgate.mode" .values) "off") | nindent 4 }}
+    {{- join " &&\n" $terms | nindent 4 }}
 {{- end }}
 
 {{/* Takes `new` and `old`, and the keys that may differ. CEL for: these two objects agree on every other key. */}}

@@ -7,36 +7,36 @@
 {{/* In the ClusterRole, or in a Role in each of migrations.namespaces. */}}
 {{- define "jobgate.rules.migrations" -}}
 {{- $mode := include "jobgate.mode" .Values.migrations -}}
-# A hold outlives the mode that imposed it, so releasing Jobs and looking after orphaned pods is granted in each.
+# A declared Job outlives the mode that made it, so running it is granted in each.
 - apiGroups: [batch]
   resources: [jobs]
-  verbs: [get, list, watch, patch, delete]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [batch]
+  resources: [jobs/status]
+  verbs: [patch]
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch, patch, delete]
+- apiGroups: [migrations.jobgate.io]
+  resources: [migrations]
+  verbs: [get, list, create, patch, delete]
 - apiGroups: [""]
   resources: [events]
   verbs: [get, list, create, patch]
-# So does a gate. These show a rollback, and a migration that needs the pods that wait for it.
+# So does a gate. These show a workload's release, a rollback, and a migration that needs the pods that wait for it.
 - apiGroups: [apps]
-  resources: [statefulsets]
+  resources: [deployments, statefulsets, daemonsets]
   verbs: [get]
 - apiGroups: [""]
   resources: [services]
   verbs: [list]
 {{- if ne $mode "off" }}
-# A migration's inputs, quotas, and what waits for a Job by name.
+# A migration's inputs, and the quota on Jobs.
 - apiGroups: [""]
   resources: [configmaps]
-  verbs: [get]
+  verbs: [get, list, watch]
 - apiGroups: [""]
   resources: [resourcequotas]
-  verbs: [list]
-- apiGroups: [apps]
-  resources: [deployments, statefulsets, daemonsets]
-  verbs: [list]
-- apiGroups: [rbac.authorization.k8s.io]
-  resources: [roles]
   verbs: [list]
 - apiGroups: [helm.toolkit.fluxcd.io]
   resources: [helmreleases]
@@ -49,21 +49,10 @@
 {{- end }}
 {{- end }}
 {{- if eq $mode "enforce" }}
-# Replacing runs. update is only ever used in a dry run, and so is create under createJobs=false.
+# Only ever in a dry run, which asks whether the API server would take a change.
 - apiGroups: [batch]
   resources: [jobs]
-  verbs: [create, update]
-# A stand-in shows a succeeded pod, for waiters that count them.
-- apiGroups: [batch]
-  resources: [jobs/status]
-  verbs: [patch]
-# Noticing that an input has changed. jobgate watches the metadata alone.
-- apiGroups: [""]
-  resources: [configmaps]
-  verbs: [list, watch]
-- apiGroups: [migrations.jobgate.io]
-  resources: [migrations]
-  verbs: [get, list, create, update, patch, delete]
+  verbs: [update]
 {{- end }}
 {{- end }}
 
@@ -108,13 +97,7 @@
   {{- with .Values.migrations.namespaces }}
   resourceNames: {{ toJson . }}
   {{- end }}
-  {{- if eq $migrations "enforce" }}
   verbs: [get, list, watch]
-  {{- else if and (eq $migrations "warn") $audits (not .Values.migrations.namespaces) }}
-  verbs: [get, list]
-  {{- else }}
-  verbs: [get]
-  {{- end }}
 {{- if eq $migrations "enforce" }}
 # Whether the writer of a Job may do what jobgate is about to do for them.
 - apiGroups: [authorization.k8s.io]

@@ -79,11 +79,8 @@ spec:
             {{- with .Values.gitrepos.namespaces }}
             - --gitrepo-namespaces={{ join "," . }}
             {{- end }}
-            {{- if not (include "jobgate.isOn" .Values.migrations.createJobs) }}
-            - --create-jobs=false
-            {{- end }}
             - --keep-runs={{ .Values.migrations.keepRuns }}
-            - --keep-receipts={{ .Values.migrations.keepReceipts }}
+            - --gate-failure-policy={{ (.Values.gate).failurePolicy | default "Ignore" }}
             {{- if not .Values.migrations.readHelmRecords }}
             - --read-helm-records=false
             {{- end }}
@@ -91,13 +88,13 @@ spec:
             - --history-days={{ .Values.migrations.historyDays }}
             {{- end }}
             {{- range $policy, $value := .Values.migrations.defaults }}
-            {{- with $value }}
-            - {{ printf "--%s=%s" (kebabcase $policy) (join "," .) | quote }}
+            {{- if not (kindIs "invalid" $value) }}
+            - {{ printf "--%s=%s" (kebabcase $policy) (join "," $value) | quote }}
             {{- end }}
             {{- end }}
             - --audit-interval={{ .Values.audit.interval }}
             - --log-level={{ .Values.logLevel }}
-            {{- range $flag, $list := dict "migration-words" .Values.migrations.words "watching-managers" .Values.migrations.watchingManagers "sidecars" .Values.migrations.sidecars "exempt-users" .Values.gitrepos.exemptUsers "agent-namespaces" .Values.releases.agentNamespaces }}
+            {{- range $flag, $list := dict "migration-words" .Values.migrations.words "sidecars" .Values.migrations.sidecars "exempt-users" .Values.gitrepos.exemptUsers "agent-namespaces" .Values.releases.agentNamespaces }}
             {{- if not (kindIs "invalid" $list) }}
             - {{ printf "--%s=%s" $flag (join "," $list) | quote }}
             {{- end }}

@@ -12,15 +12,10 @@
     - expression: request.operation != 'CREATE' || variables.isSelected
       message: jobgate may create Jobs only in the namespaces that its migrations rule selects
       reason: Forbidden
-    {{- if not (include "jobgate.isOn" .Values.migrations.createJobs) }}
-    - expression: request.operation != 'CREATE' || request.?dryRun.orValue(false)
-      message: jobgate may create Jobs only in a dry run
-      reason: Forbidden
-    {{- end }}
     - expression: >-
-        request.?subResource.orValue('') == '' ||
-        oldObject.metadata.?labels[?'jobgate.io/role'].orValue('') in ['receipt', 'placeholder']
-      message: jobgate may write the status only of a Job that it made without pods
+        request.?subResource.orValue('') == '' || oldObject.spec.?managedBy.orValue('') == 'jobgate.io/migrations' ||
+        oldObject.metadata.?labels[?'jobgate.io/role'].orValue('') == 'run'
+      message: jobgate may write the status only of a declared Job or a run
       reason: Forbidden
     # By the label that the Job had before, so that jobgate cannot give itself a Job. Clean-up outlasts a namespace's label.
     - expression: >-
@@ -34,7 +29,6 @@
     resourceRules:
       - { apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE, DELETE] }
   variables:
-    {{- include "jobgate.fence.selection" $migrations | nindent 4 }}
     - name: podLabels
       expression: oldObject.metadata.?labels.orValue({})
     - name: gates
@@ -47,11 +41,8 @@
         {{- include "jobgate.fence.agree" (dict "new" "object.spec" "old" "oldObject.spec" "except" (list "schedulingGates")) | nindent 8 }} &&
         {{- include "jobgate.fence.agree" (dict "new" "object.metadata" "old" "oldObject.metadata" "except" $bookkeeping) | nindent 8 }}))
   validations:
-    # A migration's pod has no label of jobgate's until it is parted from its Job, and a policy cannot look that Job up.
-    - expression: >-
-        variables.endsItsGate || ('batch.kubernetes.io/job-name' in variables.podLabels &&
-        (variables.isSelected || 'jobgate.io/name' in variables.podLabels))
-      message: besides lifting its own gate, jobgate may change only the pods of Jobs, and outside the selected namespaces only those that have the label jobgate.io/name
+    - expression: variables.endsItsGate || 'jobgate.io/name' in variables.podLabels
+      message: besides lifting its own gate, jobgate may change only the pods that have the label jobgate.io/name
       reason: Forbidden
     - expression: |-
         variables.endsItsGate || request.operation == 'DELETE' || (object.spec == oldObject.spec &&

@@ -1,7 +1,7 @@
 {{- /* A write keeps its seat in the API server while jobgate reviews it, so jobgate's lookups need seats of their own.
-jobgate reviews its own writes of Jobs too. Those get a second level, or they would starve the lookups in the same way. */}}
+jobgate reviews its own deletions of Jobs too. Those get a second level, or they would starve the lookups in the same way. */}}
 {{- if include "jobgate.isOn" (.Values.flowControl).enabled }}
-{{- $jobWrites := dict "name" "jobgate-writes" "precedence" 849 "verbs" (list "create" "update" "patch") "group" "batch" }}
+{{- $jobWrites := dict "name" "jobgate-writes" "precedence" 849 "verbs" (list "delete") "group" "batch" }}
 {{- $rest := dict "name" "jobgate" "precedence" 850 "verbs" (list "*") "group" "*" }}
 {{- range list $jobWrites $rest }}
 ---

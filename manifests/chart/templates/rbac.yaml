@@ -36,3 +36,29 @@ roleRef: { apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $rol
 subjects: [{ kind: ServiceAccount, name: {{ include "jobgate.serviceAccount" $ | quote }}, namespace: {{ $.Release.Namespace | quote }} }]
 {{- end }}
 {{- end }}
+{{- if include "jobgate.isOn" (.Values.rbac).create }}
+---
+# Lets `jobgate status` and `jobgate wait` tell anyone that there is no leader.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: jobgate-leader
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "jobgate.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [jobgate]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: jobgate-leader
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "jobgate.labels" . | nindent 4 }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: jobgate-leader }
+subjects: [{ apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated" }]
+{{- end }}

@@ -19,8 +19,9 @@ webhooks:
   {{- if ne $migrations "off" }}
   {{- $policy := ternary .Values.migrations.failurePolicy "Ignore" (eq $migrations "enforce") }}
   {{- include "jobgate.webhook" (dict "root" . "rule" "migrations" "selector" .Values.migrations.namespaceSelector "namespaces" .Values.migrations.namespaces "failurePolicy" $policy) | nindent 2 }}
-  {{- range list "hooks" "gate" }}
-  {{- include "jobgate.webhook" (dict "root" $ "rule" . "selector" $.Values.migrations.namespaceSelector "namespaces" $.Values.migrations.namespaces) | nindent 2 }}
+  {{- $gate := ternary ((.Values.gate).failurePolicy | default "Ignore") "Ignore" (eq $migrations "enforce") }}
+  {{- range $rule, $policy := dict "hooks" "Ignore" "gate" $gate }}
+  {{- include "jobgate.webhook" (dict "root" $ "rule" $rule "selector" $.Values.migrations.namespaceSelector "namespaces" $.Values.migrations.namespaces "failurePolicy" $policy) | nindent 2 }}
   {{- end }}
   {{- end }}
   {{- if ne $releases "off" }}

@@ -1,43 +1,23 @@
-// `ttlSecondsAfterFinished` erases the evidence of a run. Under `ttl: KeepLatest`, the latest run outlives it.
+// A TTL deletes a finished Job, and the next apply then runs it again. A GitOps tool does so in a loop.
 import type { Job } from '../../cluster/kinds.ts';
-import { defaultPullPolicy } from '../model/content/defaults.ts';
-import { configMapsOf } from '../model/content/inputs.ts';
-import { endOfJob, isHook } from '../model/job.ts';
-import { isOwnProof, type Lineage, withoutQueue } from '../model/lineage.ts';
-import type { StoredJob } from '../model/members.ts';
-import { currentOutcome } from '../model/outcome.ts';
+import { defaultPullPolicy } from '../content/defaults.ts';
+import { configMapsOf } from '../content/inputs.ts';
+import { isHook } from '../model/job.ts';
 import { containersOf } from '../model/pods.ts';
-import type { Policy } from './policy.ts';
-
-export type ExpiryReason =
-  'policy' | 'hook' | 'not the latest success' | 'untracked' | 'moving tag' | 'uncounted ConfigMap';
-
-/** When a finished Job's TTL ends, in milliseconds since the epoch. */
-export function expiryOf(job: Job): number | undefined {
-  const ttl = job.spec.ttlSecondsAfterFinished;
-  const endedAt = Date.parse(endOfJob(job)?.at ?? '');
-  return typeof ttl === 'number' && !Number.isNaN(endedAt) ? endedAt + ttl * 1000 : undefined;
-}
+import type { Policy } from '../model/policy.ts';
+import { declaresState } from '../model/requester.ts';
 
 /** Why the TTL may delete this Job, or nothing if it is to be kept. */
-export function reasonToLetExpire(stored: StoredJob, lineage: Lineage, policy: Policy): ExpiryReason | undefined {
-  if (policy.ttl !== 'KeepLatest') return 'policy';
-  if (isHook(stored.job)) return 'hook';
-  const unqueued = withoutQueue(lineage);
-  const { is, by } = currentOutcome(unqueued);
-  // Whoever comes to look needs its logs, and `rerun` and `skip` need its content.
-  if (is === 'failed' && stored === by && policy['failed-pods'] === 'Keep') return undefined;
-  const isProven = (is === 'succeeded' || is === 'skipped') && isOwnProof(by);
-  if (!isProven || (stored !== by && stored !== unqueued.jobs[0])) return 'not the latest success';
-  // `kubectl delete -f` misses such a Job, so the next install, on a new database, would get a receipt.
-  if (stored.isRenamed && !stored.stamp) return 'untracked';
-  return reasonToRelyOnTtl(stored.job, policy);
-}
-
-/** Some people rely on the TTL to run the Job again for a change that jobgate cannot see. */
-function reasonToRelyOnTtl(job: Job, policy: Policy): ExpiryReason | undefined {
-  if (movingImages(job).length > 0) return 'moving tag';
-  return policy.inputs === 'None' && configMapsOf(job).length > 0 ? 'uncounted ConfigMap' : undefined;
+export function reasonToLetExpire(job: Job, policy: Policy): string | undefined {
+  if (policy.ttl !== 'KeepLatest') return 'jobgate.io/ttl is Honor';
+  if (isHook(job)) return 'it is a Helm hook';
+  // The next `kubectl create` needs the name.
+  if (!declaresState(job)) return 'it was created, and not applied';
+  // Some people rely on the TTL to run the Job again for a change that jobgate cannot see.
+  if (movingImages(job).length > 0) return 'its image has a moving tag, which only a new run would pick up';
+  if (policy.inputs === 'None' && configMapsOf(job).length > 0)
+    return 'it uses a ConfigMap while jobgate.io/inputs is None, so only a new run would pick up a change';
+  return undefined;
 }
 
 /** Images with the tag `latest`, or none, and no digest. */

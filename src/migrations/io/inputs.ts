@@ -1,54 +1,41 @@
-// Reads a Job's inputs. It never fails: what cannot be read gets no digest, and so is no change.
+// Reads the ConfigMaps and Secrets that a Job uses. One that may not be read gets no digest, and so is no change.
+import { MalformedError } from '../../basics/wire.ts';
 import type { Cluster } from '../../cluster/client.ts';
+import { hasStatus } from '../../cluster/errors.ts';
 import { CONFIG_MAPS, type Job, type Kind, SECRETS } from '../../cluster/kinds.ts';
-import { ifKnown, look, shared } from '../../cluster/lookup.ts';
-import type { KubeObject } from '../../cluster/metadata.ts';
-import type { Policy } from '../decide/policy.ts';
-import type { InputWrite } from '../decide/redeployment.ts';
-import { configMapsOf, type Digests, digestsOf, secretDigestsOf, secretsOf } from '../model/content/inputs.ts';
+import { shared } from '../../cluster/lookup.ts';
+import { type KubeObject, refOf } from '../../cluster/metadata.ts';
+import { configMapsOf, digestsOf, secretDigestsOf, secretsOf } from '../content/inputs.ts';
+import type { Observed } from '../model/migration.ts';
+import type { Policy } from '../model/policy.ts';
+import type { Inputs, InputWrite } from '../model/snapshot.ts';
+import type { MigrationSettings } from './settings.ts';
 
-/** The key of the digests of Secrets, which all replicas share. */
-export type InputKey = (cluster: Cluster) => Promise<string>;
-
-export interface Inputs {
-  digests: Digests;
-  /** Why a Secret is not counted although the policy says so. */
-  problems: string[];
-  writes: InputWrite[];
-}
-
-/** Resolves to nothing if the policy counts none of what the Job reads. */
+/** `observed` lends the server's digests of Secrets to a command, which has no key to make its own. */
 export async function readInputs(
   cluster: Cluster,
-  namespace: string,
   job: Job,
   { inputs, ignore }: Policy,
-  inputKey: InputKey,
-): Promise<Inputs | undefined> {
-  const names = {
-    configMaps: inputs === 'None' ? [] : configMapsOf(job),
-    secrets: inputs === 'All' ? secretsOf(job, ignore) : [],
-  };
-  if (names.configMaps.length + names.secrets.length === 0) return undefined;
+  { inputKey, readsSecrets }: MigrationSettings,
+  observed: Observed,
+): Promise<Inputs> {
+  const { namespace } = refOf(job);
+  const secretNames = inputs === 'All' ? secretsOf(job, ignore) : [];
   const [configMaps, secrets, key] = await Promise.all([
-    readEach(cluster, CONFIG_MAPS, namespace, names.configMaps),
-    readEach(cluster, SECRETS, namespace, names.secrets),
-    names.secrets.length > 0 ? look(inputKey(cluster)) : undefined,
+    readEach(cluster, CONFIG_MAPS, namespace, inputs === 'None' ? [] : configMapsOf(job)),
+    readEach(cluster, SECRETS, namespace, readsSecrets ? secretNames : []),
+    secretNames.length > 0 ? inputKey?.(cluster) : undefined,
   ]);
-  const placed = { ...job, metadata: { ...job.metadata, namespace } };
-  const unread = names.secrets.filter((name) => !secrets.has(name));
+  const unread = secretNames.filter((name) => !secrets.has(name));
+  const lent = Object.entries(observed.inputs ?? {}).filter(([use]) => use.startsWith('secret:'));
   return {
     digests: {
       ...digestsOf(job, configMaps),
-      ...(key?.is === 'known' && secretDigestsOf(placed, secrets, key.value, ignore)),
+      ...(key ? secretDigestsOf(job, secrets, key, ignore) : Object.fromEntries(inputKey ? [] : lent)),
     },
-    problems: [
-      ...(unread.length > 0
-        ? [`jobgate cannot read the Secret ${unread.join(', ')}, so a change there runs nothing`]
-        : []),
-      ...(key?.is === 'failed' ? [`jobgate has no input key, so a change in a Secret runs nothing: ${key.cause}`] : []),
-    ],
-    writes: [...writesOf(CONFIG_MAPS, configMaps), ...writesOf(SECRETS, secrets)],
+    problems:
+      unread.length > 0 ? [`jobgate cannot read the Secret ${unread.join(', ')}, so a change there runs nothing`] : [],
+    writes: new Map([...writesOf(CONFIG_MAPS, configMaps), ...writesOf(SECRETS, secrets)]),
   };
 }
 
@@ -58,22 +45,33 @@ async function readEach<T extends KubeObject>(
   namespace: string,
   names: string[],
 ): Promise<Map<string, T | undefined>> {
-  const entries = await Promise.all(
-    names.map(async (name) => {
-      const lookup = await look(
-        shared(cluster, `${kind.plural} ${namespace}/${name}`, () => cluster.get(kind, { namespace, name })),
-      );
-      return lookup.is === 'failed' ? [] : [[name, ifKnown(lookup)] as const];
-    }),
-  );
-  return new Map(entries.flat());
+  const read = async (name: string): Promise<[string, T | undefined][]> => {
+    try {
+      return [
+        [
+          name,
+          await shared(cluster, `${kind.plural} ${namespace}/${name}`, () => cluster.get(kind, { namespace, name })),
+        ],
+      ];
+    } catch (error) {
+      if (hasStatus(error, 403) || error instanceof MalformedError) return [];
+      throw error;
+    }
+  };
+  return new Map((await Promise.all(names.map(read))).flat());
 }
 
-function writesOf({ plural }: Kind, objects: Map<string, KubeObject | undefined>): InputWrite[] {
-  return [...objects].flatMap(([name, object]) => {
-    const [last] = (object?.metadata.managedFields ?? []).toSorted((a, b) =>
-      (b.time ?? '').localeCompare(a.time ?? ''),
+function writesOf({ plural }: Kind, objects: Map<string, KubeObject | undefined>): [string, InputWrite][] {
+  return [...objects].map(([name, object]) => {
+    const owners = (object?.metadata.managedFields ?? []).filter(({ fieldsV1 }) =>
+      Object.keys(fieldsV1 ?? {}).some((key) => /data$/i.test(key) && key !== 'f:metadata'),
     );
-    return last ? { input: `${plural}/${name}`, manager: last.manager ?? '', at: Date.parse(last.time ?? '') } : [];
+    const [last] = owners.sort((a, b) => (b.time ?? '').localeCompare(a.time ?? ''));
+    const write = {
+      version: object?.metadata.resourceVersion ?? '',
+      manager: last?.manager ?? undefined,
+      at: Date.parse(last?.time ?? '') || 0,
+    };
+    return [`${plural}/${name}`, write];
   });
 }

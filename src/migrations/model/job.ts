@@ -1,12 +1,11 @@
 // What Kubernetes itself says of a Job, and copy-on-write edits of one.
 import { type Changes, removing, withChanges, withMetadata } from '../../cluster/edit.ts';
 import type { Job } from '../../cluster/kinds.ts';
-import { annotationOf } from '../../cluster/metadata.ts';
-import { GENERATED_LABELS } from './keys.ts';
+import { annotationOf, type KubeObject, labelOf } from '../../cluster/metadata.ts';
+import { GENERATED_LABELS } from '../keys.ts';
 
 export const HOOK_ANNOTATION = 'helm.sh/hook';
-/** On a Job that is not being deleted, nothing would ever remove these finalizers. */
-const ADDED_BY_DELETION = ['foregroundDeletion', 'orphan'];
+export const LAST_APPLIED = 'kubectl.kubernetes.io/last-applied-configuration';
 
 export type Spec = Partial<Job['spec']>;
 
@@ -17,12 +16,8 @@ export function endOfJob(job: Job): { result: 'Succeeded' | 'Failed'; at?: strin
   return { result, at: end.lastTransitionTime ?? undefined, reason: end.reason ?? undefined };
 }
 
-export function isHook(job: Job): boolean {
+export function isHook(job: KubeObject): boolean {
   return annotationOf(job, HOOK_ANNOTATION) !== undefined;
-}
-
-export function withoutHook(job: Job): Job {
-  return withMetadata(job, {}, { [HOOK_ANNOTATION]: undefined });
 }
 
 export function isPaused({ spec }: Job): boolean {
@@ -43,9 +38,25 @@ export function withTemplateLabels(job: Job, changes: Changes): Job {
 /** Without what the API server generates. */
 export function bare(job: Job): Job {
   const generated = removing(GENERATED_LABELS);
-  const { name, namespace, labels, annotations, ownerReferences } = withMetadata(job, generated).metadata;
-  const added = job.metadata.deletionTimestamp ? ADDED_BY_DELETION : [];
-  const finalizers = job.metadata.finalizers?.filter((each) => !added.includes(each));
+  const { name, namespace, labels, annotations, ownerReferences, finalizers } = withMetadata(job, generated).metadata;
   const { spec } = withSpec(withTemplateLabels(job, generated), { selector: undefined });
   return { metadata: { namespace, name, labels, annotations, ownerReferences, finalizers }, spec };
+}
+
+/** What a client-side `kubectl apply` last sent, as JSON. */
+export function lastApplied(job: Job): string | undefined {
+  return annotationOf(job, LAST_APPLIED);
+}
+
+/** When its TTL ends, if it has one and has finished. */
+export function expiryOf(job: Job): number | undefined {
+  const { ttlSecondsAfterFinished: ttl } = job.spec;
+  const endedAt = Date.parse(endOfJob(job)?.at ?? '');
+  return typeof ttl === 'number' && !Number.isNaN(endedAt) ? endedAt + ttl * 1000 : undefined;
+}
+
+export const VERSION_LABEL = 'app.kubernetes.io/version';
+
+export function versionOf(job: Job): string | undefined {
+  return job.spec.template.metadata?.labels?.[VERSION_LABEL] ?? labelOf(job, VERSION_LABEL);
 }

@@ -1,4 +1,5 @@
 // What a migration's pods are doing.
+
 import * as v from 'valibot';
 import { type Job, type Pod, podSpecSchema } from '../../cluster/kinds.ts';
 
@@ -20,11 +21,12 @@ const TERMINATION_MARGIN_MS = 60_000;
 /** The kubelet takes a moment, or an image pull, to go from an init container to the next one. */
 const BETWEEN_CONTAINERS_MS = 30_000;
 
-const MAX_MESSAGE_LENGTH = 512;
+/** As much as the kubelet takes from the end of a log. */
+const MAX_MESSAGE_LENGTH = 2048;
 
 type PodSpec = Pod['spec'];
 type Container = NonNullable<PodSpec['containers']>[number];
-type ContainerStatus = NonNullable<NonNullable<Pod['status']>['containerStatuses']>[number];
+export type ContainerStatus = NonNullable<NonNullable<Pod['status']>['containerStatuses']>[number];
 
 export interface PodFailure {
   container?: string;
@@ -61,7 +63,7 @@ export function isLive({ metadata, status }: Pod, now: number): boolean {
   return !metadata.deletionTimestamp || now < Date.parse(metadata.deletionTimestamp) + TERMINATION_MARGIN_MS;
 }
 
-function statusesOf({ status }: Pod, working: string[]): ContainerStatus[] {
+export function statusesOf({ status }: Pod, working: string[]): ContainerStatus[] {
   const all = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
   return all.filter(({ name }) => working.includes(name ?? ''));
 }
@@ -95,13 +97,6 @@ export function lingeringIn(pod: Pod, working: string[]): string[] {
   return (alive ?? []).map(({ name }) => name ?? '').filter((name) => !working.includes(name));
 }
 
-/** As the Job controller counts them: those of every container, and only under `restartPolicy: OnFailure`. */
-export function restartsOf({ spec, status }: Pod): number {
-  if (spec.restartPolicy !== 'OnFailure' || (status?.phase !== 'Running' && status?.phase !== 'Pending')) return 0;
-  const all = [...(status.initContainerStatuses ?? []), ...(status.containerStatuses ?? [])];
-  return all.reduce((sum, { restartCount }) => sum + (restartCount ?? 0), 0);
-}
-
 /** When the last of these pods' containers ended. */
 export function endOf(pods: Pod[], working: string[]): string | undefined {
   const times = pods.flatMap((pod) =>
@@ -131,4 +126,12 @@ export function failureIn(pods: Pod[], working: string[]): PodFailure | undefine
       restarts: exit.restartCount || undefined,
     }
   );
+}
+
+/** Those of its working containers, the main ones first. */
+export function imagesOf(job: Job, sidecars: string[] = DEFAULT_SIDECARS): string[] {
+  const spec = containersOf(job);
+  const working = workingNames(spec, sidecars);
+  const containers = [...(spec.containers ?? []), ...(spec.initContainers ?? [])];
+  return [...new Set(containers.filter(({ name }) => working.includes(name ?? '')).map(({ image }) => image ?? ''))];
 }

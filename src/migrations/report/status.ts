@@ -1,191 +1,148 @@
-// What a Migration says now: the outcome of the content that was asked for last, and the history beside it.
+// What a Migration says: the verdict, the history, and what the leader is to remember.
+
 import { hash } from 'node:crypto';
-import type { Job } from '../../cluster/kinds.ts';
-import { listPaths } from '../model/content/changes.ts';
-import { endOfJob, isPaused } from '../model/job.ts';
-import { unfinishedIn, wantedIn } from '../model/lineage.ts';
-import { isFinished, isIn } from '../model/members.ts';
-import { currentOutcome, type Outcome } from '../model/outcome.ts';
-import { imagesOf, nextHistory, type Observation } from './history.ts';
+import { ifKnown } from '../../cluster/lookup.ts';
+import { formatRef, type KubeObject, type NamespacedRef, nameOf, timestampOf, uidOf } from '../../cluster/metadata.ts';
+import type { ReleaseRecord } from '../../helm/records.ts';
+import { reasonToLetExpire } from '../decide/expiry.ts';
+import { describe } from '../decide/ledger.ts';
+import type { Plan } from '../decide/next.ts';
+import type { Assessment, State } from '../decide/state.ts';
+import { isHook } from '../model/job.ts';
 import {
   type Condition,
-  describeFailure,
   durationOf,
   type Entry,
   formatDuration,
-  LINGERS,
-  MIGRATION_PHASES,
   type MigrationStatus,
-  NOT_READY,
-} from './migration.ts';
-import { commandFor, describeWait } from './words.ts';
-
-/** What the status speaks of. */
-interface Subject
-  extends Partial<Pick<Entry, 'hash' | 'images' | 'revision' | 'startedAt' | 'finishedAt' | 'failure'>> {
-  phase: MigrationStatus['phase'];
-}
-
-const PHASE_OF_OUTCOME = {
-  queued: 'Queued',
-  running: 'Running',
-  succeeded: 'Succeeded',
-  failed: 'Failed',
-  skipped: 'Skipped',
-} as const;
+  type Observed,
+  statusOf,
+} from '../model/migration.ts';
+import { asAnnotations, DEFAULT_POLICY } from '../model/policy.ts';
+import type { Ledger, Snapshot } from '../model/snapshot.ts';
+import { type MigrationVerdict, verdictOf } from './verdict.ts';
 
 /** Adds up in any order, so that a list can be folded into it one Job at a time. */
-export function addToFingerprint(sum: number, job: Job): number {
-  const digest = hash('sha256', `${job.metadata.uid} ${endOfJob(job)?.result}`, 'hex');
+export function addToFingerprint(sum: number, job: KubeObject): number {
+  const digest = hash('sha256', `${uidOf(job)} ${job.metadata.resourceVersion}`, 'hex');
   return (sum + Number.parseInt(digest.slice(0, 12), 16)) % 2 ** 48;
 }
 
-export function nextStatus(previous: MigrationStatus, observation: Observation): MigrationStatus {
-  const { lineage, actions, now } = observation;
-  const time = new Date(now).toISOString().replace(/\.\d+/, '');
-  const history = nextHistory(previous.history ?? [], observation);
-  const outcome = outcomeToTell(history, observation);
-  const removal = removalOf(previous, observation);
-  const told = subjectOf(outcome, history, previous, observation);
-  const subject = removal && unfinishedIn(lineage).length === 0 ? { ...told, phase: 'Removed' as const } : told;
-  const ready = removal ? notReady(NOT_READY.uninstalled, removal) : readiness(subject, outcome, observation);
-  const jobs = [lineage, ...observation.earlier].flatMap((each) => each.jobs);
+/** The path under which a release's version is remembered. */
+export function releasePath(release: NamespacedRef): string {
+  return `releases/${formatRef(release)}`;
+}
+
+export function releaseVersion({ revision, status }: ReleaseRecord): string {
+  return `${revision} ${status}`;
+}
+
+/** `refusal` is why the leader could not create a Job, if it tried. */
+export function nextStatus(
+  assessment: Assessment,
+  { ledger, actions }: Plan,
+  snapshot: Snapshot,
+  refusal?: string,
+): MigrationStatus {
+  const { state, declared } = assessment;
+  const previous = statusOf(snapshot.migration);
+  // A write that may never be stored changes nothing that people see.
+  if (state.is === 'Unconfirmed') return asStored({ ...previous, ...ledger, settled: undefined });
+
+  const time = timestampOf(snapshot.now);
+  const verdict = refusal
+    ? { ...verdictOf(assessment, snapshot), reason: 'CannotStart', message: refusal }
+    : verdictOf(assessment, snapshot);
+  const subject = subjectOf(state, snapshot, ledger, previous);
   const dated = (condition: Condition): Condition => {
     const before = previous.conditions?.find(
       ({ type, status }) => type === condition.type && status === condition.status,
     );
     return { ...condition, lastTransitionTime: before?.lastTransitionTime ?? time };
   };
-  const isSettled =
-    actions.length === 0 && lineage.relatives.length === 0 && [...lineage.orphans, ...jobs].every(isFinished);
-  const labelled = jobs.filter((each) => each.hash).map(({ job }) => job);
-  const isPhaseUnchanged = subject.phase === previous.phase && history[0]?.uid === previous.history?.[0]?.uid;
-  const status = {
-    phase: subject.phase,
-    since: (isPhaseUnchanged && previous.since) || time,
+  const isReady = verdict.is === 'open' && verdict.phase !== 'Removed';
+  const ready = { type: 'Ready', status: isReady ? 'True' : 'False', reason: verdict.reason, message: verdict.message };
+  const isSettled = actions.length === 0 && declared.length > 0 && verdict.is !== 'pending';
+  return asStored({
+    ...ledger,
+    observed: observedIn(assessment, snapshot, ledger),
+    phase: verdict.phase,
+    since: (verdict.phase === previous.phase && subject.hash === previous.hash && previous.since) || time,
     hash: subject.hash,
     image: subject.images?.[0],
     revision: subject.revision,
     startedAt: subject.startedAt,
     duration: formatDuration(durationOf(subject)),
-    conditions: [ready, ...staleness(outcome, observation), ...remarks(history, observation)].map(dated),
-    history,
-    settled: isSettled ? String(labelled.reduce(addToFingerprint, 0)) : undefined,
-    goneAt: lineage.jobs.length > 0 ? undefined : (previous.goneAt ?? time),
-  };
-  return JSON.parse(JSON.stringify(status));
+    conditions: [ready, ...remarks(assessment, verdict, snapshot)].map(dated),
+    ahead: previous.ahead,
+    settled: isSettled ? String([...declared, ...snapshot.runs].reduce(addToFingerprint, 0)) : undefined,
+    goneAt: declared.length > 0 ? undefined : (previous.goneAt ?? time),
+  });
 }
 
-/** Nothing, if the Job of the content that was asked for last is gone. The history then knows more than the Jobs do. */
-function outcomeToTell(history: Entry[], { lineage, actions, inputs }: Observation): Outcome | undefined {
-  const [latest, wanted] = [lineage.jobs[0], wantedIn(lineage)];
-  const isOutdated = actions.some(
-    (action) => action.do === 'mark' && action.marks.isSuperseded && action.on === (wanted ?? latest),
-  );
-  // Helm leaves the Job of a failed revision behind, and a TTL may have taken that of a later one.
-  const isLeftover =
-    isIn('Failed', latest) &&
-    history.findIndex(({ uid }) => uid === latest?.uid) > 0 &&
-    history[0]?.result === 'Succeeded';
-  if (!latest || isOutdated || (isLeftover && latest.migration !== latest.declaredName)) return undefined;
-  const outcome = currentOutcome(lineage, inputs);
-  const isDue = outcome.difference?.is === 'inputs' || (latest.is === 'stand-in' && latest.counts === 'for nothing');
-  return outcome.is !== 'not run' || isDue ? outcome : undefined;
+/** Without the keys that hold nothing. */
+function asStored(status: MigrationStatus): MigrationStatus {
+  const isEmpty = (value: unknown): boolean => typeof value === 'object' && Object.keys(value ?? {}).length === 0;
+  return JSON.parse(JSON.stringify(status), (key, value) => (key && isEmpty(value) ? undefined : value));
 }
 
-/** Why nobody wants this migration any more. A TTL is no such sign, and nor is tidying a success away. */
-function removalOf(
-  previous: MigrationStatus,
-  { lineage, departed, intent, isUninstalled }: Observation,
-): string | undefined {
-  if (lineage.jobs.length > 0) return undefined;
-  if (isUninstalled) return 'its Helm release was uninstalled';
-  const earlier = previous.conditions?.find(({ reason }) => reason === NOT_READY.uninstalled);
-  if (earlier || intent) return earlier?.message;
-  const [last] = departed;
-  const wasDeleted = last && typeof last.job.spec.ttlSecondsAfterFinished !== 'number';
-  return wasDeleted && previous.phase !== 'Succeeded' && previous.phase !== 'Skipped' && !isIn('Succeeded', last)
-    ? 'its Job was deleted'
-    : undefined;
-}
-
-function notReady(reason: string, message?: string): Condition {
-  return { type: 'Ready', status: 'False', reason, message };
-}
-
+/** The content that the status speaks of. */
 function subjectOf(
-  outcome: Outcome | undefined,
-  history: Entry[],
-  previous: MigrationStatus,
-  { lineage, intent }: Observation,
-): Subject {
-  const entryOf = (uid: string | undefined): Entry | undefined => history.find((entry) => entry.uid === uid);
-  const [latest] = lineage.jobs;
-  const asked = latest && {
-    hash: latest.hash || undefined,
-    images: imagesOf(latest),
-    revision: latest.stamp?.revision,
+  state: State,
+  snapshot: Snapshot,
+  ledger: Ledger,
+  { hash, image, revision }: MigrationStatus,
+): Partial<Entry> {
+  if ('job' in state) return describe(state.job, snapshot, ledger);
+  // Content that was deleted in the queue has no entry.
+  const isElse = state.is === 'Removed' && hash !== undefined && state.entry?.hash !== hash;
+  if ('entry' in state && state.entry && !isElse) return state.entry;
+  return { hash, images: image ? [image] : [], revision: state.is === 'Announced' ? state.revision : revision };
+}
+
+function remarks(
+  { state, declared }: Assessment,
+  verdict: MigrationVerdict,
+  { inputs, migration, helm }: Snapshot,
+): Condition[] {
+  const newest = declared.at(-1);
+  const { ahead } = statusOf(migration);
+  const unread = newest && inputs.get(uidOf(newest))?.problems.join('; ');
+  const all = [
+    state.is === 'Stale' && { type: 'Stale', reason: 'InputsChanged', message: verdict.message },
+    unread && { type: 'InputsUnread', reason: 'NotCounted', message: unread },
+    helm.is === 'failed' && {
+      type: 'RecordsUnread',
+      reason: 'NotRead',
+      message: `Helm's records cannot be read, so an unchanged upgrade retries no failure, and pods wait five seconds for a Job to follow them: ${helm.cause}`,
+    },
+    ahead?.length && {
+      type: 'WorkloadAhead',
+      reason: 'NotMigrated',
+      message: `${ahead.join(', ')} runs a version whose migration has not succeeded`,
+    },
+  ];
+  return all.flatMap((each) => (each ? { ...each, status: 'True' } : []));
+}
+
+function observedIn({ declared }: Assessment, { inputs, helm, policy }: Snapshot, { observed }: Ledger): Observed {
+  const [job, revision] = [declared.at(-1), ifKnown(helm)];
+  const read = job && inputs.get(uidOf(job));
+  const versions = Object.fromEntries([
+    ...[...(read?.writes ?? [])].map(([path, { version }]) => [path, version]),
+    ...(revision ? [[releasePath(revision.release), releaseVersion(revision)]] : []),
+  ]);
+  if (!job) return { ...observed, versions };
+  const defaults = asAnnotations(DEFAULT_POLICY);
+  const hasExpiry = typeof job.spec.ttlSecondsAfterFinished === 'number';
+  return {
+    ...observed,
+    name: nameOf(job),
+    leaves: isHook(job) ? 'as a hook' : hasExpiry && reasonToLetExpire(job, policy) ? 'at its TTL' : undefined,
+    release: revision ? formatRef(revision.release) : observed.release,
+    installedAt: revision?.installedAt ?? observed.installedAt,
+    policy: Object.fromEntries(Object.entries(asAnnotations(policy)).filter(([key, value]) => defaults[key] !== value)),
+    inputs: read?.digests,
+    versions,
   };
-  if (outcome?.by) {
-    const { is, by } = outcome;
-    const entry = entryOf(by.uid) ?? (by.is === 'stand-in' ? entryOf(by.runUid) : undefined);
-    const phase = by.is === 'stand-in' ? PHASE_OF_OUTCOME[is] : by.phase;
-    return { ...(entry ?? asked), hash: asked?.hash ?? entry?.hash, phase };
-  }
-  const going = unfinishedIn(lineage).find(({ phase }) => phase !== 'Queued');
-  if (going) return { images: imagesOf(going), ...entryOf(going.uid), phase: going.phase };
-  if (outcome) return { ...asked, phase: 'NotRun' };
-  if (intent && !latest) return { ...intent, phase: 'NotRun' };
-  if (previous.phase === 'NotRun' && history[0]?.uid === previous.history?.[0]?.uid)
-    return { ...previous, images: previous.image ? [previous.image] : [], phase: 'NotRun' };
-  const last = history.find(({ result }) => result !== 'Superseded');
-  return { ...last, phase: MIGRATION_PHASES.find((phase) => phase === last?.result) };
-}
-
-function readiness(subject: Subject, outcome: Outcome | undefined, observation: Observation): Condition {
-  const { ref, lineage, actions, intent } = observation;
-  const { phase } = subject;
-  const [latest] = lineage.jobs;
-  if (intent && !latest)
-    return notReady(NOT_READY.notRun, 'its Job was deleted for new content, which has not run. Deploy it again');
-  const wait = actions.filter((action) => action.do === 'wait').find(({ on }) => lineage.jobs.includes(on))?.wait;
-  if (wait) return notReady(wait.for === 'run' ? 'Queued' : NOT_READY.held, describeWait(ref, wait));
-  if (outcome?.is === 'not run' || phase === 'NotRun')
-    return notReady(NOT_READY.notRun, `its current content has not run. To run it: ${commandFor('rerun', ref)}`);
-  const sidecars = outcome?.by?.is === 'execution' ? outcome.by.lingering : [];
-  const lingers = sidecars.length > 0 ? `, but the sidecar ${sidecars.join(', ')} ${LINGERS}` : '';
-  if (phase === 'Succeeded' || phase === 'Skipped') {
-    const message = `content ${subject.hash} ${phase === 'Skipped' ? 'was skipped' : 'has succeeded'}${lingers}`;
-    return { type: 'Ready', status: 'True', reason: phase, message };
-  }
-  if (phase === 'Failed') {
-    const hasLogs = latest && !subject.failure?.podsGone;
-    const advice = hasLogs
-      ? `To see why: ${commandFor('logs', ref)} --failed`
-      : `Its logs are gone. See: ${commandFor('status', ref)}`;
-    return notReady(phase, `${describeFailure(subject.failure)}${lingers}. ${advice}`);
-  }
-  if (phase && subject.failure) return notReady(phase, `${describeFailure(subject.failure)}, and is being tried again`);
-  const isSuspended = phase === 'Starting' && latest && isPaused(latest.declared);
-  return notReady(isSuspended ? NOT_READY.suspended : (phase ?? 'Unknown'));
-}
-
-/** A client-side installer sends no write for an unchanged Job, so admission never learns that its inputs changed. */
-function staleness(outcome: Outcome | undefined, { ref }: Observation): Condition[] {
-  if (outcome?.difference?.is !== 'inputs') return [];
-  const message = `${listPaths(outcome.difference.paths)} changed since it ran. To run it again: ${commandFor('rerun', ref)}`;
-  return [{ type: 'Stale', status: 'True', reason: 'InputsChanged', message }];
-}
-
-function remarks([newest]: Entry[], { unread = [] }: Observation): Condition[] {
-  const hook = {
-    type: 'Hook',
-    reason: 'TookOver',
-    message: 'a Helm hook has taken over, so Helm decides when it runs',
-  };
-  const inputs = { type: 'InputsUnread', reason: 'NotCounted', message: unread.join('; ') };
-  return [...(newest?.hook ? [hook] : []), ...(unread.length > 0 ? [inputs] : [])].map((each) => ({
-    ...each,
-    status: 'True',
-  }));
 }

@@ -1,174 +1,98 @@
-// The answer that a plan gives to a review, with what people are told about it.
-import { allow, type Outcome, refuse, unchecked, type Verdict, withWarnings } from '../../admission/verdict.ts';
-import { patchBetween } from '../../cluster/edit.ts';
-import type { Job } from '../../cluster/kinds.ts';
-import { nameOf } from '../../cluster/metadata.ts';
-import { owningRelease } from '../../helm/records.ts';
-import type { ToRun, ToStandIn } from '../decide/decision.ts';
-import { migrationOf } from '../decide/form.ts';
-import type { Passing, Plan, Replacement } from '../decide/plans.ts';
-import { type Facts, failureIn, type Write } from '../decide/write.ts';
-import { decode } from '../model/codec.ts';
-import { MIGRATION_LABEL, NAME_LABEL, RERUN_ANNOTATION, STRATEGY_ANNOTATION } from '../model/keys.ts';
-import { aboutMigration } from './events.ts';
-import * as words from './words.ts';
+// A state in words. The Migration, the gate's Events, `wait`, `status` and `audit` all say these.
+import { shellWord } from '../../basics/text.ts';
+import { formatRef, type NamespacedRef } from '../../cluster/metadata.ts';
+import { listPaths } from '../content/changes.ts';
+import type { Assessment } from '../decide/state.ts';
+import { isPaused } from '../model/job.ts';
+import { describeFailure, type Entry, isDone, type Phase, statusOf } from '../model/migration.ts';
+import { jobOf, type Ledger, progressIn, type Snapshot } from '../model/snapshot.ts';
 
-const EVENT_REASONS: Partial<Record<Outcome, string>> = {
-  renamed: 'MigrationRenamed',
-  receipt: 'MigrationUnchanged',
-  replaced: 'MigrationReplaced',
-  queued: 'MigrationQueued',
-  held: 'MigrationHeld',
-  refused: 'MigrationRefused',
-};
-
-/** A plan that was made at once has no facts. */
-export function verdictOn(plan: Plan, write: Write, facts?: Facts): Verdict {
-  if (plan.do !== 'refuse') {
-    const patch = plan.job && patchBetween(write.job, plan.job);
-    const verdict = wordsFor(plan, write, facts);
-    return { ...verdict, patch, ...(plan.do === 'keep' && patch?.length && { outcome: 'patched' }) };
-  }
-  const reason = words.describeRefusal(write.ref.name, plan.refusal, write.now);
-  if (plan.otherwise) return withWarnings(verdictOn(plan.otherwise, write, facts), [reason]);
-  return inPlaceOf(
-    { ...refuse(reason), summary: words.describeRefusal(write.ref.name, plan.refusal) },
-    write,
-    plan.fallback,
-  );
+/** As in `jobgate rerun shop/db-migrate --yes`. */
+export function commandFor(verb: 'rerun' | 'skip' | 'resume' | 'status' | 'logs', ref: NamespacedRef): string {
+  const writes = verb !== 'status' && verb !== 'logs';
+  return `jobgate ${verb} ${shellWord(formatRef(ref))}${writes ? ' --yes' : ''}`;
 }
 
-/** Where there is a fallback, it is admitted, and the refusal is only a warning. */
-export function inPlaceOf(refused: Verdict, { job }: Write, fallback: Job | undefined): Verdict {
-  const { reason } = refused;
-  return fallback ? { outcome: 'held', reason, patch: patchBetween(job, fallback), warnings: [reason] } : refused;
+export interface MigrationVerdict {
+  /** `open`: its content is done. `pending`: that will be decided by itself. `shut`: it takes a person. */
+  is: 'open' | 'pending' | 'shut';
+  phase: Phase;
+  /** The reason of the Ready condition. */
+  reason: string;
+  message: string;
 }
 
-/** Adds the policy's warnings, and an Event. */
-export function told(verdict: Verdict, { ref, job }: Write, facts: Facts): Verdict {
-  const reason = EVENT_REASONS[verdict.outcome];
-  const { earlyWaiter } = facts;
-  const isEarly = earlyWaiter && verdict.outcome === 'queued';
-  const warned = withWarnings(verdict, [
-    ...facts.policy.warnings,
-    ...(isEarly ? [words.describeEarlyWaiter(earlyWaiter, ref.name)] : []),
-  ]);
-  if (!reason || !facts.hasCluster) return warned;
-  const type = verdict.outcome === 'refused' || verdict.outcome === 'held' ? 'Warning' : 'Normal';
-  const message = verdict.summary ?? verdict.reason;
-  const renaming = verdict.patch?.find(({ path }) => path === '/metadata/name');
-  const name = renaming && 'value' in renaming ? String(renaming.value) : ref.name;
-  const about = aboutMigration({ ...ref, name: migrationOf(job, facts) }, { name });
-  return { ...warned, event: { ...about, type, reason, message } };
-}
-
-function wordsFor(plan: Exclude<Plan, { do: 'refuse' }>, write: Write, facts: Facts | undefined): Verdict {
-  const { ref } = write;
-  switch (plan.do) {
-    case 'pass':
-      return passing(plan.why, write);
-    case 'give up':
-      return unchecked(
-        `Job ${ref.name} was not replaced: ${(facts && failureIn(facts))?.cause ?? 'its Namespace was not found'}`,
-      );
-    case 'keep': {
-      const failed = `Job ${ref.name} has failed, and unchanged content does not run again. To retry: ${words.commandFor('rerun', ref)}`;
-      return withWarnings(allow(`Job ${ref.name} is unchanged`), plan.outcome.is === 'failed' ? [failed] : []);
+export function verdictOf({ state, ledger }: Assessment, snapshot: Snapshot): MigrationVerdict {
+  const { ref } = snapshot;
+  const told = (
+    is: MigrationVerdict['is'],
+    phase: Phase,
+    message: string,
+    reason: string = phase,
+  ): MigrationVerdict => ({
+    is,
+    phase,
+    reason,
+    message,
+  });
+  switch (state.is) {
+    case 'Unconfirmed':
+      return told('pending', 'Queued', 'its Job is being written');
+    case 'Announced':
+      return state.isPending
+        ? told('pending', 'Queued', `Helm is about to write the Job of revision ${state.revision}`)
+        : told(
+            'shut',
+            'NotRun',
+            `Helm's revision ${state.revision} failed before its Job was stored. Deploy again, or roll back`,
+          );
+    case 'Due':
+      return told('pending', 'Queued', `it is about to run, because ${state.cause.because}`);
+    case 'Queued':
+      return told('pending', 'Queued', `it waits for ${state.behind}`, isPaused(state.job) ? 'Suspended' : 'Queued');
+    case 'Running': {
+      const { entry } = state;
+      const { phase, obstacle = snapshot.refusal } = progressIn(snapshot, entry);
+      const trouble = obstacle ?? (entry.failure && `${describeFailure(entry.failure)}, and is being tried again`);
+      const run = jobOf(snapshot, entry);
+      const message = trouble
+        ? `the run ${entry.job} cannot go on: ${trouble}`
+        : `the run ${entry.job} is ${phase.toLowerCase()}`;
+      return told('pending', phase, message, run && isPaused(run) ? 'Suspended' : trouble ? 'Stuck' : phase);
     }
-    case 'restore':
-      if (plan.as !== 'earlier run') return allow(`it is a restored ${plan.as}`);
-      return warning('receipt', `Job ${ref.name} is a copy of an earlier run, so it starts no pod`);
-    case 'leave':
-      return standingIn(plan.decision, ref.name, 'a Job of that name');
-    case 'create':
-      return creating(plan, write, facts);
-    case 'replace':
-      return replacing(plan, write);
-  }
-}
-
-function warning(outcome: Outcome, reason: string): Verdict {
-  return { outcome, reason, warnings: [reason] };
-}
-
-function passing(why: Passing, { ref, old, recognition }: Write): Verdict {
-  switch (why) {
-    case 'not handled':
-      return allow(recognition.reason);
-    case 'not handled, and immutable':
-      if (recognition.is === 'excluded') return allow(recognition.reason);
-      return withWarnings(allow(recognition.reason), [
-        `Job ${ref.name} is not handled as a migration. If it is safe to run again, label it ${MIGRATION_LABEL}=true, or annotate its Namespace with jobgate.io/jobs=All`,
-      ]);
-    case 'rerun of a renamed Job': {
-      const command = words.commandFor('rerun', { ...ref, name: (old && decode(old).declaredName) ?? '' });
-      return withWarnings(allow(PASSES.renamed), [
-        `${RERUN_ANNOTATION} does nothing on a renamed Job. To run it again: ${command}`,
-      ]);
+    case 'Stale':
+      return told(
+        'shut',
+        'NotRun',
+        `${listPaths(state.changes)} changed since it ran. It runs at the next deployment, or now with: ${commandFor('rerun', ref)}`,
+      );
+    case 'Removed': {
+      const { entry } = state;
+      // A TTL takes a Job away, but not its result.
+      if (entry?.result && ledger.observed.leaves) return verdictOnEnd(entry, snapshot, ledger);
+      const isOpen = entry !== undefined && isDone(entry) && entry.hash === statusOf(snapshot.migration).hash;
+      return told(
+        isOpen ? 'open' : 'shut',
+        'Removed',
+        `its Job was deleted ${isOpen ? 'after it had succeeded' : 'without a success. Deploy it again'}`,
+      );
     }
     default:
-      return allow(PASSES[why]);
+      return verdictOnEnd(state.entry, snapshot, ledger);
   }
 }
 
-const PASSES = {
-  'own write': 'jobgate has already handled it',
-  renamed: 'a renamed run is never replaced',
-  'being deleted': 'it is being deleted',
-  'outdated version': 'it is based on an outdated version, which the API server refuses',
-  accepted: 'the API server accepts this change',
-  overtaken: 'another writer has replaced the Job meanwhile',
-};
-
-function standingIn(decision: ToStandIn, name: string, standIn: string): Verdict {
-  return warning('outcome' in decision ? 'receipt' : 'held', words.describeStandIn(name, standIn, decision));
-}
-
-function outcomeOfRun({ behind, clears }: ToRun, ordinary: Outcome): Outcome {
-  return behind?.phase === 'Running' && clears !== 'all' ? 'queued' : ordinary;
-}
-
-function creating(
-  { job, decision, keepsName }: Extract<Plan, { do: 'create' }>,
-  write: Write,
-  facts: Facts | undefined,
-): Verdict {
-  const { ref } = write;
-  const isByHelm = owningRelease(job) !== undefined;
-  if (decision.is === 'stand in') {
-    const hint =
-      decision.why === 'unchanged' && !isByHelm
-        ? [`if its database is new, as after kubectl delete -f, run it again: ${words.commandFor('rerun', ref)}`]
-        : [];
-    return withWarnings(standingIn(decision, ref.name, nameOf(job)), hint);
+function verdictOnEnd(entry: Entry, { ref }: Snapshot, { history }: Ledger): MigrationVerdict {
+  if (!isDone(entry)) {
+    const failure = `${describeFailure(entry.failure)}. To see why: ${commandFor('logs', ref)} --failed`;
+    const deletion = `the run ${entry.job} was deleted before it ended. To run it again: ${commandFor('rerun', ref)}`;
+    return { is: 'shut', phase: 'Failed', reason: 'Failed', message: entry.result === 'Failed' ? failure : deletion };
   }
-  const reason = keepsName
-    ? `Job ${ref.name} keeps its name because ${words.whyItKeepsItsName(keepsName)}`
-    : `Job ${ref.name} runs as ${nameOf(job)} (${words.whyItRuns(decision.cause)})`;
-  const isSurprising = !keepsName || (facts?.policy.strategy === 'suffix' && keepsName.is !== 'exists');
-  const hint = `select it with -l ${NAME_LABEL}=${ref.name}, or keep its name with ${STRATEGY_ANNOTATION}: replace`;
-  const failure = (facts && failureIn(facts)) ?? (keepsName?.is === 'lookup failed' ? keepsName : undefined);
-  const warnings = [
-    ...(isSurprising ? [reason] : []),
-    ...(keepsName || isByHelm ? [] : [hint]),
-    ...(failure ? [`a lookup for Job ${ref.name} failed: ${failure.cause}`] : []),
-    ...words.remarksOn(ref.name, decision),
-  ];
-  return {
-    outcome: failure ? 'unchecked' : outcomeOfRun(decision, keepsName ? 'labelled' : 'renamed'),
-    reason,
-    warnings,
-  };
-}
-
-function replacing({ decision, isCreatedByRetry }: Replacement, { ref, isDryRun }: Write): Verdict {
-  // The create that follows is reviewed too, and tells how the new Job meets the earlier run.
-  const isToldLater = isCreatedByRetry && !isDryRun;
-  if (decision.is === 'stand in') {
-    const verdict = standingIn(decision, ref.name, 'a Job of that name');
-    return isToldLater ? { ...verdict, warnings: [] } : verdict;
-  }
-  const reason = `Job ${ref.name} is replaced to run its new content (${words.whyItRuns(decision.cause)})`;
-  const warnings = [reason, ...(isToldLater ? [] : words.remarksOn(ref.name, decision))];
-  return { outcome: outcomeOfRun(decision, 'replaced'), reason, warnings };
+  if (entry.result === 'Succeeded')
+    return { is: 'open', phase: 'Succeeded', reason: 'Succeeded', message: `content ${entry.hash} has succeeded` };
+  const later = history.find(({ startedAt }) => startedAt);
+  const schema =
+    later && `. The last run was ${later.job}, which ${later.result ? `ended as ${later.result}` : 'goes on'}`;
+  const how = entry.reason === 'rollback' ? `had succeeded, so the rollback ran nothing${schema ?? ''}` : 'was skipped';
+  return { is: 'open', phase: 'Skipped', reason: 'Skipped', message: `content ${entry.hash} ${how}` };
 }

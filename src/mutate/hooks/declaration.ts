@@ -1,5 +1,5 @@
 import type { Declaration } from '../../admission/rule.ts';
-import { MIGRATIONS } from '../jobs/declaration.ts';
+import { MIGRATIONS, NOT_BY_JOBGATE } from '../jobs/declaration.ts';
 
 /** A webhook of its own, so that it never fails closed. */
 export const HOOKS: Declaration = {
@@ -8,8 +8,9 @@ export const HOOKS: Declaration = {
   subject: 'hooks',
   operations: ['CREATE'],
   matchConditions: {
-    'an-upgrade-hook':
-      "has(object.metadata.annotations) && 'helm.sh/hook' in object.metadata.annotations && object.metadata.annotations['helm.sh/hook'].matches('upgrade|rollback')",
+    'not-by-jobgate': NOT_BY_JOBGATE,
+    'a-helm-hook':
+      "has(object.metadata.annotations) && 'helm.sh/hook' in object.metadata.annotations && !object.metadata.annotations['helm.sh/hook'].matches('test|delete')",
     'no-generated-name': '!has(object.metadata.generateName)',
   },
   timeoutSeconds: 5,

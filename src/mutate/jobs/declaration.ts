@@ -1,5 +1,8 @@
 import type { Declaration } from '../../admission/rule.ts';
-import { ENABLED_LABEL, MIGRATION_LABEL } from '../../migrations/model/keys.ts';
+import { FIELD_MANAGER } from '../../cluster/client.ts';
+import { ENABLED_LABEL, MIGRATION_LABEL } from '../../migrations/keys.ts';
+
+export const NOT_BY_JOBGATE = `!has(request.options.fieldManager) || request.options.fieldManager != '${FIELD_MANAGER}'`;
 
 export const MIGRATIONS: Declaration = {
   name: 'migrations',
@@ -12,6 +15,7 @@ export const MIGRATIONS: Declaration = {
   namespaceSelector: { matchLabels: { [ENABLED_LABEL]: 'enabled' } },
   objectSelector: { matchExpressions: [{ key: MIGRATION_LABEL, operator: 'NotIn', values: ['false'] }] },
   matchConditions: {
+    'not-by-jobgate': NOT_BY_JOBGATE,
     'not-a-helm-hook': "!has(object.metadata.annotations) || !('helm.sh/hook' in object.metadata.annotations)",
     'no-controller':
       '!has(object.metadata.ownerReferences) || !object.metadata.ownerReferences.exists(o, has(o.controller) && o.controller)',

@@ -1,5 +1,5 @@
 import type { Declaration } from '../../admission/rule.ts';
-import { WAIT_FOR_LABEL } from '../../migrations/model/keys.ts';
+import { WAIT_FOR_LABEL } from '../../migrations/keys.ts';
 import { MIGRATIONS } from '../jobs/declaration.ts';
 
 export const GATE_RULE: Declaration = {

@@ -22,6 +22,9 @@ export const CODES = [
   'no-wait',
   'pod-replacement',
   'pod-not-kept',
+  'waits-for-post-hook',
+  'deadline-at-gate',
+  'gate-guess',
 ] as const;
 
 export type Code = (typeof CODES)[number];

@@ -5,9 +5,9 @@ import { append } from '../../../basics/groups.ts';
 import { checked, MalformedError, stringMap } from '../../../basics/wire.ts';
 import {
   CONFIG_MAPS,
+  type ConfigMap,
   JOBS,
   type Job,
-  QUOTAS,
   ROLES,
   type Secret,
   WORKLOADS,
@@ -16,8 +16,8 @@ import {
 import { type KubeObject, labelOf, metadataSchema, nameOf, objectSchema } from '../../../cluster/metadata.ts';
 import { inRelease, owningRelease } from '../../../helm/records.ts';
 import type { FileManifest, FileProblem } from '../../../manifests/files.ts';
-import { limitsJobs, roleWaitsFor, textsIn, workloadSelects, workloadWaitsFor } from '../../decide/dependents.ts';
-import { type ConfigMap, configMapsOf, secretsOf } from '../../model/content/inputs.ts';
+import { configMapsOf, secretsOf } from '../../content/inputs.ts';
+import { roleWaitsFor, textsIn, workloadSelects, workloadWaitsFor } from '../../recognise/dependents.ts';
 import { withoutNulls } from './nulls.ts';
 
 /** Overlays that repeat one name would otherwise list each of their workloads for each of their Jobs. */
@@ -46,7 +46,6 @@ export class Input {
   readonly #namespaces = new Map<string, KubeObject>();
   readonly #configMaps = new NamespacedIndex<ConfigMap>();
   readonly #secrets = new NamespacedIndex<Secret>();
-  readonly #quotas = new NamespacedIndex<string>();
   /** The few workloads whose commands have a label selector. */
   readonly #selectors = new NamespacedIndex<{ title: string; object: Workload }>();
   /** By each word that they hold. */
@@ -65,11 +64,6 @@ export class Input {
 
   namespaceOf({ metadata }: Job): KubeObject | undefined {
     return this.#namespaces.get(metadata.namespace ?? '');
-  }
-
-  quotaFor(job: Job): string | undefined {
-    const [name] = this.#quotas.near(job, '');
-    return name;
   }
 
   /** Those that the Job uses and the input holds. */
@@ -113,8 +107,6 @@ export class Input {
       if (v.is(CONFIG_MAPS.schema, stored)) this.#configMaps.add(stored, name, stored);
     } else if (kind === 'Secret') {
       if (v.is(secretSchema, stored)) this.#secrets.add(stored, name, asStored(stored));
-    } else if (kind === 'ResourceQuota') {
-      if (v.is(QUOTAS.schema, stored) && limitsJobs(stored)) this.#quotas.add(stored, '', name);
     } else if (kind === 'Role') {
       if (!v.is(ROLES.schema, stored)) return;
       const names = stored.rules?.flatMap(({ resourceNames }) => resourceNames ?? []) ?? [];
@@ -128,7 +120,7 @@ export class Input {
   }
 }
 
-const INDEXED_KINDS = new Set([...Object.keys(WORKLOADS), 'Role', 'ResourceQuota', 'Namespace', 'ConfigMap', 'Secret']);
+const INDEXED_KINDS = new Set([...Object.keys(WORKLOADS), 'Role', 'Namespace', 'ConfigMap', 'Secret']);
 
 const secretSchema = v.object({
   metadata: metadataSchema,

@@ -2,19 +2,16 @@
 import { formatRef, type KubeObject, nameOf } from '../../../cluster/metadata.ts';
 import { owningRelease } from '../../../helm/records.ts';
 import type { FileProblem, Loaded } from '../../../manifests/files.ts';
-import { whyItKeepsItsName } from '../words.ts';
 import type { Warning } from './codes.ts';
 import { type Assumptions, type Forecast, forecast } from './forecast.ts';
 import { Input, type Located } from './input.ts';
 import { misspeltOnJob, misspeltOnNamespace } from './spelling.ts';
 import { suggestionsFor } from './suggestions.ts';
-import { forecastUpgrade, type Revision, type Upgrade, type Upgraded } from './upgrade.ts';
+import { forecastUpgrade, type Rendering, type Upgrade } from './upgrade.ts';
 import { warningsOn } from './warnings.ts';
 
 interface Handled {
   handled: true;
-  strategy: 'suffix' | 'replace';
-  strategyReason: string;
   hash: string;
   runsAs: string;
   waiters: string[];
@@ -50,7 +47,7 @@ export function reportOn(
   deployed: Loaded | undefined,
   assumptions: Assumptions,
 ): { report: Report; forecasts: Forecast[] } {
-  const revisionOf = ({ manifests }: Loaded): Revision => {
+  const revisionOf = ({ manifests }: Loaded): Rendering => {
     const input = new Input(manifests);
     return { input, jobs: forecast(input, assumptions) };
   };
@@ -90,24 +87,12 @@ function refOf(object: KubeObject): { namespace?: string; name: string } {
   return { namespace: namespace || undefined, name: nameOf(object) || (generateName ?? '') };
 }
 
-export function jobReport(forecast: Forecast, upgraded: Upgraded | undefined): JobReport {
+export function jobReport(forecast: Forecast, upgrade: Upgrade | undefined): JobReport {
   const { file, line, object, reason, policy } = forecast;
-  const handling = upgraded?.handling ?? forecast.handling;
-  const upgrade = upgraded && { outcome: upgraded.outcome, reason: upgraded.reason, changes: upgraded.changes };
+  const { handling } = forecast;
   const subject = { file, line, ...refOf(object), reason };
   if (!handling) return { ...subject, handled: false, upgrade };
-  const { keepsName, ...facts } = handling;
-  return {
-    ...subject,
-    handled: true,
-    strategy: keepsName ? 'replace' : 'suffix',
-    strategyReason: keepsName
-      ? whyItKeepsItsName(keepsName)
-      : 'unless its installer needs the name, as Helm 4, Flux, Fleet and Argo CD do',
-    ...facts,
-    warnings: policy.warnings,
-    upgrade,
-  };
+  return { ...subject, handled: true, ...handling, warnings: policy.warnings, upgrade };
 }
 
 function about(kind: string, { file, line, object }: Located<KubeObject>, warnings: Warning[]): WarningReport[] {

@@ -4,9 +4,9 @@ import type { StringMap } from '../../../basics/wire.ts';
 import { withoutKeys } from '../../../cluster/edit.ts';
 import type { Job } from '../../../cluster/kinds.ts';
 import type { KubeObject } from '../../../cluster/metadata.ts';
-import { POLICY_NAMES, parsePolicy, validValues } from '../../decide/policy.ts';
-import { isOwnKey } from '../../model/codec.ts';
-import * as keys from '../../model/keys.ts';
+import * as keys from '../../keys.ts';
+import { isOwnKey } from '../../model/declared.ts';
+import { POLICY_NAMES, parsePolicy, validValues } from '../../model/policy.ts';
 import type { Warning } from './codes.ts';
 
 type Owner = 'Job' | 'Namespace';

@@ -20,7 +20,7 @@ function podNotKept({ object: { spec } }: Forecast): Warning | undefined {
   return {
     code: 'pod-not-kept',
     problem:
-      'Under restartPolicy: OnFailure, Kubernetes deletes the pod when the Job fails, so no policy can keep its logs.',
-    cure: 'Set restartPolicy: Never. Otherwise, jobgate status keeps the exit code and the termination message.',
+      'Under restartPolicy: OnFailure, Kubernetes deletes the pod when the Job fails, so only the last lines of its log are kept.',
+    cure: 'Set restartPolicy: Never.',
   };
 }

@@ -1,19 +1,18 @@
 // What an upgrade from one set of manifests to another does to each Job, if its last run succeeded.
-import { isDeepStrictEqual } from 'node:util';
-import { ifKnown, known } from '../../../cluster/lookup.ts';
+import { groupBy } from '../../../basics/groups.ts';
 import { annotationOf, formatRef, nameOf, refOf } from '../../../cluster/metadata.ts';
-import { plan } from '../../decide/plan.ts';
-import type { Plan } from '../../decide/plans.ts';
-import { mayBeAccepted } from '../../decide/update.ts';
-import { differenceOf, listPaths } from '../../model/content/changes.ts';
-import { contentHash } from '../../model/content/hash.ts';
-import { changedInputs, type Digests, digestsOf, secretDigestsOf } from '../../model/content/inputs.ts';
-import { isMutableChange } from '../../model/content/mutability.ts';
+import { owningRelease } from '../../../helm/records.ts';
+import { asksForRerun, changedPaths, contentOf, listPaths, RERUN_PATH } from '../../content/changes.ts';
+import { changedInputs, type Digests, digestsOf, secretDigestsOf } from '../../content/inputs.ts';
+import { isMutableChange } from '../../content/mutability.ts';
+import { questionFor } from '../../decide/question.ts';
+import { stateOf } from '../../decide/state.ts';
+import { type Question, whyRun } from '../../decide/why.ts';
 import { HOOK_ANNOTATION } from '../../model/job.ts';
-import type { Lineage, Records } from '../../model/lineage.ts';
-import { contentOf } from '../../model/members.ts';
-import { describeRefusal, whyItRuns } from '../words.ts';
-import { afterSuccess, type Forecast, type Handling, reasonToExpire, recordsFor } from './forecast.ts';
+import { countingOf } from '../../model/policy.ts';
+import type { Snapshot } from '../../model/snapshot.ts';
+import { isRenameOf } from '../../recognise/naming.ts';
+import { type Forecast, reasonToExpire } from './forecast.ts';
 import type { Input } from './input.ts';
 
 export interface Upgrade {
@@ -24,40 +23,55 @@ export interface Upgrade {
   changes: string[];
 }
 
-export interface Revision {
+export interface Rendering {
   input: Input;
   jobs: Forecast[];
 }
 
-/** With the handling that the upgrade gives the Job, where an earlier one exists. */
-export type Upgraded = Upgrade & { handling?: Handling };
-
-export function forecastUpgrade(before: Revision, after: Revision): Upgraded[] {
+export function forecastUpgrade(before: Rendering, after: Rendering): Upgrade[] {
   const keyOf = ({ object }: Forecast): string => formatRef(refOf(object));
-  const earlier = new Map(before.jobs.filter((old) => !hookOf(old)).map((old) => [keyOf(old), old]));
-  const hooks = new Map(before.jobs.filter(hookOf).map((old) => [keyOf(old), old]));
+  const earlier = new Map(before.jobs.map((old) => [keyOf(old), old]));
+  const kept = new Set(after.jobs.map(keyOf));
+  const renamed = groupBy(
+    before.jobs.filter((old) => !kept.has(keyOf(old))),
+    stemKeyOf,
+  );
   return after.jobs.map((next) => {
-    const old = earlier.get(keyOf(next));
-    const hook = hookOf(next);
-    if (hook)
-      return upgrade(/(pre|post)-upgrade/.test(hook) ? 'will run' : 'will not run', `it is a Helm hook: ${hook}`);
+    const idle = forecastOfHook(next);
+    if (idle) return idle;
     if (!next.object.metadata.name) return upgrade('will run', next.reason);
-    const leftover = hooks.get(keyOf(next));
-    if (leftover && isLeftBehind(leftover)) {
-      const { name, namespace } = next.write.ref;
+    const old =
+      earlier.get(keyOf(next)) ??
+      (next.handling &&
+        renamed.get(stemKeyOf(next))?.find(({ object }) => isRenameOf(nameOf(next.object), nameOf(object))));
+    if (old && hookOf(old) && !hookOf(next) && isLeftBehind(old)) {
+      const { name, namespace } = refOf(next.object);
       const deletion = `kubectl delete job ${name}${namespace ? ` -n ${namespace}` : ''}`;
       return upgrade(
         'will fail',
         `the hook left a Job of this name, which Helm will not adopt. First run: ${deletion}`,
       );
     }
-    if (!old) return upgrade('will run', 'no Job had this name before');
-
+    if (!old || (hookOf(old) && !old.handling)) return upgrade('will run', 'no Job had this name before');
     const result = upgradeOf(old, next, inputsOf(old, before.input, next, after.input));
-    if (result.outcome === 'will run' || !reasonToExpire(old)) return result;
+    if (result.outcome === 'will run' || hookOf(old) || !reasonToExpire(old)) return result;
     const outcome = result.outcome === 'will fail' ? result.outcome : 'may run';
     return { ...result, outcome, reason: `${result.reason}; it runs if its TTL has deleted the earlier Job` };
   });
+}
+
+/** Names that differ only at their end share this. */
+function stemKeyOf({ object }: Forecast): string {
+  const { namespace, name } = refOf(object);
+  return `${namespace}/${name.replace(/([-.]v?\d+)+$|[-.][a-z0-9]+$/, '')}`;
+}
+
+/** Nothing, for a Job that is no hook or whose upgrade jobgate decides. */
+function forecastOfHook(next: Forecast): Upgrade | undefined {
+  const hook = hookOf(next);
+  const isForUpgrades = /(pre|post)-upgrade/.test(hook ?? '');
+  if (hook === undefined || (isForUpgrades && next.handling)) return undefined;
+  return upgrade(isForUpgrades ? 'will run' : 'will not run', `it is a Helm hook: ${hook}`);
 }
 
 function upgrade(outcome: Upgrade['outcome'], reason: string, changes: string[] = []): Upgrade {
@@ -97,85 +111,57 @@ interface Read {
   counted?: Digests;
 }
 
-function upgradeOf(old: Forecast, next: Forecast, [was, is]: [Read, Read]): Upgraded {
-  const lineage = afterSuccess(old, was.counted);
-  const [installed] = lineage.jobs;
-  // The installer looks for the declared name, and creates the Job if it finds none.
-  const write = { ...next.write, old: installed.isRenamed ? undefined : installed.job };
-  const { job } = write;
-  const inputs = is.counted;
-  const { paths } = differenceOf(contentOf(installed), { job, hash: contentHash(job), inputs });
-  const uncounted = next.handling ? changedInputs(was.all, is.all).filter((path) => !paths.includes(path)) : [];
-  const changes = [...paths, ...uncounted];
-
-  const isSent = !write.old || write.requester.isServerSideApply || !isDeepStrictEqual(old.object, next.object);
-  if (!isSent && paths.length > 0 && next.policy.inputs !== 'All') {
-    const reason = `${listPaths(paths)} changed, but a client-side installer sends no write for an unchanged Job, so it goes stale`;
-    return upgrade('will not run', reason, changes);
+function upgradeOf(old: Forecast, next: Forecast, [was, is]: [Read, Read]): Upgrade {
+  const counting = countingOf(next.policy);
+  const [before, content] = [
+    contentOf(old.object, counting, was.counted),
+    contentOf(next.object, counting, is.counted),
+  ];
+  const spec = changedPaths(old.object, next.object);
+  if (!next.handling) {
+    if (spec.length === 0) return upgrade('will not run', 'it is unchanged');
+    return isMutableChange(old.object, next.object)
+      ? upgrade('will not run', 'the API server accepts this change', spec)
+      : upgrade('will fail', `it is not handled, and these are immutable: ${listPaths(spec)}`, spec);
   }
-  const records = recordsFor(job, 'pending-upgrade', 'deployed');
-  const isAccepted = write.old !== undefined && mayBeAccepted(write) && isMutableChange(write.old, job);
-  const planned = plan(write, { ...next.facts, lineage: known(lineage), records, inputs, isAccepted });
+  const paths = [
+    ...(asksForRerun(before, content) ? [RERUN_PATH] : []),
+    ...spec,
+    ...changedInputs(before.inputs, content.inputs),
+  ];
+  const uncounted = changedInputs(was.all, is.all).filter((path) => !paths.includes(path));
+  const changes = [...paths, ...uncounted];
+  const history = [{ ...before, job: nameOf(old.object), uid: '', result: 'Succeeded' as const }];
+  const answer = whyRun({ ...UPGRADING, content, history, policy: next.policy, revision: revisionFor(next) });
+  if (answer.do === 'run') {
+    const cause = answer.reason === 'changed' ? `changed: ${listPaths(paths) || 'its name'}` : answer.because;
+    return upgrade('will run', cause, changes);
+  }
   const idle = [
     ...(paths.length > 0 ? [`jobgate.io/ignore covers ${listPaths(paths)}`] : []),
     ...(uncounted.length > 0
-      ? [
-          `jobgate.io/inputs ${next.policy.inputs === old.policy.inputs ? 'is' : 'was'} ${old.policy.inputs}, so no run sees ${listPaths(uncounted)}`,
-        ]
+      ? [`jobgate.io/inputs is ${old.policy.inputs}, so no run sees ${listPaths(uncounted)}`]
       : []),
   ];
-  const [outcome, reason] = outcomeOfPlan(planned, next, installed.isRenamed, paths);
-  const handling = handlingAfter(planned, next, installed.name);
-  return { ...upgrade(outcome, reason ?? (idle.join('; ') || 'it is unchanged'), changes), handling };
+  return upgrade('will not run', idle.join('; ') || 'it is unchanged', changes);
+}
+
+const UPGRADING = { hasEarlierInstallation: false, isDeployed: true, isStuck: () => false };
+
+function revisionFor({ object }: Forecast): Question['revision'] {
+  return owningRelease(object) && { isRollback: false, createdAt: Number.POSITIVE_INFINITY };
 }
 
 /** What the next upgrade does to a Job that is in the cluster, or was, if it changes nothing. */
-export function forecastUnchanged(next: Forecast, lineage: Lineage, records: Records): Upgraded {
-  const hook = hookOf(next);
-  if (hook) return upgrade(/(pre|post)-upgrade/.test(hook) ? 'will run' : 'will not run', `it is a Helm hook: ${hook}`);
-  const [latest] = lineage.jobs;
-  if (!latest) return upgrade('will run', 'its Job is gone, so nothing shows that it ran');
-  const old = latest.isRenamed ? undefined : latest.job;
-  const write = { ...next.write, job: old ?? next.write.job, old, now: Date.now() };
-  const [last, ...earlier] = ifKnown(records) ?? [];
-  const pending = last && {
-    ...last,
-    revision: last.revision + 1,
-    status: 'pending-upgrade',
-    secret: { metadata: { creationTimestamp: new Date().toISOString() } },
-  };
-  const upgrading: Records = pending ? known([pending, last, ...earlier]) : records;
-  const planned = plan(write, { ...next.facts, lineage: known(lineage), records: upgrading, inputs: latest.inputs });
-  const [outcome, reason] = outcomeOfPlan(planned, next, latest.isRenamed, []);
-  const idle = next.handling ? 'unless the upgrade changes it' : 'and an upgrade that changes it fails';
-  return { ...upgrade(outcome, reason ?? idle), handling: handlingAfter(planned, next, latest.name) };
-}
-
-/** There is no reason where nothing that counts has changed. */
-function outcomeOfPlan(
-  planned: Plan,
-  { write }: Forecast,
-  wasRenamed: boolean,
-  paths: string[],
-): [Upgrade['outcome'], string?] {
-  if (planned.do === 'refuse')
-    return [planned.fallback ? 'will not run' : 'will fail', describeRefusal(write.ref.name, planned.refusal)];
-  // Nothing links a Job of the declared name to a renamed run.
-  if (wasRenamed && (planned.do !== 'create' || planned.keepsName)) return ['will run', 'it is no longer renamed'];
-  if ('decision' in planned)
-    return planned.decision.is === 'run' ? ['will run', whyItRuns(planned.decision.cause)] : ['will not run'];
-  if (planned.do === 'pass' && planned.why === 'not handled, and immutable')
-    return ['will fail', `it is not handled, and these are immutable: ${listPaths(paths)}`];
-  return planned.do === 'pass' && paths.length > 0
-    ? ['will not run', 'the API server accepts this change']
-    : ['will not run'];
-}
-
-/** An earlier Job decides the strategy as much as the manifests do. */
-function handlingAfter(planned: Plan, { handling }: Forecast, earlierName: string): Handling | undefined {
-  if (!handling) return undefined;
-  if (planned.do !== 'create')
-    return { ...handling, keepsName: handling.keepsName ?? { is: 'exists' }, runsAs: earlierName };
-  const runsAs = planned.decision.is === 'run' ? nameOf(planned.job) : earlierName;
-  return { ...handling, keepsName: planned.keepsName, runsAs };
+export function forecastUnchanged(next: Forecast, snapshot: Snapshot, isThere: boolean): Upgrade {
+  const idle = forecastOfHook(next);
+  if (idle) return idle;
+  if (!isThere && !hookOf(next)) return upgrade('will run', 'its Job is gone, so nothing shows that it ran');
+  if (!next.handling) return upgrade('will not run', 'and an upgrade that changes it fails');
+  const { ledger, declared } = stateOf(snapshot);
+  const asked = questionFor(declared.at(-1) ?? next.object, snapshot, ledger);
+  const answer = whyRun({ ...asked, isDeployed: true, revision: revisionFor(next), request: undefined });
+  return answer.do === 'run'
+    ? upgrade('will run', answer.because)
+    : upgrade('will not run', 'unless the upgrade changes it');
 }

@@ -2,16 +2,15 @@
 import { truncate } from '../../../basics/text.ts';
 import type { Job } from '../../../cluster/kinds.ts';
 import { owningRelease } from '../../../helm/records.ts';
-import { harmfulCommandIn } from '../../decide/commands.ts';
-import { type ExpiryReason, movingImages } from '../../decide/expiry.ts';
-import { seemsToVary } from '../../decide/naming.ts';
-import { nameLessRelease } from '../../decide/recognition.ts';
-import { differenceOf } from '../../model/content/changes.ts';
-import { contentHash } from '../../model/content/hash.ts';
-import { configMapsOf, secretsOf } from '../../model/content/inputs.ts';
-import { MIGRATION_LABEL, STRATEGY_ANNOTATION, WAIT_FOR_LABEL } from '../../model/keys.ts';
+import { contentOf } from '../../content/changes.ts';
+import { configMapsOf, secretsOf } from '../../content/inputs.ts';
+import { movingImages } from '../../decide/expiry.ts';
+import { MIGRATION_LABEL, WAIT_FOR_LABEL } from '../../keys.ts';
+import { isHook } from '../../model/job.ts';
 import { containersOf, workingNames } from '../../model/pods.ts';
-import { whyItExpires } from '../words.ts';
+import { harmfulCommandIn } from '../../recognise/commands.ts';
+import { seemsToVary } from '../../recognise/naming.ts';
+import { nameLessRelease } from '../../recognise/recognition.ts';
 import type { Code, Warning } from './codes.ts';
 import { type Assumptions, type Forecast, reasonToExpire } from './forecast.ts';
 
@@ -48,20 +47,12 @@ function list(items: string[]): string {
   return truncate([...new Set(items)].join(', '), 200);
 }
 
-const TO_BE_KEPT: Partial<Record<ExpiryReason, string>> = {
-  untracked: `set ${STRATEGY_ANNOTATION}: replace`,
-  'moving tag': 'pin its images',
-  'uncounted ConfigMap': 'set jobgate.io/inputs: ConfigMaps',
-};
-
 function ttl(forecast: Forecast): ReturnType<Check> {
   const reason = reasonToExpire(forecast);
-  if (!reason) return undefined;
-  const next = reasonToExpire({ ...forecast, policy: { ...forecast.policy, ttl: 'KeepLatest' } });
-  const steps = [reason === 'policy' && 'set jobgate.io/ttl: KeepLatest', next && TO_BE_KEPT[next]].filter(Boolean);
+  if (!reason || isHook(forecast.object)) return undefined;
   return {
-    problem: `Its TTL deletes the finished Job, because ${whyItExpires(reason)}. The next apply then runs it again, and a GitOps tool does so in a loop.`,
-    cure: `Remove ttlSecondsAfterFinished, or ${steps.join(' and ')}.`,
+    problem: `Its TTL deletes the finished Job, because ${reason}. The next apply then runs it again, and a GitOps tool does so in a loop.`,
+    cure: 'Remove ttlSecondsAfterFinished, or remove that cause.',
   };
 }
 
@@ -119,7 +110,8 @@ function counts(job: Job, map: 'labels' | 'annotations', key: string, ignore: st
   const entries = template.metadata?.[map];
   const metadata = { ...template.metadata, [map]: { ...entries, [key]: `${entries?.[key]}.1` } };
   const next = { ...job, spec: { ...job.spec, template: { ...template, metadata } } };
-  return differenceOf({ job, hash: contentHash(job) }, { job: next, hash: contentHash(next) }, ignore).is === 'changed';
+  const [before, after] = [job, next].map((each) => contentOf(each, { ignore, countsName: true }).work);
+  return before !== after;
 }
 
 function versionLabel({ object: job, policy }: Forecast): ReturnType<Check> {
@@ -147,12 +139,12 @@ function timestamp({ object: job, policy }: Forecast): ReturnType<Check> {
   };
 }
 
-function varyingName({ object: job }: Forecast): ReturnType<Check> {
-  if (!seemsToVary(nameLessRelease(job))) return undefined;
+function varyingName({ object: job, policy }: Forecast): ReturnType<Check> {
+  if (policy['run-when'] !== 'AsDeclared' || !seemsToVary(nameLessRelease(job))) return undefined;
   return {
     problem:
       'Its name seems to carry a revision, version, date or random part. Each new name runs, although nothing else has changed.',
-    cure: 'Give it a fixed name. With jobgate, a Job needs no new name to run new content.',
+    cure: 'Annotate its Namespace with jobgate.io/run-when=Changed, or give it a fixed name.',
   };
 }
 
@@ -174,7 +166,7 @@ function sidecar({ object: job }: Forecast, { sidecars }: Assumptions): ReturnTy
   if (job.spec.template.spec?.shareProcessNamespace || /quitquitquit|\/shutdown/.test(JSON.stringify(pod)))
     return undefined;
   return {
-    problem: `The container ${list(names)} has the name of a proxy. Unless something ends it, the Job never completes.`,
+    problem: `The container ${list(names)} has the name of a proxy. Unless something ends it, jobgate deletes the pod once the migration has ended, and its log with it.`,
     cure: 'Move it to initContainers, with restartPolicy: Always.',
   };
 }
@@ -182,14 +174,8 @@ function sidecar({ object: job }: Forecast, { sidecars }: Assumptions): ReturnTy
 function waiter({ handling }: Forecast): ReturnType<Check> {
   if (!handling?.waiters.length) return undefined;
   const subject = `${list(handling.waiters)} names this Job`;
-  if (!handling.keepsName) {
-    return {
-      problem: `${subject}, and never finds it, because ${STRATEGY_ANNOTATION} is suffix.`,
-      cure: `Set ${STRATEGY_ANNOTATION}: replace.`,
-    };
-  }
   return {
-    problem: `${subject}. If it waits for the Job, a pod that starts before the Job is replaced sees the earlier run's success, and goes on too soon. The job mode of k8s-wait-for also takes a queued Job for finished.`,
+    problem: `${subject}. If it waits for the Job, a pod that starts before the Job is replaced sees the earlier run's success, and goes on too soon.`,
     cure: `Give the waiting pods the label ${WAIT_FOR_LABEL}, which holds them until the migration has succeeded.`,
   };
 }
@@ -205,7 +191,7 @@ function noCompletions({ object: job }: Forecast, { isServerSideApply }: Assumpt
 }
 
 function unhandledJob({ object: job, recognition }: Forecast): ReturnType<Check> {
-  if (recognition !== 'unmarked' || seemsToVary(nameLessRelease(job))) return undefined;
+  if (recognition !== 'unmarked' || isHook(job) || seemsToVary(nameLessRelease(job))) return undefined;
   return {
     problem: 'It is not handled, so a change to its template fails as immutable, and the whole upgrade with it.',
     cure: `If it is safe to run again, annotate its Namespace with jobgate.io/jobs=All, which needs no change to the chart, or label it ${MIGRATION_LABEL}: "true". If not, make it a hook, or label it "false" to leave it as it is.`,

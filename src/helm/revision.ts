@@ -1,0 +1,126 @@
+// What a revision of a Helm release declares. Helm stores the record before it writes any of those objects.
+
+import * as v from 'valibot';
+import { optionalString } from '../basics/wire.ts';
+import type { Cluster } from '../cluster/client.ts';
+import { ApiError, ignoreStatus } from '../cluster/errors.ts';
+import {
+  CONFIG_MAPS,
+  type ConfigMap,
+  JOBS,
+  type Job,
+  type Kind,
+  kind,
+  metadataOf,
+  SECRETS,
+  type Secret,
+} from '../cluster/kinds.ts';
+import { shared } from '../cluster/lookup.ts';
+import { formatRef, type KubeObject, labelOf, type NamespacedRef, refOf } from '../cluster/metadata.ts';
+import { readManifests } from '../manifests/read.ts';
+import { readPayload } from './payload.ts';
+import { owningRelease, type ReleaseRecord, readRecords, recordName, recordOf, releaseNameOf } from './records.ts';
+
+/** A deployment asks about the same record for each of its Jobs and workloads. */
+const REMEMBERED_MS = 10_000;
+const MAX_REMEMBERED = 50;
+
+const HELM_RELEASES = kind('helm.toolkit.fluxcd.io/v2', 'helmreleases', {
+  spec: v.object({ storageNamespace: optionalString }),
+});
+
+/** The part of a record that never changes. */
+interface Declared {
+  /** When the release was installed. Upgrades and rollbacks keep this, and a new installation does not. */
+  installedAt: string;
+  isRollback: boolean;
+  /** Without the labels and annotations that Helm adds as it writes them. */
+  jobs: Job[];
+  hooks: Job[];
+}
+
+export type Revision = ReleaseRecord & Declared;
+
+const remembered = new Map<string, Promise<Declared>>();
+
+/** Where the records of an object's release are. `name` is for an object that does not name its release, as a hook. */
+export async function locateRelease(cluster: Cluster, object: KubeObject): Promise<NamespacedRef | undefined> {
+  const name = releaseNameOf(object);
+  const [owner, namespace] = ['name', 'namespace'].map((key) => labelOf(object, `helm.toolkit.fluxcd.io/${key}`));
+  if (!name) return undefined;
+  if (!owner || !namespace) return owningRelease(object) ?? { ...refOf(object), name };
+  // Flux keeps a release's records beside the HelmRelease, not beside what it installs.
+  const helmRelease = await cluster.get(HELM_RELEASES, { namespace, name: owner }).catch(ignoreStatus(403));
+  return { namespace: helmRelease?.spec.storageNamespace || namespace, name };
+}
+
+/** Nothing, if the release is not installed. `back` counts revisions from the newest. */
+export async function readRevision(cluster: Cluster, release: NamespacedRef, back = 0): Promise<Revision | undefined> {
+  for (const store of [SECRETS, CONFIG_MAPS]) {
+    const records = await shared(cluster, `${store.plural} of ${formatRef(release)}`, () =>
+      readRecords(cluster, release, store),
+    );
+    const record = records[back];
+    if (record) return record.status.startsWith('uninstall') ? undefined : withDeclared(cluster, record, store);
+  }
+  return undefined;
+}
+
+/** The newest revision, for a review, which may not list. It is found by name, from one that is known. */
+export async function readRevisionFrom(
+  cluster: Cluster,
+  release: NamespacedRef,
+  known: number,
+): Promise<Revision | undefined> {
+  for (const store of [SECRETS, CONFIG_MAPS]) {
+    const read = async (revision: number): Promise<ReleaseRecord | undefined> => {
+      const stored = await cluster.get(metadataOf(store), { ...release, name: recordName(release.name, revision) });
+      return stored && recordOf(stored);
+    };
+    let [newest, next] = await Promise.all([read(known), read(known + 1)]);
+    for (; next; next = await read(next.revision + 1)) newest = next;
+    if (newest) return withDeclared(cluster, newest, store);
+  }
+  return undefined;
+}
+
+async function withDeclared(
+  cluster: Cluster,
+  record: ReleaseRecord,
+  store: Kind<ConfigMap | Secret>,
+): Promise<Revision> {
+  let declared = remembered.get(record.uid);
+  if (!declared) {
+    declared = readDeclared(cluster, record, store);
+    const forget = (): boolean => remembered.delete(record.uid);
+    if (remembered.size < MAX_REMEMBERED) remembered.set(record.uid, declared);
+    declared.then(() => setTimeout(forget, REMEMBERED_MS).unref(), forget);
+  }
+  return { ...record, ...(await declared) };
+}
+
+async function readDeclared(
+  cluster: Cluster,
+  record: ReleaseRecord,
+  store: Kind<ConfigMap | Secret>,
+): Promise<Declared> {
+  const stored = await cluster.get(store, refOf(record.secret));
+  if (!stored) throw new ApiError(409, `the record of revision ${record.revision} is gone`);
+  // A Secret holds the same text as a ConfigMap, in one more layer of base64.
+  const secret = store === SECRETS ? stored : { ...stored, data: { release: btoa(stored.data?.release ?? '') } };
+  const { installedAt, isRollback, manifest, hookManifests } = await readPayload(secret);
+  const jobs = jobsIn(manifest.split(/^---.*$/m));
+  return { installedAt: String(installedAt), isRollback, jobs, hooks: jobsIn(hookManifests) };
+}
+
+/** Nothing else is parsed, so a release's Secrets never become objects here. */
+export function jobsIn(documents: string[]): Job[] {
+  return readManifests(documents.filter((text) => /\bJob\b/.test(text)).join('\n---\n'))
+    .manifests.map(({ object }): unknown => object.kind === 'Job' && object.apiVersion === JOBS.apiVersion && object)
+    .filter((object) => v.is(JOBS.schema, object));
+}
+
+/** Those of a revision's Jobs that go into this namespace. */
+export function placedIn(namespace: string, jobs: Job[]): Job[] {
+  return jobs.filter(({ metadata }) => (metadata.namespace || namespace) === namespace);
+}
