@@ -10,8 +10,6 @@ const withControlPlane = {
   // Generous: they end a hang, and measure nothing.
   testTimeout: 240_000,
   hookTimeout: 240_000,
-  // On an overloaded machine jobgate rightly declines to begin a replacement, and asks for the write again.
-  retry: { count: 2, condition: /too slow to finish in time/ },
 };
 
 const withSharedSandbox = { ...withControlPlane, globalSetup: 'test/support/shared-setup.ts' };

@@ -1,8 +1,8 @@
 // Alone: npx tsx bench/history.ts [COUNT], after npm run build.
 import { setTimeout } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
-import { adopted, marked } from '../src/migrations/model/codec.ts';
 import { contentHash } from '../src/migrations/content/hash.ts';
+import { adopted, marked } from '../src/migrations/model/codec.ts';
 import { MIGRATION_RESOURCES } from '../src/migrations/model/migration.ts';
 import { CONTROL_PLANE_TOOLS, findTools } from '../src/sandbox/tools.ts';
 import { Bed } from '../test/support/bed.ts';

@@ -5,7 +5,7 @@ import { ignoreStatus } from '../cluster/errors.ts';
 import { formatRef, type NamespacedRef, refOf } from '../cluster/metadata.ts';
 import { type Judged, surveyGates } from '../gate/observe.ts';
 import { readStanding } from '../gate/standing.ts';
-import { describeGate } from '../gate/words.ts';
+import { describeGate, isTrouble } from '../gate/words.ts';
 import { COMMAND_SETTINGS } from '../migrations/io/settings.ts';
 import {
   describeFailure,
@@ -66,18 +66,16 @@ export async function statusCommand(argument: string | undefined, options: Statu
   const [first] = migrations;
   if (named && !first) throw new Error(`there is no Migration ${formatRef(named)}; jobgate status lists them`);
   if (namespace && !first) await requireNamespace(cluster, namespace);
-  const strays = named
-    ? []
-    : gates.filter(
-        ({ decision }) =>
-          decision.do === 'wait' && !migrations.some(({ name }) => 'on' in decision && decision.on.names[0] === name),
-      );
+  // The table says what any other pod waits for.
+  const troubles = gates.filter(
+    (each) => each.decision.do === 'wait' && (!('on' in each.decision) || isTrouble(each, Date.now())),
+  );
 
   if (warning) console.error(printable(`warning: ${warning}`));
   if (options.output === 'json') return printJson(named ? first : { migrations });
   if (!first) printLines([namespace ? `No migrations in namespace ${namespace}.` : 'No migrations.']);
   else printLines(named ? describeOne(first) : describeAll(migrations));
-  printLines(strays.map(describeGate));
+  if (!named) printLines(troubles.map(describeGate));
 }
 
 /** A list even for one name, because only then does a 404 mean that the CRD is missing. */

@@ -1,21 +1,21 @@
 // What test/controllers shows with the real Argo CD and kustomize-controller, as the requests that they send.
+
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { request } from 'node:https';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { describe, expect, test } from 'vitest';
-import { isQueued, script, WITH_SCRIPT } from '../support/behaviours.ts';
+import { isQueued } from '../support/behaviours.ts';
 import { accountFor } from '../support/controller.ts';
 import { ok } from '../support/exec.ts';
-import { RECOMMENDED } from '../support/gitops.ts';
 import { Installation } from '../support/installation.ts';
-import { job } from '../support/objects.ts';
+import { inputs, job, READING } from '../support/objects.ts';
 import { useBed } from '../support/suite.ts';
 
 let token: string;
 const bed = useBed(async (bed) => {
-  await new Installation(bed).install(RECOMMENDED, 1);
+  await new Installation(bed).install({}, 1);
   token = JSON.parse(readFileSync(await accountFor(bed, 'kube-system', 'argocd-manager'), 'utf8')).users[0].user.token;
 });
 
@@ -37,7 +37,7 @@ async function diff(space, manager: string, manifest: object) {
   const before = await live(space);
   const predicted = await forceApply(space, manager, manifest, '&dryRun=All');
   const after = await live(space);
-  // The leader may release the Job between the two looks.
+  // The leader may write the status between the two looks.
   if (before.metadata.resourceVersion !== after.metadata.resourceVersion) return diff(space, manager, manifest);
   const isSame = JSON.stringify(comparable(predicted)) === JSON.stringify(comparable(after));
   return isSame ? undefined : predicted;
@@ -46,7 +46,7 @@ async function diff(space, manager: string, manifest: object) {
 describe.concurrent.each([ARGO_CD, FLUX])('under the dry runs and forced applies of %s', (manager) => {
   async function deployed(manifest: object, namespace = {}) {
     const space = await bed.space(namespace);
-    await ok(space.apply([script('CREATE TABLE a')]));
+    await ok(space.apply(inputs()));
     await forceApply(space, manager, manifest);
     return space;
   }
@@ -65,14 +65,14 @@ describe.concurrent.each([ARGO_CD, FLUX])('under the dry runs and forced applies
   }
 
   test('a new image, a changed script and an ignored change each show once', async () => {
-    const space = await deployed(job(WITH_SCRIPT));
+    const space = await deployed(job(READING));
     await space.ran();
-    await sync(space, job({ ...WITH_SCRIPT, image: 'shop:2' }));
+    await sync(space, job({ ...READING, image: 'shop:2' }));
     expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
-    await ok(space.apply([script('CREATE TABLE b')]));
-    await sync(space, job({ ...WITH_SCRIPT, image: 'shop:2' }));
+    await ok(space.apply(inputs('CREATE TABLE b')));
+    await sync(space, job({ ...READING, image: 'shop:2' }));
     expect(await space.ran()).toEqual(['shop:1', 'shop:2', 'shop:2']);
-    const relabelled = job({ ...WITH_SCRIPT, image: 'shop:2', podLabels: { chart: '2' } });
+    const relabelled = job({ ...READING, image: 'shop:2', podLabels: { chart: '2' } });
     await sync(space, relabelled);
     expect(await space.ran()).toHaveLength(3);
     // Argo CD's ordinary diff wants every field of the manifest in the live Job.
@@ -86,8 +86,9 @@ describe.concurrent.each([ARGO_CD, FLUX])('under the dry runs and forced applies
     const next = job({ image: 'shop:2', outcome: 'succeed', spec });
     await sync(space, next);
     await forceApply(space, manager, next);
-    // Flux reports a suspended Job as Ready, and Argo CD reports a resumed one as Healthy.
-    expect((await live(space)).spec).toMatchObject({ parallelism: 0, completions: 1, suspend: false });
+    // Flux takes a Job that has a start time for one that is under way.
+    await isQueued(space, 'shop:2');
+    expect((await live(space)).status).not.toHaveProperty('startTime');
     await space.finish('succeed');
     expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
     expect(await diff(space, manager, next)).toBeUndefined();
@@ -100,30 +101,19 @@ describe.concurrent.each([ARGO_CD, FLUX])('under the dry runs and forced applies
     expect(await space.ran()).toEqual(['shop:1', 'shop:1']);
     expect(await diff(space, manager, job())).toBeUndefined();
   });
-
-  // Flux applies nothing of a commit unless every dry run passes. For Argo CD, a failed dry run is a broken diff.
-  test(`under Forbid, a dry run during a run ${manager === FLUX ? 'is refused' : 'shows the change'}`, async () => {
-    const space = await deployed(job({ outcome: 'run' }), { annotations: { 'jobgate.io/concurrency': 'Forbid' } });
-    await space.running();
-    const answer = await diff(space, manager, job({ image: 'shop:2' })).then(
-      ({ metadata }) => metadata.annotations[CHANGES],
-      ({ message }) => message,
-    );
-    expect(answer).toContain(manager === FLUX ? 'is still running' : 'image');
-  });
 });
 
 // Its sync would send no write for this Job, so a difference in the dry run would last for ever.
 test.concurrent("Argo CD's server-side diff sees no changed script in a Job that it applies client-side", async () => {
   const space = await bed.space();
-  for (const sql of ['CREATE TABLE a', 'CREATE TABLE b']) {
-    await ok(space.apply([script(sql), job(WITH_SCRIPT)], `--field-manager=${ARGO_CD}`));
-    await space.ran();
-  }
+  await ok(space.apply([...inputs(), job(READING)], `--field-manager=${ARGO_CD}`));
+  await space.settled();
+  await ok(space.apply(inputs('CREATE TABLE b')));
+  await space.reaches('NotRun');
   const changesIn = async (manifest) =>
     (await forceApply(space, ARGO_CD, manifest, '&dryRun=All')).metadata.annotations[CHANGES];
-  expect(await changesIn(job(WITH_SCRIPT))).toBeUndefined();
-  expect(await changesIn(job({ ...WITH_SCRIPT, image: 'shop:2' }))).toContain('image');
+  expect(await changesIn(job(READING))).toBeUndefined();
+  expect(await changesIn(job({ ...READING, image: 'shop:2' }))).toContain('image');
 });
 
 describe.concurrent('Argo CD on a remote cluster, with label tracking and Replace=true', () => {
@@ -144,21 +134,20 @@ describe.concurrent('Argo CD on a remote cluster, with label tracking and Replac
     });
     const [response] = await once(call.end(JSON.stringify({ ...manifest, metadata })), 'response');
     const stored = await json(response);
-    // The Job controller has written the status meanwhile, and Argo CD would sync again.
+    // The leader has written the status meanwhile, and Argo CD would sync again.
     if (stored.reason === 'Conflict' && attempts > 1) return replace(space, manifest, attempts - 1);
     expect(stored.kind, stored.message).toBe('Job');
-    return { stored, warning: response.headers.warning };
+    return { stored };
   }
 
-  test('a Job keeps its name under strategy: suffix, says why, and runs once per content', async () => {
-    const space = await bed.space({ annotations: { 'jobgate.io/strategy': 'suffix' } });
-    expect((await replace(space, job())).warning).toContain('Argo CD watches for that name');
+  test('a Job keeps its name, and runs once per content', async () => {
+    const space = await bed.space();
+    expect((await replace(space, job())).stored.metadata.name).toBe('db-migrate');
     for (const image of ['shop:1', 'shop:2', 'shop:2']) {
       await space.ran();
       await replace(space, job({ image }));
     }
     expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
-    expect(await space.jobNames()).toEqual(['db-migrate']);
   });
 
   test('a hook is left alone', async () => {

@@ -3,14 +3,12 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { withoutKeys } from '../../src/cluster/edit.ts';
 import { GENERATED_LABELS } from '../../src/migrations/keys.ts';
-import { eventually } from '../support/eventually.ts';
 import { fails, ok } from '../support/exec.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.ts';
 import { job, object } from '../support/objects.ts';
 import { useSharedBed } from '../support/suite.ts';
 
 const bed = useSharedBed();
-const annotations = { 'jobgate.io/strategy': 'replace' };
 const { INHERITANCE_STEPS = 6, PROPERTY_SEED = 1 } = process.env;
 
 const FAILURE_POLICY = {
@@ -31,12 +29,12 @@ const manifests = fc.record({
 });
 const KNOWN_TRAPS = [{}, { spec: FAILURE_POLICY }, { image: 'shop:latest' }, { spec: PER_INDEX }];
 
-function comparable({ spec: { selector: _, template, ...spec } }) {
+function comparable({ spec: { selector: _, managedBy: __, template, ...spec } }) {
   return { ...spec, labels: { ...withoutKeys(template.metadata.labels, GENERATED_LABELS) }, pod: template.spec };
 }
 
 test.concurrent.for([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE])('whatever $name changes', async (installer) => {
-  const [space, plain] = [await bed.space({ annotations }), await bed.space({ enabled: false })];
+  const [space, plain] = [await bed.space(), await bed.space({ enabled: false })];
   const drawn = fc.sample(manifests, { seed: Number(PROPERTY_SEED), numRuns: Number(INHERITANCE_STEPS) });
   for (const [step, { spec, ...options }] of [...KNOWN_TRAPS, ...drawn].entries()) {
     const manifest = job({
@@ -47,12 +45,12 @@ test.concurrent.for([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE])('whatever $name 
     await ok(installer.deploy(space, [manifest]));
     await space.ran();
     const fresh = await bed.api('POST', plain.path('batch/v1', 'jobs?dryRun=All'), manifest);
-    expect(comparable((await space.jobs())[0]), `step ${step}`).toEqual(comparable(fresh));
+    expect(comparable(await space.declared()), `step ${step}`).toEqual(comparable(fresh));
   }
 });
 
 test.concurrent('a field that only a failed revision had is gone from the next run', async () => {
-  const space = await bed.space({ annotations });
+  const space = await bed.space();
   await ok(HELM_3.deploy(space, [job()]));
   await space.ran();
   const broken = object('v1', 'Service', 'broken', { spec: { ports: [{ port: 0 }] } });
@@ -60,29 +58,5 @@ test.concurrent('a field that only a failed revision had is gone from the next r
   await space.ran();
   await ok(HELM_3.deploy(space, [job({ image: 'shop:3' })]));
   expect((await space.ran()).at(-1)).toBe('shop:3');
-  expect((await space.jobs())[0].spec.template.spec.containers[0].args).toBeUndefined();
-});
-
-test.concurrent('a pod that a policy does not let jobgate mark keeps its Job', async ({ onTestFinished }) => {
-  const space = await bed.space({ annotations: { 'jobgate.io/concurrency': 'Queue' } });
-  const api = 'admissionregistration.k8s.io/v1';
-  const namespaceSelector = { matchLabels: { 'kubernetes.io/metadata.name': space.name } };
-  const resourceRules = [{ apiGroups: [''], apiVersions: ['v1'], operations: ['UPDATE'], resources: ['pods'] }];
-  const policy = { matchConstraints: { namespaceSelector, resourceRules }, validations: [{ expression: 'false' }] };
-  await ok(
-    bed.apply([
-      object(api, 'ValidatingAdmissionPolicy', space.name, { spec: policy }),
-      object(api, 'ValidatingAdmissionPolicyBinding', space.name, {
-        spec: { policyName: space.name, validationActions: ['Deny'] },
-      }),
-    ]),
-  );
-  onTestFinished(() => bed.kubectl('delete', 'validatingadmissionpolicy,validatingadmissionpolicybinding', space.name));
-  await ok(APPLY_SERVER_SIDE.deploy(space, [job({ outcome: 'run' })]));
-  const { metadata } = await space.running();
-  await eventually(
-    async () => (await space.kubectl('label', 'pod', metadata.name, 'a=b', '--dry-run=server')).output,
-  ).toContain('denied');
-  expect(await fails(APPLY_SERVER_SIDE.deploy(space, [job({ image: 'shop:2' })]))).toContain('denied request');
-  expect((await space.jobs())[0].metadata.uid).toBe(metadata.ownerReferences[0].uid);
+  expect((await space.declared()).spec.template.spec.containers[0].args).toBeUndefined();
 });

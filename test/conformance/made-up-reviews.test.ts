@@ -1,11 +1,12 @@
 // Whoever can read the webhook configurations holds the token, and can post any review in anyone's name.
+
 import { describe, expect, test } from 'vitest';
 import { keysFrom } from '../../src/certs/rotation.ts';
 import { eventually } from '../support/eventually.ts';
 import { ok } from '../support/exec.ts';
 import { post } from '../support/https.ts';
 import { HOME, Installation } from '../support/installation.ts';
-import { fleet, job, review } from '../support/objects.ts';
+import { fleet, job, review, slow } from '../support/objects.ts';
 import { useBed } from '../support/suite.ts';
 
 const GUARDED = { guarded: 'true' };
@@ -39,9 +40,9 @@ async function forge(route, namespace, oldObject, updated, more = {}) {
 
 async function withJob(enabled: boolean) {
   const space = await bed.space({ enabled });
-  await ok(space.apply([job({ annotations: { 'jobgate.io/strategy': 'replace' } })]));
-  await space.ran();
-  const [old] = await space.jobs();
+  await ok(space.apply([job()], '--server-side'));
+  await (enabled ? space.settled() : space.ran());
+  const old = await space.declared();
   const planted = structuredClone(old);
   planted.spec.template.spec.containers[0].image = 'planted:1';
   return { space, old, planted };
@@ -74,23 +75,43 @@ describe.concurrent('a made-up review that holds the token', () => {
   test('leaves alone a Job other than the one that it describes', async () => {
     const { space, old, planted } = await withJob(true);
     await forge('/mutate/jobs', space.name, { ...old, metadata: { ...old.metadata, uid: 'another' } }, planted);
-    expect(await space.jobs()).toMatchObject([{ metadata: { uid: old.metadata.uid } }]);
+    expect(await space.declared()).toEqual(old);
   });
 
   test.for([
     ['as it is', {}],
-    ['that claims to be released', { 'jobgate.io/hold': 'queue', 'jobgate.io/declared': '{"parallelism":1}' }],
+    ['that claims to be confirmed', { 'jobgate.io/declaration': '{}' }],
+    ['that claims to have been applied', { 'kubectl.kubernetes.io/last-applied-configuration': '{}' }],
+    ['that asks for a rerun', { 'jobgate.io/request': '{"do":"rerun","id":"1"}' }],
     ['under the policy Replace', { 'jobgate.io/concurrency': 'Replace' }],
-  ])('can plant a Job %s in a selected namespace, but starts no pod', async ([, annotations]) => {
+  ])('plants a Job %s only for seconds, and starts nothing', async ([, annotations]) => {
     const { space, old, planted } = await withJob(true);
     Object.assign(planted.metadata.annotations, annotations);
     await forge('/mutate/jobs', space.name, old, planted);
-    // The worker has seen the Job for ten seconds by then, and has chosen to leave it held.
-    await eventually(async () => (await space.events('MigrationStillHeld')).length).toEqual(1);
-    expect(await space.jobs()).toMatchObject([
-      { spec: { parallelism: 0, template: { spec: { containers: [{ image: 'planted:1' }] } } } },
+    await ok(space.kubectl('label', 'job', 'db-migrate', 'team=shop'));
+    await eventually(async () => (await space.events('MigrationRestored')).length, 30_000).toEqual(1);
+    expect([await space.ran(), (await space.declared()).spec.template.spec]).toEqual([
+      ['shop:1'],
+      old.spec.template.spec,
     ]);
-    expect(await space.started()).toEqual(['shop:1']);
+  });
+
+  test('stops no run by planting a Job, and makes none of a create', async () => {
+    const space = await bed.space({ annotations: { 'jobgate.io/concurrency': 'Replace' } });
+    await ok(space.apply([slow('shop:1')], '--server-side'));
+    await space.reaches('Running');
+    const old = await space.declared();
+    await forge('/mutate/jobs', space.name, old, { ...old, spec: { ...old.spec, completions: 2 } });
+    await forge('/mutate/jobs', space.name, undefined, job({ name: 'schema', image: 'planted:1' }), {
+      operation: 'CREATE',
+    });
+    expect(await space.declared('schema')).toBeDefined();
+    await eventually(
+      async () => (await space.events('MigrationRestored')).length > 0 && !(await space.declared('schema')),
+      30_000,
+    ).toEqual(true);
+    await space.finish('succeed');
+    expect(await space.ran()).toEqual(['shop:1']);
   });
 
   test("writes a GitRepo's condition and its Event only where the guard applies", async () => {

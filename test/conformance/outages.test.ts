@@ -1,17 +1,98 @@
-// The queue while the API server is slow, and while jobgate is down, is killed or changes its leader.
+// A write that is refused, abandoned or cut off leaves the migration as it was. So does a time without jobgate.
+
 import { afterEach, describe, expect, test } from 'vitest';
-import { Jobgate } from '../../src/sandbox/jobgate.ts';
+import { backupOf } from '../support/backup.ts';
 import { eventually } from '../support/eventually.ts';
 import { fails, ok } from '../support/exec.ts';
 import { Installation } from '../support/installation.ts';
-import { APPLY, HELM_3 } from '../support/installers.ts';
+import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4, MAIN_INSTALLERS } from '../support/installers.ts';
 import { metric } from '../support/metrics.ts';
-import { job } from '../support/objects.ts';
+import { inputs, job, READING, slow } from '../support/objects.ts';
 import { killedBeforeWrite, startProxy } from '../support/proxy.ts';
-import { QUEUEING, queueBehind, slow } from '../support/queueing.ts';
+import { refuseUser } from '../support/refusal.ts';
+import { mend } from '../support/remedy.ts';
 import { stateOf } from '../support/space.ts';
-import { useBed } from '../support/suite.ts';
+import { useBed, useSharedBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
+
+const act = (space, verb, ...flags) => space.bed.jobgate(verb, `${space.name}/db-migrate`, ...flags);
+const imageOf = (job) => job?.spec.template.spec.containers[0].image;
+const AS_INTERN = (installer) =>
+  installer.isHelm
+    ? ['--kube-as-user=intern', '--kube-as-group=system:masters']
+    : ['--as=intern', '--as-group=system:masters'];
+
+async function installed(bed, installer, manifest = job()) {
+  const space = await bed.space();
+  await ok(installer.deploy(space, [manifest]));
+  await (manifest.spec.template.metadata.annotations ? space.running() : space.reaches('Succeeded'));
+  return space;
+}
+
+/** shop:1 runs, and shop:2 waits for it. */
+async function queued(bed, installer) {
+  const space = await installed(bed, installer, slow('shop:1'));
+  await ok(installer.deploy(space, [job({ image: 'shop:2' })]));
+  await space.reaches('Queued', 'shop:2');
+  return space;
+}
+
+describe.concurrent('a write that a later policy refuses', () => {
+  const bed = useSharedBed();
+
+  test.for(MAIN_INSTALLERS)('leaves the earlier Job and its log under $name', async (installer) => {
+    const pod = { nodeName: 'stand-in' };
+    const space = await installed(bed, installer, job({ pod }));
+    await refuseUser(space, 'intern');
+    await fails(installer.deploy(space, [job({ pod, image: 'shop:2' })], ...AS_INTERN(installer)));
+    await until(
+      async () => imageOf(await space.declared()) === 'shop:1' && stateOf(await space.declared()) === 'Complete',
+      30_000,
+    );
+    await eventually(async () => (await space.kubectl('logs', 'job/db-migrate')).stdout).toContain('shop:1');
+
+    await ok(installer.deploy(space, [job({ pod })]));
+    expect(await space.ran()).toEqual(['shop:1']);
+    await ok(installer.deploy(space, [job({ pod, image: 'shop:2' })]));
+    expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+  });
+
+  test.for(MAIN_INSTALLERS)('runs once if $name repeats it at once, and is let', async (installer) => {
+    const space = await installed(bed, installer);
+    await refuseUser(space, 'intern');
+    await fails(installer.deploy(space, [job({ image: 'shop:2' })], ...AS_INTERN(installer)));
+    await ok(installer.deploy(space, [job({ image: 'shop:2' })]));
+    await space.reaches('Succeeded', 'shop:2');
+    expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+  });
+
+  test.for([HELM_3, APPLY])('leaves nothing of a first install by $name', async (installer) => {
+    const space = await bed.space();
+    await refuseUser(space, 'intern');
+    await fails(installer.deploy(space, [job()], ...AS_INTERN(installer)));
+    await eventually(() => space.jobs(), 30_000).toEqual([]);
+    expect([await space.started(), await space.migration()]).toEqual([[], undefined]);
+  });
+
+  test('stops no run, even under Replace', async () => {
+    const space = await installed(
+      bed,
+      HELM_3,
+      slow('shop:1', { annotations: { 'jobgate.io/concurrency': 'Replace' } }),
+    );
+    await refuseUser(space, 'intern');
+    await fails(
+      HELM_3.deploy(
+        space,
+        [job({ image: 'shop:2', annotations: { 'jobgate.io/concurrency': 'Replace' } })],
+        ...AS_INTERN(HELM_3),
+      ),
+    );
+    await until(async () => (await space.events('MigrationRestored'))[0]);
+    await space.finish('succeed');
+    expect(await space.ran()).toEqual(['shop:1']);
+  });
+});
 
 describe('with one replica', () => {
   let proxy;
@@ -28,264 +109,218 @@ describe('with one replica', () => {
   });
   const isIn = (space, call) => new RegExp(`/namespaces/${space.name}(/|$)`).test(call.url);
 
-  test('one 429 is retried, so unchanged content does not run again', async () => {
-    const space = await bed.space();
-    await ok(HELM_3.deploy(space, [job()]));
-    await eventually(() => space.migration()).toMatchObject({ status: { settled: expect.any(String) } });
-    const throttled = new Set();
-    proxy.fault = (call, answer, forward) => {
-      if (!isIn(space, call) || throttled.has(call.url)) return forward();
-      throttled.add(call.url);
-      answer.writeHead(429, { 'retry-after': '1' }).end();
-    };
-    expect((await ok(HELM_3.deploy(space, [job()]))).stderr).toContain('is unchanged');
-    expect(throttled.size).toBeGreaterThan(0);
-    expect(await space.ran()).toEqual(['shop:1']);
+  test('a slow API server only slows a replacement', async () => {
+    const space = await installed(bed, APPLY);
+    proxy.fault = (call, _, forward) => (isIn(space, call) ? setTimeout(forward, 500) : forward());
+    await ok(APPLY.deploy(space, [job({ image: 'shop:2' })]));
+    expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
   });
 
-  test.for(
-    [
-      [HELM_3, 'shop:1', ['shop:1']],
-      [APPLY, 'shop:1', ['shop:1']],
-      [HELM_3, 'shop:2', ['shop:1', 'shop:2']],
-    ].map(([installer, image, runs]) => ({ installer, image, runs })),
-  )(
-    'without its lookups, $image from $installer.name is held and decided later',
-    async ({ installer, image, runs }) => {
-      const space = await bed.space();
-      await ok(installer.deploy(space, [slow('shop:1')]));
-      await space.running();
-      proxy.fault = (call, answer, forward) => (isIn(space, call) ? answer.writeHead(503).end() : forward());
-      expect((await ok(installer.deploy(space, [slow(image)]))).stderr).toContain('has no pod until');
-      proxy.fault = undefined;
-      await until(async () =>
-        (await space.jobs()).some(({ metadata }) => metadata.annotations['jobgate.io/sequence'] === '2'),
-      );
-      expect(await space.live()).toEqual(['shop:1']);
-      for (const each of runs) await space.finish('succeed', each);
-      await space.ran();
-      await ok(installer.deploy(space, [slow(image)]));
-      expect(await space.ran()).toEqual(runs);
-      expect(await space.jobNames()).not.toContain('db-migrate');
-    },
-  );
-
-  test.for(QUEUEING)('without its lookups, content that is running does not run again for $name', async (setup) => {
-    const space = await queueBehind(bed, setup, ['shop:2']);
-    const queued = (await space.jobs()).find(({ spec }) => spec.parallelism === 0);
-    await ok(space.kubectl('delete', 'job', queued.metadata.name));
-    proxy.fault = (call, answer, forward) => (isIn(space, call) ? answer.writeHead(503).end() : forward());
-    await ok(setup.installer.deploy(space, [slow('shop:1')]));
-    proxy.fault = undefined;
-    await eventually(() => space.held()).toEqual([]);
-    await space.finish('succeed', 'shop:1');
-    expect(await space.ran()).toEqual(['shop:1']);
-  });
-
-  test('a Job that was held without its lookups runs although the next has another name', async () => {
-    const space = await bed.space({ annotations: { 'jobgate.io/concurrency': 'Queue' } });
+  test('without its lookups, a new Job waits for the leader and a change fails as it would with no webhook', async () => {
+    const [fresh, old] = [await bed.space(), await installed(bed, APPLY)];
     proxy.fault = (call, answer, forward) =>
-      isIn(space, call) && call.url.includes('1.2.0') ? answer.writeHead(503).end() : forward();
-    await ok(space.apply([job({ name: 'db-migrate-1.2.0', image: 'shop:1' })], '--server-side'));
-    // Names are ordered by the second in which their Jobs were created.
-    const [{ metadata }] = await space.jobs();
-    await until(() => Date.now() >= Date.parse(metadata.creationTimestamp) + 1000);
-    await ok(space.apply([job({ name: 'db-migrate-1.3.0', image: 'shop:2' })], '--server-side'));
+      isIn(fresh, call) || isIn(old, call) ? answer.writeHead(503).end() : forward();
+    await ok(APPLY_SERVER_SIDE.deploy(fresh, [job()]));
+    expect(await fails(APPLY.deploy(old, [job({ image: 'shop:2' })]))).toMatch(
+      /was not checked.*HTTP 503.*field is immutable/s,
+    );
+    proxy.fault = undefined;
+    expect([await fresh.ran(), await old.ran()]).toEqual([['shop:1'], ['shop:1']]);
+  });
+
+  test('a refusal of a run is reported without its words, which may quote the Job', async () => {
+    const space = await queued(bed, HELM_3);
+    const refusal = JSON.stringify({ kind: 'Status', code: 400, message: 'PASSWORD=hunter2 is not allowed' });
+    proxy.fault = (call, answer, forward) =>
+      isIn(space, call) && call.method === 'POST' && call.url.includes('/jobs')
+        ? answer.writeHead(400).end(refusal)
+        : forward();
+    await space.finish('succeed', 'shop:1');
+    const { message } = await until(async () => (await space.events('MigrationCannotStart'))[0]);
+    await until(() => server.daemon.log().includes('background work failed'));
+    expect(message + server.daemon.log() + JSON.stringify(await space.migration())).not.toContain('hunter2');
     proxy.fault = undefined;
     expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
   });
 
-  test('a Job that should have kept its name does not run again when the lookups are back', async () => {
-    const space = await bed.space({ annotations: { 'jobgate.io/strategy': 'replace' } });
-    proxy.fault = (call, answer, forward) => (isIn(space, call) ? answer.writeHead(503).end() : forward());
-    await ok(APPLY.deploy(space, [job()]));
-    proxy.fault = undefined;
-    await until(async () => (await space.jobNames()).includes('db-migrate'));
-    await space.ran();
-    await ok(APPLY.deploy(space, [job()]));
-    expect(await space.ran()).toEqual(['shop:1']);
-    expect(await space.list('v1', 'pods?labelSelector=job-name=db-migrate')).toHaveLength(1);
+  test('a review that nobody waits for any more writes nothing', async () => {
+    const spaces = await Promise.all([APPLY, APPLY_SERVER_SIDE].map((installer) => installed(bed, installer)));
+    const uids = () => Promise.all(spaces.map(async (space) => (await space.declared()).metadata.uid));
+    const before = await uids();
+    process.kill(server.daemon.pid, 'SIGSTOP');
+    const outputs = await Promise.all(
+      [APPLY, APPLY_SERVER_SIDE].map((installer, index) =>
+        fails(installer.deploy(spaces[index], [job({ image: 'shop:2' })])),
+      ),
+    ).finally(() => process.kill(server.daemon.pid, 'SIGCONT'));
+    expect(outputs).toEqual(spaces.map(() => expect.stringContaining('field is immutable')));
+    await bed.untilCalled();
+    await (await installed(bed, APPLY)).settled();
+    expect(await uids()).toEqual(before);
   });
-
-  test('a rerun that is asked for without its lookups still runs', async () => {
-    const space = await bed.space();
-    await ok(APPLY.deploy(space, [job()]));
-    await space.ran();
-    proxy.fault = (call, answer, forward) => (isIn(space, call) ? answer.writeHead(503).end() : forward());
-    await ok(bed.jobgate('rerun', `${space.name}/db-migrate`, '--yes'));
-    expect(await space.held()).toEqual(['shop:1']);
-    proxy.fault = undefined;
-    expect(await space.ran()).toEqual(['shop:1', 'shop:1']);
-  });
-
-  test('a refusal to release a Job is reported without its words, which may quote the Job', async () => {
-    const space = await queueBehind(bed, QUEUEING[0], ['shop:2']);
-    const refusal = JSON.stringify({ kind: 'Status', code: 400, message: 'PASSWORD=hunter2 is not allowed' });
-    proxy.fault = (call, answer, forward) =>
-      isIn(space, call) && call.method === 'PATCH' && call.url.includes('/jobs/')
-        ? answer.writeHead(400).end(refusal)
-        : forward();
-    await space.finish('succeed', 'shop:1');
-    const { message } = await until(async () => (await space.events('MigrationStillHeld'))[0]);
-    await until(() => server.daemon.log().includes('background work failed'));
-    expect(message + server.daemon.log()).not.toContain('hunter2');
-    proxy.fault = undefined;
-    await space.finish('succeed', 'shop:2');
-  });
-
-  test('a replacement is not begun when the API server is too slow to finish it', async () => {
-    const space = await bed.space({ annotations: { 'jobgate.io/strategy': 'replace' } });
-    await ok(space.apply([job()]));
-    await space.ran();
-    const before = await space.jobs();
-    proxy.fault = (call, _, forward) => (isIn(space, call) ? setTimeout(forward, 2200) : forward());
-    expect(await fails(space.apply([job({ image: 'shop:2' })]))).toContain('too slow to finish in time');
-    expect(await space.jobs()).toEqual(before);
-  });
-
-  test('what went by while it was down is reported, and outdates the runs before it', async () => {
-    const [skipped, doubled] = [await bed.space(), await bed.space()];
-    await ok(skipped.apply([job()]));
-    await ok(HELM_3.deploy(doubled, [slow('shop:1')]));
-    await Promise.all([skipped.ran(), doubled.running()]);
-    await server.daemon.stop();
-    await ok(skipped.apply([job({ image: 'shop:2' })]));
-    await ok(HELM_3.deploy(doubled, [slow('shop:1')]));
-    await start();
-
-    await until(async () => (await doubled.events('MigrationOverlapped'))[0]);
-    await until(async () => (await skipped.events('MigrationBypassed'))[0]);
-    await skipped.ran();
-    await ok(skipped.kubectl('delete', 'job', 'db-migrate'));
-    await ok(skipped.apply([job()]));
-    expect(await skipped.ran()).toEqual(['shop:1', 'shop:2', 'shop:1']);
-  });
-
-  test('a run that was queued before an outage does not follow the newer one that came and went during it', async () => {
-    const space = await queueBehind(bed, QUEUEING[0], ['shop:2']);
-    await server.daemon.stop();
-    await space.finish('succeed', 'shop:1');
-    await ok(HELM_3.deploy(space, [job({ image: 'shop:3', spec: { ttlSecondsAfterFinished: 0 } })]));
-    await until(async () => !(await space.jobNames()).includes('db-migrate'));
-    await start();
-
-    await eventually(async () => (await space.jobs()).length).toEqual(1);
-    expect(await space.ran()).toEqual(['shop:1', 'shop:3']);
-  });
-
-  test('a revision whose Job came and went while it was down does not end the run before it', async () => {
-    const space = await bed.space();
-    await ok(HELM_3.deploy(space, [slow('shop:1')]));
-    await space.running();
-    await server.daemon.stop();
-    const fleeting = job({ image: 'shop:2', spec: { ttlSecondsAfterFinished: 0 } });
-    // Helm and Kubernetes take an empty value, though jobgate's schema of a Job does not.
-    fleeting.spec.template.metadata.annotations = { note: null };
-    await ok(HELM_3.deploy(space, [fleeting]));
-    await until(async () => !(await space.jobNames()).includes('db-migrate'));
-    await start();
-
-    await eventually(() => space.jobs()).toMatchObject([
-      { metadata: { annotations: { 'jobgate.io/last-revision': '2' } } },
-    ]);
-    expect(await space.live()).toEqual(['shop:1']);
-  });
-
-  test.for(['suffix', 'replace'])('a skip under %s outlasts a TTL while no worker finishes it', async (strategy) => {
-    const space = await bed.space({ annotations: { 'jobgate.io/strategy': strategy } });
-    await ok(space.apply([job({ outcome: 'run', spec: { ttlSecondsAfterFinished: 0 } })]));
-    await space.running();
-    await server.daemon.stop();
-    expect(await killedBeforeWrite(bed, 3, ['skip', `${space.name}/db-migrate`, '--yes'])).toBe(true);
-    await until(async () => (await space.jobs()).some((each) => stateOf(each) === 'Complete'));
-    await start();
-    await space.idle();
-    await eventually(() => space.jobs()).toEqual([]);
-    expect(await space.started()).toEqual(['shop:1']);
-  });
-
-  test('a hold outlasts a crash, and is released in warn mode and when the rule is off', async () => {
-    const [first, second] = await Promise.all(
-      [QUEUEING[0], QUEUEING[2]].map((setup) => queueBehind(bed, setup, ['shop:2'])),
-    );
-    for (const [space, mode] of [
-      [first, 'warn'],
-      [second, 'off'],
-    ]) {
-      await server.daemon.stop();
-      await space.finish('succeed', 'shop:1');
-      server = await bed.spawn([`--migrations=${mode}`], { port: server.port });
-      await space.finish('succeed', 'shop:2');
-      expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
-    }
-    await server.daemon.stop();
-    await start();
-  });
-});
-
-describe('with two replicas', () => {
-  let installation: Installation;
-  let proxy;
-  const bed = useBed(async (bed) => {
-    proxy = await startProxy(bed);
-    installation = await new Installation(bed).install({}, 1);
-  });
-  const leader = () =>
-    until(async () => {
-      for (const replica of installation.replicas) if (await metric(replica, 'jobgate_leader')) return replica;
-      return undefined;
-    });
 
   const STEPS = {
-    'marks the pod': ({ method, url }) => method === 'PATCH' && url.includes('/pods/'),
-    'deletes the Job': ({ method, url }) => method === 'DELETE' && url.includes('/jobs/'),
-    'creates the successor': ({ method, url }) => method === 'POST' && url.includes('/jobs') && !url.includes('dryRun'),
+    'noted the old Job': ({ method, url }) => method === 'PATCH' && url.includes('/migrations/'),
+    'deleted it': ({ method, url }) => method === 'DELETE' && url.includes('/jobs/'),
+    'created the new one': ({ method, url }) => method === 'POST' && url.includes('/jobs') && !url.includes('dryRun'),
   };
-
-  test.for([
-    ...Object.keys(STEPS).map((step) => ({ step, setup: QUEUEING[1] })),
-    ...Object.keys(STEPS)
-      .slice(0, 2)
-      .map((step) => ({ step, setup: QUEUEING[2] })),
-  ])(
-    'one that is killed after it $step for $setup.name causes no overlap and skips no run',
-    async ({ step, setup }) => {
-      await leader();
-      const space = await queueBehind(bed, setup, []);
-      const [survivor] = installation.replicas;
-      const victim = await Jobgate.start(bed.sandbox.folder, [
-        '--cert-secret=jobgate-certs',
-        `--kubeconfig=${proxy.kubeconfig}`,
-      ]);
-      bed.onStop(() => victim.daemon.stop());
-      // The next review goes to the victim, and those after its death to the other replica.
-      installation.replicas = [victim];
-      installation.balancer.reset();
+  const CRASHES = Object.keys(STEPS).flatMap((step) =>
+    [HELM_3, APPLY, HELM_4].map((installer) => ({ step, installer })),
+  );
+  test.for(CRASHES.slice(0, -1))(
+    'a crash after it has $step under $installer.name is all or nothing',
+    async ({ step, installer }) => {
+      const space = await installed(bed, installer);
+      await space.settled();
       const killed = new Promise((resolve) => {
-        const kill = () => {
-          installation.replicas = [survivor];
-          resolve(victim.daemon.stop());
-        };
-        proxy.fault = (call, _, forward) => (STEPS[step](call) ? forward(kill) : forward());
+        proxy.fault = (call, _, forward) =>
+          isIn(space, call) && STEPS[step](call) ? forward(() => resolve(server.daemon.stop('SIGKILL'))) : forward();
       });
-      await Promise.all([killed, setup.installer.deploy(space, [slow('shop:2')])]);
-      await ok(setup.installer.deploy(space, [slow('shop:2')]));
-      expect([await space.live(), await space.held()]).toEqual([['shop:1'], ['shop:2']]);
-      await space.finish('succeed', 'shop:1');
-      await space.finish('succeed', 'shop:2');
+      const [{ code }] = await Promise.all([installer.deploy(space, [job({ image: 'shop:2' })]), killed]);
+      proxy.fault = undefined;
+      await start();
+      const expected = code === 0 ? ['shop:1', 'shop:2'] : ['shop:1'];
+      await until(async () => imageOf(await space.declared()) === expected.at(-1), 30_000);
+      expect(await space.ran()).toEqual(expected);
+      await ok(installer.deploy(space, [job({ image: 'shop:2' })]));
       expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
     },
   );
 
-  test('a new leader releases what the old one held', async () => {
-    const old = await leader();
-    await installation.addReplica();
-    const spaces = await Promise.all(QUEUEING.map((setup) => queueBehind(bed, setup, ['shop:2', 'shop:3'])));
-    await installation.removeReplica(old, 'SIGKILL');
-    await Promise.all(spaces.map((space) => space.finish('fail', 'shop:1')));
-    for (const space of spaces) {
-      await space.finish('succeed', 'shop:3');
-      expect(await space.ran()).toEqual(['shop:1', 'shop:3']);
+  test('an unchanged upgrade during a run starts no second one while jobgate is down', async () => {
+    const space = await installed(bed, HELM_3, slow('shop:1'));
+    await server.daemon.stop('SIGKILL');
+    await ok(HELM_3.deploy(space, [slow('shop:1')]));
+    await space.finish('succeed');
+    await start();
+    expect(await space.ran()).toEqual(['shop:1']);
+  });
+
+  test.for(['up', 'down'])('a backup of three runs starts none of them while jobgate is %s', async (weather) => {
+    const [space, copy] = [await installed(bed, HELM_3), await bed.space()];
+    for (const image of ['shop:2', 'shop:3']) {
+      await ok(HELM_3.deploy(space, [job({ image })]));
+      await space.reaches('Succeeded', image);
     }
+    await space.settled();
+    if (weather === 'down') await server.daemon.stop('SIGKILL');
+    for (const each of await space.jobs())
+      await bed.api('POST', copy.path('batch/v1', 'jobs?fieldManager=restorer'), backupOf(each));
+    if (weather === 'down') {
+      // The Job controller has looked at each of them by then.
+      await until(async () => (await copy.runs()).every(({ status }) => status.startTime));
+      expect(await copy.list('v1', 'pods')).toEqual([]);
+      await start();
+    }
+    // With no webhook, too, the restored Job runs once.
+    await copy.reaches('Succeeded', 'shop:3');
+    expect(await copy.ran()).toEqual(['shop:3']);
+  });
+
+  test('a new leader notices a script that was deployed, and an uninstall, while there was none', async () => {
+    const [edited, removed] = [await bed.space(), await installed(bed, HELM_3, slow('shop:1'))];
+    await ok(HELM_3.deploy(edited, [...inputs(), job(READING)]));
+    await edited.settled();
+    await server.daemon.stop('SIGKILL');
+    await ok(HELM_3.deploy(edited, [...inputs('CREATE TABLE b'), job(READING)]));
+    await ok(HELM_3.uninstall(removed, []));
+    await start();
+    expect(await edited.ranAtLeast(2)).toEqual(['shop:1', 'shop:1']);
+    await eventually(() => removed.jobs()).toEqual([]);
+  });
+
+  test.for([2, 3, 4, 5])('a skip that is killed before its write %i is finished by the leader', async (write) => {
+    const space = await installed(bed, APPLY_SERVER_SIDE, job({ image: 'shop:1' }));
+    await ok(APPLY_SERVER_SIDE.deploy(space, [job({ image: 'shop:broken' })]));
+    await space.reaches('Failed');
+    await server.daemon.stop('SIGTERM');
+    expect(await killedBeforeWrite(bed, write, ['skip', `${space.name}/db-migrate`, '--yes'])).toBe(true);
+    await start();
+    await eventually(async () => stateOf(await space.declared())).toEqual('Complete');
+    expect([(await space.settled()).phase, await space.ran()]).toEqual(['Skipped', ['shop:1', 'shop:broken']]);
+  });
+
+  test.for(['warn', 'off'])('a queued run still starts under --migrations=%s', async (mode) => {
+    const space = await queued(bed, HELM_4);
+    await server.daemon.stop('SIGKILL');
+    await space.finish('succeed');
+    server = await bed.spawn([`--migrations=${mode}`], { port: server.port });
+    expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+    await server.daemon.stop('SIGKILL');
+    await start();
+  });
+
+  test('without the CRD, it handles nothing and says why', async () => {
+    await server.daemon.stop('SIGKILL');
+    server = await bed.spawn([], { port: server.port });
+    await ok(bed.kubectl('delete', 'crd', 'migrations.migrations.jobgate.io'));
+    await until(async () => !(await bed.find('/apis/migrations.jobgate.io/v1alpha1')));
+    const space = await bed.space();
+    expect((await ok(APPLY.deploy(space, [job()]))).stderr).toContain('the Migration resource is not installed');
+    expect([await space.ran(), await space.jobNames()]).toEqual([['shop:1'], ['db-migrate']]);
+    expect(await fails(bed.jobgate('status'))).toMatch(/^error: the Migration resource is not installed.*\n$/);
+  });
+});
+
+describe('where the API server drops managedBy', () => {
+  const bed = useBed((bed) => bed.register(), ['--feature-gates=JobManagedBy=false']);
+
+  test('it handles nothing, and says why', async () => {
+    const space = await bed.space();
+    expect((await ok(APPLY.deploy(space, [job()]))).stderr).toContain('needs Kubernetes 1.32');
+    expect([await space.ran(), await space.jobNames()]).toEqual([['shop:1'], ['db-migrate']]);
+  });
+});
+
+describe('as the chart installs it', () => {
+  let installation: Installation;
+  const bed = useBed(async (bed) => {
+    installation = await new Installation(bed).install();
+  });
+
+  test('the next leader starts what was queued', async () => {
+    const spaces = await Promise.all(MAIN_INSTALLERS.map((installer) => queued(bed, installer)));
+    const leads = await Promise.all(installation.replicas.map((replica) => metric(replica, 'jobgate_leader')));
+    await installation.removeReplica(installation.replicas[leads.indexOf(1)], 'SIGKILL');
+    await Promise.all(spaces.map((space) => space.finish('fail', 'shop:1')));
+    for (const space of spaces) expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+  });
+
+  test('the off switch leaves no Job that can never run', async () => {
+    const space = await queued(bed, HELM_3);
+    await ok(bed.kubectl('delete', 'mutatingwebhookconfiguration,validatingwebhookconfiguration', 'jobgate'));
+    await space.finish('succeed');
+    expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+    await installation.upgrade();
+    await installation.untilCalled();
+  });
+
+  test('nor does an uninstall, and the commands do without a server', async () => {
+    const [waiting, failed, done] = await Promise.all([
+      queued(bed, HELM_4),
+      queued(bed, APPLY),
+      installed(bed, HELM_3),
+    ]);
+    await installation.uninstall();
+    await waiting.finish('succeed');
+    const status = await ok(act(waiting, 'status'));
+    expect([status.stderr, status.stdout]).toEqual([
+      expect.stringContaining('has had no leader'),
+      expect.stringContaining('about to run'),
+    ]);
+    const finding = await until(async () =>
+      (await bed.findings(`--namespace=${waiting.name}`)).find(({ check }) => check === 'held-migrations'),
+    );
+    expect((await ok(act(waiting, 'resume'))).stdout).toContain('Nothing was changed');
+    expect(await waiting.started()).toEqual(['shop:1']);
+    await mend(bed, finding);
+    expect(await waiting.ran()).toEqual(['shop:1', 'shop:2']);
+
+    await ok(act(failed, 'skip', '--yes'));
+    await failed.idle();
+    await ok(act(done, 'rerun', '--yes'));
+    await ok(bed.jobgate('resume', '--yes'));
+    expect([await failed.ran(), await done.ran()]).toEqual([['shop:1'], ['shop:1', 'shop:1']]);
+    await ok(HELM_3.deploy(done, [job()]));
   });
 });

@@ -1,9 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import yaml from 'js-yaml';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { CHART } from '../../scripts/generated.ts';
 import { eventually } from '../support/eventually.ts';
 import { fails, ok } from '../support/exec.ts';
 import { Installation } from '../support/installation.ts';
@@ -21,16 +19,11 @@ function injectTraceId({ object }) {
   return { patch: [{ op: 'add', path: '/spec/template/spec/containers/0/env', value }] };
 }
 
-const RECOMMENDED = yaml.load(readFileSync(join(CHART, 'recommended.yaml'), 'utf8'));
-
 const bed = useBed(async (bed) => {
   // Webhooks are called in the order of their configurations' names.
   await addWebhook(bed, 'mutating', 'a-tracer', covering('traced', 'batch', 'jobs', ['CREATE']), injectTraceId);
-  await new Installation(bed).install(RECOMMENDED, 1);
+  await new Installation(bed).install({}, 1);
 });
-
-const SUFFIX = { 'jobgate.io/strategy': 'suffix' };
-const REPLACE = { 'jobgate.io/strategy': 'replace' };
 
 /** A migration, and the ConfigMap of which it mounts one key. */
 function shop({ script = 'create', notes = '', version = '1.0.0', pool = '5', cpu = '100m', memory = '1Gi', ...more }) {
@@ -72,10 +65,8 @@ function pastTtl(space) {
 }
 
 /** What `check --against` says of the first Job. */
-function outcomeOf({ isHelm, strategy }, before, after, policy = {}) {
-  const defaults = { ...RECOMMENDED.migrations.defaults, ...policy };
-  return report(after, { before, isHelm, isServerSideApply: strategy === 'replace', ...defaults }).jobs[0].upgrade
-    .outcome;
+function outcomeOf({ isHelm }, before, after, policy = {}) {
+  return report(after, { before, isHelm, ...policy }).jobs[0].upgrade.outcome;
 }
 
 async function conditionOf(space, type) {
@@ -140,7 +131,7 @@ test.concurrent.for([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE])(
       'three applies with a TTL': await repeat({ image: 'shop:4', outcome: undefined, ttl: 1 }),
       'a reinstall with a TTL': await reinstall(),
       'a rollback': await rollBack('shop:5'),
-      'a rollback under Skip': await annotate(space, 'jobgate.io/rollback=Skip').then(() => rollBack('shop:6')),
+      'a rollback under Run': await annotate(space, 'jobgate.io/rollback=Run').then(() => rollBack('shop:6')),
     }).toEqual({
       install: 1,
       'a new image': 1,
@@ -154,27 +145,25 @@ test.concurrent.for([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE])(
       'only more memory': 1,
       'three applies with a TTL': 1,
       'a reinstall with a TTL': 1,
-      'a rollback': 1,
-      // To kubectl, an older manifest is one more change.
-      'a rollback under Skip': installer.isHelm ? 0 : 1,
+      'a rollback': 0,
+      'a rollback under Run': 1,
     });
   },
 );
 
 describe.concurrent('turning policies on or off', () => {
-  const OFF = { concurrency: 'Forbid', 'failed-pods': 'Delete', inputs: 'None', ignore: '', ttl: 'Honor' };
+  const OFF = { inputs: 'None', ignore: '', ttl: 'Honor' };
   const off = Object.fromEntries(Object.entries(OFF).map(([name, value]) => [`jobgate.io/${name}`, value]));
 
   test.for([HELM_3, APPLY_SERVER_SIDE])('runs nothing with $name, and takes effect', async (installer) => {
     const space = await bed.space({ annotations: off });
-    const upgrade = (values) => runsOf(space, () => installer.deploy(space, shop(values)));
+    const upgrade = (values) =>
+      runsOf(space, () => installer.deploy(space, shop(values)).finally(() => space.settled()));
     expect([await upgrade({}), await upgrade({ script: 'unseen' })]).toEqual([1, 0]);
 
     await annotate(space, ...Object.keys(off).map((key) => `${key}-`));
     expect(await upgrade({ script: 'unseen' })).toBe(0);
-    await until(async () =>
-      (await space.jobs()).some(({ metadata }) => metadata.annotations['jobgate.io/input-digests']),
-    );
+    await until(async () => (await space.migration()).status.history[0].inputs);
     expect([await upgrade({ script: 'seen' }), await upgrade({ script: 'seen', cpu: '1' })]).toEqual([1, 0]);
 
     await annotate(space, ...Object.entries(off).map((entry) => entry.join('=')));
@@ -183,8 +172,8 @@ describe.concurrent('turning policies on or off', () => {
 });
 
 describe.concurrent('inputs', () => {
-  test('a changed script whose Job is not written is reported as stale, until a rerun', async () => {
-    const space = await bed.space({ annotations: { ...REPLACE, 'jobgate.io/inputs': 'ConfigMaps' } });
+  test('a script that is edited by hand is reported as stale, until a rerun', async () => {
+    const space = await bed.space({ annotations: { 'jobgate.io/inputs': 'ConfigMaps' } });
     await runsOf(space, () => APPLY.deploy(space, shop({})));
     await ok(space.kubectl('patch', 'configmap', 'scripts', '--patch={"data":{"up.sql":"alter"}}'));
     const message = expect.stringContaining(`configmaps/scripts/up.sql changed since it ran`);
@@ -194,21 +183,18 @@ describe.concurrent('inputs', () => {
     ]);
     expect(await space.ran()).toHaveLength(1);
 
-    const script = shop({ script: 'alter' });
-    expect(await runsOf(space, () => APPLY.deploy(space, script))).toBe(0);
-    expect(outcomeOf(APPLY, shop({}), script, { strategy: 'replace', inputs: 'ConfigMaps' })).toBe('will not run');
-
     const rerun = shop({ script: 'alter', annotations: { 'jobgate.io/rerun': '1' } });
     expect(await runsOf(space, () => APPLY.deploy(space, rerun))).toBe(1);
     await eventually(() => conditionOf(space, 'Stale')).toEqual(undefined);
   });
 
   test.for([HELM_3, APPLY_SERVER_SIDE])('a script that changes during a run queues with $name', async (installer) => {
-    const space = await bed.space({ annotations: { 'jobgate.io/concurrency': 'Forbid' } });
+    const space = await bed.space();
     await ok(installer.deploy(space, shop({ outcome: 'run' })));
     await space.running();
-    const { output } = await ok(installer.deploy(space, shop({ outcome: 'run', script: 'alter' })));
-    expect([output, await space.started()]).toEqual([expect.stringContaining('is queued'), ['shop:1']]);
+    await ok(installer.deploy(space, shop({ outcome: 'run', script: 'alter' })));
+    await space.reaches('Queued');
+    expect(await space.started()).toEqual(['shop:1']);
     await space.finish('succeed');
     await eventually(() => space.started()).toEqual(['shop:1', 'shop:1']);
     await space.finish('succeed');
@@ -225,7 +211,7 @@ describe.concurrent('jobs', () => {
     expect(await runsOf(space, () => installer.deploy(space, airflow('airflow:1')))).toBe(2);
     const output = await fails(installer.deploy(space, airflow('airflow:2')));
     expect(output).toContain('field is immutable');
-    expect(output).toMatch(/Job create-user is not handled.*jobgate.io\/migration=true/);
+    expect(output).toMatch(/Job create-user is immutable and is not handled.*jobgate.io\/migration=true/);
 
     await annotate(space, 'jobgate.io/jobs=All');
     await space.ran();
@@ -234,11 +220,11 @@ describe.concurrent('jobs', () => {
     expect(await space.jobNames()).toContain('create-user');
   });
 
-  test('a Job with a wider word keeps its name, and is replaced', async () => {
+  test('a Job with a wider word is handled too', async () => {
     const space = await bed.space();
     for (const image of ['flyway:1', 'flyway:2'])
       await runsOf(space, () => space.apply([job({ name: 'flyway', image })]));
-    expect([await space.jobNames(), await space.ran()]).toEqual([['flyway'], ['flyway:1', 'flyway:2']]);
+    expect(await space.ran()).toEqual(['flyway:1', 'flyway:2']);
   });
 });
 
@@ -252,30 +238,16 @@ describe.concurrent('jobgate.io/rerun', () => {
       runs.push(await runsOf(space, command));
     expect(runs).toEqual([1, 1, 0, 0]);
   });
-
-  test('on a renamed Job gets a warning that names the command', async () => {
-    const space = await bed.space({ annotations: SUFFIX });
-    await runsOf(space, () => space.apply([job()]));
-    const { stderr } = await ok(space.kubectl('annotate', 'jobs', '--all', 'jobgate.io/rerun=1'));
-    expect(stderr).toContain(`jobgate rerun ${space.name}/db-migrate`);
-    expect(await space.ran()).toHaveLength(1);
-  });
 });
 
-test.concurrent('a random variable from an earlier webhook is named, and can be ignored', async () => {
-  const space = await bed.space({ labels: { traced: 'yes' }, annotations: { 'jobgate.io/concurrency': 'Forbid' } });
-  const upgrade = (options) => HELM_3.deploy(space, [job(options)]);
-  await runsOf(space, upgrade);
-  expect((await ok(upgrade())).output).toContain('changed: /spec/template/spec/containers/0/env/TRACE_ID');
-  expect(await space.ran()).toHaveLength(2);
-
-  await annotate(space, 'jobgate.io/ignore=env/TRACE_ID');
-  expect(await runsOf(space, upgrade)).toBe(0);
-  await ok(upgrade({ outcome: 'run' }));
-  await space.running();
-  await ok(upgrade({ outcome: 'run' }));
-  await space.finish('succeed');
-  expect(await space.ran()).toHaveLength(3);
+test.concurrent('a random variable from an earlier webhook causes no run by itself, and can be ignored', async () => {
+  const space = await bed.space({ labels: { traced: 'yes' } });
+  const upgrade = (options) => () => HELM_4.deploy(space, [job(options)]);
+  expect([await runsOf(space, upgrade({})), await runsOf(space, upgrade({}))]).toEqual([1, 0]);
+  await annotate(space, 'jobgate.io/ignore=labels,env/TRACE_ID');
+  await ok(upgrade({})());
+  await space.settled();
+  expect(await runsOf(space, upgrade({ podLabels: { chart: '2' } }))).toBe(0);
 });
 
 describe.concurrent('check', () => {
@@ -308,33 +280,20 @@ describe.for([
   beforeAll(prepare);
   const spec = { ttlSecondsAfterFinished: 1 };
 
-  test.concurrent('the latest success outlives its TTL without its pods, and can still be deleted', async () => {
-    const space = await bed.space({ annotations: REPLACE });
+  test.concurrent('the latest success outlives its TTL with its run, and can still be deleted', async () => {
+    const space = await bed.space();
     await runsOf(space, () => space.apply([job({ spec })]));
     await pastTtl(space);
-    await eventually(() => space.names('v1', 'pods')).toEqual([]);
-    expect(await space.jobs()).toMatchObject([{ spec }]);
+    expect([await space.declared(), await space.names('v1', 'pods')]).toMatchObject([{ spec }, [expect.any(String)]]);
     expect(await runsOf(space, () => space.apply([job({ spec })]))).toBe(0);
     await ok(space.kubectl('delete', 'job', 'db-migrate', '--cascade=foreground'));
     expect(await runsOf(space, () => space.apply([job({ spec })]))).toBe(1);
   });
 
-  test.concurrent('a run goes once it is no longer the latest', async () => {
-    const space = await bed.space();
-    await runsOf(space, () => HELM_3.deploy(space, [job({ spec })]));
-    await pastTtl(space);
-    await runsOf(space, () => HELM_3.deploy(space, [job({ spec, image: 'shop:2' })]));
-    await pastTtl(space);
-    const images = async () => (await space.jobs()).map((each) => each.spec.template.spec.containers[0].image);
-    await eventually(images).toEqual(['shop:2']);
-  });
-
   test.concurrent.for([
-    ['a failed run', [job({ spec, outcome: 'fail' })], { ...REPLACE, 'jobgate.io/failed-pods': 'Delete' }],
-    ['a run under Honor', [job({ spec })], { ...REPLACE, 'jobgate.io/ttl': 'Honor' }],
-    ['a run that was renamed outside Helm', [job({ spec })], SUFFIX, 'renamed outside Helm'],
-    ['a run with a moving tag', [job({ spec, image: 'shop:latest' })], REPLACE, 'moving tag'],
-    ['a run with an uncounted ConfigMap', shop({ ttl: 1 }), { ...REPLACE, 'jobgate.io/inputs': 'None' }, 'ConfigMap'],
+    ['a run under Honor', [job({ spec })], { 'jobgate.io/ttl': 'Honor' }],
+    ['a run with a moving tag', [job({ spec, image: 'shop:latest' })], {}, 'moving tag'],
+    ['a run with an uncounted ConfigMap', shop({ ttl: 1 }), { 'jobgate.io/inputs': 'None' }, 'ConfigMap'],
   ])('%s expires', async ([, objects, annotations, why]) => {
     const space = await bed.space({ annotations });
     await ok(space.apply(objects));

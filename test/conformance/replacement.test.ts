@@ -1,12 +1,10 @@
 import { describe, expect, test } from 'vitest';
 import { fails, ok } from '../support/exec.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.ts';
-import { grant, job, jobQuota, object } from '../support/objects.ts';
+import { grant, job, jobQuota, object, slow } from '../support/objects.ts';
 import { useBed, useSharedBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 import { addWebhook, covering } from '../support/webhook.ts';
-
-const REPLACE = { 'jobgate.io/strategy': 'replace' };
 
 function injectSidecar({ object }) {
   if (object.spec.template.spec.containers.some(({ name }) => name === 'proxy')) return {};
@@ -32,15 +30,13 @@ async function installed(installer, options = {}, namespace = {}) {
   const space = await bed.space(namespace);
   await ok(installer.deploy(space, [job(options)]));
   if (!options.outcome) await space.ran();
-  const uids = async () => (await space.jobs()).map(({ metadata }) => metadata.uid);
+  const uids = async () => (await space.declared()).metadata.uid;
   return { space, uids, before: await uids() };
 }
 
 describe.concurrent.each([APPLY, APPLY_SERVER_SIDE])('under $name, the old Job is left alone', (installer) => {
-  const keepName = { annotations: REPLACE };
-
   test('when its successor is invalid', async () => {
-    const { space, uids, before } = await installed(installer, {}, keepName);
+    const { space, uids, before } = await installed(installer);
     expect(await fails(installer.deploy(space, [job({ pod: { restartPolicy: 'Always' } })]))).toMatch(
       /left in place.*restartPolicy/,
     );
@@ -48,14 +44,14 @@ describe.concurrent.each([APPLY, APPLY_SERVER_SIDE])('under $name, the old Job i
   });
 
   test('when the quota has no spare Job', async () => {
-    const { space, uids, before } = await installed(installer, {}, keepName);
+    const { space, uids, before } = await installed(installer);
     await space.limitJobs(jobQuota(1));
     expect(await fails(installer.deploy(space, [job({ image: 'shop:2' })]))).toContain('one spare Job');
     expect(await uids()).toEqual(before);
   });
 
   test('when another webhook refuses its successor, whose words stay out of the log', async () => {
-    const { space, uids, before } = await installed(installer, {}, { ...keepName, labels: { policy: 'on' } });
+    const { space, uids, before } = await installed(installer, {}, { labels: { policy: 'on' } });
     const leaky = job({ container: { env: [{ name: 'PASSWORD', value: 'hunter2' }] } });
     expect(await fails(installer.deploy(space, [leaky]))).toContain('no plain passwords');
     expect(await uids()).toEqual(before);
@@ -64,16 +60,16 @@ describe.concurrent.each([APPLY, APPLY_SERVER_SIDE])('under $name, the old Job i
   });
 
   test('when another webhook fails on its successor, whose words stay out of the log too', async () => {
-    const { space, uids, before } = await installed(installer, {}, { ...keepName, labels: { policy: 'on' } });
+    const { space, uids, before } = await installed(installer, {}, { labels: { policy: 'on' } });
     const leaky = job({ container: { env: [{ name: 'BREAK', value: 'hunter3' }] } });
-    expect(await fails(installer.deploy(space, [leaky]))).toMatch(/was not replaced: .*hunter3/);
+    expect(await fails(installer.deploy(space, [leaky]))).toMatch(/was not checked: .*hunter3/);
     expect(await uids()).toEqual(before);
     await until(() => log().match(new RegExp(`"${space.name}".*answered HTTP 500`)));
     expect(log()).not.toContain('hunter3');
   });
 
   test('when a finalizer would hold it', async () => {
-    const { space, uids, before } = await installed(installer, {}, keepName);
+    const { space, uids, before } = await installed(installer);
     const finalize = (finalizers) =>
       bed.api('PATCH', space.path('batch/v1', 'jobs/db-migrate'), { metadata: { finalizers } });
     await finalize(['example.com/hold']);
@@ -83,7 +79,7 @@ describe.concurrent.each([APPLY, APPLY_SERVER_SIDE])('under $name, the old Job i
   });
 
   test('when the requester may patch Jobs but not create them', async () => {
-    const { space, uids, before } = await installed(installer, {}, keepName);
+    const { space, uids, before } = await installed(installer);
     await ok(
       space.apply(grant('patcher', [{ apiGroups: ['batch'], resources: ['jobs'], verbs: ['get', 'patch', 'delete'] }])),
     );
@@ -96,7 +92,7 @@ describe.concurrent.each([APPLY, APPLY_SERVER_SIDE])('under $name, the old Job i
 
   test('when the API server accepts the update', async () => {
     const suspended = { outcome: 'succeed', spec: { suspend: true } };
-    const { space, uids, before } = await installed(installer, suspended, keepName);
+    const { space, uids, before } = await installed(installer, suspended);
     const scheduled = { ...suspended, pod: { nodeSelector: { disk: 'ssd' } } };
     await ok(installer.deploy(space, [job(scheduled)]));
     await ok(
@@ -121,75 +117,52 @@ describe.concurrent.each([HELM_3, HELM_4])('under $name', (installer) => {
     },
   );
 
-  test.for(['run', 'init'])('a migration with a running container (%s) is not killed', async (outcome) => {
-    const pod = { initContainers: [{ name: 'wait', image: 'wait:1' }] };
-    const { space, uids, before } = await installed(installer, { outcome, pod });
+  test('a run in its init container is not cut short', async () => {
+    const { space } = await installed(installer, {
+      outcome: 'init',
+      pod: { initContainers: [{ name: 'wait', image: 'wait:1' }] },
+    });
     await space.running();
-    const refusal = await fails(installer.deploy(space, [job({ image: 'shop:2' })]));
-    expect(refusal).toMatch(/earlier run db-migrate\S* is still running \(for \d+s\).*jobgate.io\/concurrency=Replace/);
-    expect(await uids()).toEqual(before);
-
+    await ok(installer.deploy(space, [job({ image: 'shop:2' })]));
+    await space.reaches('Queued', 'shop:2');
     await space.finish('succeed');
-    await space.ran();
-    await ok(installer.deploy(space, [job({ image: 'shop:2' })]));
     expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+    expect((await space.settled()).history[1].result).toBe('Succeeded');
   });
 
-  test('a stuck migration gives way', async () => {
-    const { space } = await installed(installer, { outcome: 'stuck' });
-    await until(async () => (await space.list('v1', 'pods')).length === 1);
-    await ok(installer.deploy(space, [job({ image: 'shop:2' })]));
-    expect(await space.ran()).toEqual(['shop:2']);
-  });
-
-  test('Replace on the Namespace ends a running migration, unless the Job says Forbid', async () => {
+  test('Replace on the Namespace ends a running migration, unless the Job says Queue', async () => {
     const { space } = await installed(
       installer,
       { outcome: 'run' },
       { annotations: { 'jobgate.io/concurrency': 'Replace' } },
     );
     await space.running();
-    const forbidding = job({ image: 'shop:2', annotations: { 'jobgate.io/concurrency': 'Forbid' } });
-    expect(await fails(installer.deploy(space, [forbidding]))).toContain('still running');
+    await ok(installer.deploy(space, [job({ image: 'shop:2', annotations: { 'jobgate.io/concurrency': 'Queue' } })]));
+    await space.reaches('Queued', 'shop:2');
+    expect(await space.live()).toEqual(['shop:1']);
     await ok(installer.deploy(space, [job({ image: 'shop:3' })]));
     expect(await space.ran()).toEqual(['shop:1', 'shop:3']);
   });
 
-  test('Forbid on the Namespace holds, unless the Job says Replace', async () => {
-    const { space } = await installed(
-      installer,
-      { outcome: 'run' },
-      { annotations: { 'jobgate.io/concurrency': 'Forbid' } },
-    );
+  test('under Replace too, a rollback ends no run', async () => {
+    const annotations = { 'jobgate.io/concurrency': 'Replace', 'jobgate.io/rollback': 'Run' };
+    const { space } = await installed(installer, {}, { annotations });
+    await ok(installer.deploy(space, [slow('shop:2')]));
     await space.running();
-    expect(await fails(installer.deploy(space, [job({ image: 'shop:2' })]))).toContain('still running');
-    await ok(installer.deploy(space, [job({ image: 'shop:3', annotations: { 'jobgate.io/concurrency': 'Replace' } })]));
-    expect(await space.ran()).toEqual(['shop:1', 'shop:3']);
-  });
-
-  test('an atomic upgrade rolls back around a slow migration, and the old content runs afterwards', async () => {
-    const { space } = await installed(installer);
-    const atomic = installer === HELM_3 ? '--atomic' : '--rollback-on-failure';
-    const slow = job({ image: 'shop:2', outcome: 'run' });
-    const upgrade = fails(installer.deploy(space, [slow], atomic, '--wait-for-jobs', '--timeout=8s'));
-    await until(async () => (await space.events('MigrationHeld'))[0]);
-    expect(await upgrade).toContain('has been rolled back');
+    await ok(installer.rollBack(space, []));
+    await space.reaches('Queued', 'shop:1');
     await space.finish('succeed', 'shop:2');
-    await space.idle();
-    expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
-
-    await ok(installer.deploy(space, [job()]));
     expect(await space.ran()).toEqual(['shop:1', 'shop:2', 'shop:1']);
   });
 });
 
 test.concurrent('a PUT that carries the UID of the Job it replaces reports a conflict, and its retry runs the new content', async () => {
   const { space } = await installed(APPLY_SERVER_SIDE);
-  const [live] = await space.jobs();
+  const live = await space.declared();
   live.spec.template.spec.containers[0].image = 'shop:2';
   await expect(bed.api('PUT', space.path('batch/v1', 'jobs/db-migrate'), live)).rejects.toMatchObject({ status: 409 });
-  const [successor] = await space.jobs();
-  expect(successor.spec.parallelism).toBe(0);
+  const successor = await space.declared();
+  expect(await space.started()).toEqual(['shop:1']);
   await bed.api('PUT', space.path('batch/v1', 'jobs/db-migrate'), {
     ...successor,
     metadata: { ...successor.metadata, resourceVersion: undefined },
@@ -218,10 +191,10 @@ test.concurrent.for([
 });
 
 test.concurrent('a successor that is exported, edited and created again does not pass for its old content', async () => {
-  const { space } = await installed(APPLY, { image: 'shop:0' }, { annotations: REPLACE });
+  const { space } = await installed(APPLY, { image: 'shop:0' });
   await ok(space.apply([job()]));
   await space.ran();
-  const [{ metadata }] = await space.jobs();
+  const { metadata } = await space.declared();
   await ok(space.kubectl('delete', 'job', 'db-migrate'));
   const copy = job({ image: 'shop:2', labels: metadata.labels, annotations: metadata.annotations });
   await bed.api('POST', space.path('batch/v1', 'jobs'), copy);
@@ -234,12 +207,11 @@ describe('with the watch cache off', () => {
   const uncached = useBed((bed) => bed.register(), ['--watch-cache=false']);
 
   test.concurrent.for([HELM_3, HELM_4, APPLY, APPLY_SERVER_SIDE])('$name replaces a Job', async (installer) => {
-    const space = await uncached.space({ annotations: REPLACE });
+    const space = await uncached.space();
     for (const image of ['shop:1', 'shop:2', 'shop:2', 'shop:3']) {
       await ok(installer.deploy(space, [job({ image })]));
       await space.ran();
     }
     expect(await space.started()).toEqual(['shop:1', 'shop:2', 'shop:3']);
-    expect(await space.jobNames()).toEqual(['db-migrate']);
   });
 });

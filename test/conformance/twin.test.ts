@@ -15,7 +15,7 @@ const seeds = Array.from({ length: seedCount }, (_, index) => Number(TWIN_SEED) 
 const bed = useBed(() => stage.start());
 const stage = new Stage(bed);
 
-test.for(seeds)('the histories of seed %i are no worse with jobgate', { timeout: 900_000, retry: 0 }, async (seed) => {
+test.for(seeds)('the histories of seed %i are no worse with jobgate', { timeout: 900_000 }, async (seed) => {
   const { histories, weather } = historiesOf(seed);
   const plays = histories
     .map(({ setup, steps }, index) => ({ number: index + 1, steps, player: new Player(stage, setup), failure: '' }))

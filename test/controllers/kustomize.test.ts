@@ -7,7 +7,7 @@ import { ok } from '../support/exec.ts';
 import { Kustomization, startFlux } from '../support/flux.ts';
 import { DeliveredInstallation } from '../support/gitops.ts';
 import { HOME } from '../support/installation.ts';
-import { configMap, deployment, job } from '../support/objects.ts';
+import { configMap, job } from '../support/objects.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 

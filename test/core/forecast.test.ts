@@ -4,10 +4,9 @@ import { expect, test } from 'vitest';
 import { SEEDED } from '../support/arbitraries.ts';
 import { ok } from '../support/exec.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4 } from '../support/installers.ts';
-import { configMap, deployment, job, jobQuota } from '../support/objects.ts';
+import { configMap, deployment, job } from '../support/objects.ts';
 import { report } from '../support/reports.ts';
 import { useSharedBed } from '../support/suite.ts';
-import { until } from '../support/until.ts';
 
 const bed = useSharedBed();
 
@@ -18,24 +17,21 @@ const SETTINGS = {
   script: ['a', 'b'],
   retries: [0, 3],
   rerun: [undefined, 'again'],
-  strategy: [undefined, 'replace'],
   optOut: [undefined, 'false'],
   hasWaiter: [false, true],
-  hasQuota: [false, true],
 };
 
-function manifests({ name, image, chart, cpu, script, retries, rerun, strategy, optOut, hasWaiter, hasQuota }) {
+function manifests({ name, image, chart, cpu, script, retries, rerun, optOut, hasWaiter }) {
   const waiter = { ...deployment('api', { args: [`job/${name}`] }) };
   waiter.spec.replicas = 0;
   return [
-    ...(hasQuota ? [jobQuota(20)] : []),
     { ...configMap('sql'), data: { script } },
     ...(hasWaiter ? [waiter] : []),
     job({
       name,
       image,
       labels: { 'jobgate.io/migration': optOut },
-      annotations: { 'jobgate.io/rerun': rerun, 'jobgate.io/strategy': strategy },
+      annotations: { 'jobgate.io/rerun': rerun },
       podLabels: { chart },
       container: { envFrom: [{ configMapRef: { name: 'sql' } }], resources: { requests: { cpu } } },
       spec: { backoffLimit: retries },
@@ -73,19 +69,17 @@ test.concurrent.for(cases)('$installer.name: $name with $given, changing $change
   const { installer, name, policy, given, changed } = each;
   const first = { ...flipped(FIRST, given), name };
   const [before, after] = [first, flipped(first, changed)].map(manifests);
-  const assumed = { isHelm: installer.isHelm, isServerSideApply: installer.strategy === 'replace' };
-  const [{ upgrade, strategy }] = report(after, { before, ...assumed, ...policy }).jobs;
+  const assumed = { isHelm: installer.isHelm };
+  const [{ upgrade }] = report(after, { before, ...assumed, ...policy }).jobs;
 
   const annotations = Object.fromEntries(
     Object.entries(policy).map(([key, value]) => [`jobgate.io/${key}`, String(value)]),
   );
   const space = await bed.space({ annotations });
   const deploy = async (objects) => {
-    // A new quota refuses everything until its controller has counted.
-    const result = await until(async () => {
-      const tried = await installer.deploy(space, objects);
-      return !tried.output.includes('status unknown for quota') && tried;
-    });
+    const result = await installer.deploy(space, objects);
+    // An installer may send no write for a run that is due, and this ends with that run.
+    await bed.jobgate('wait', '-n', space.name);
     return { result, runs: (await space.ran()).length };
   };
   const installed = await deploy(before);
@@ -94,9 +88,4 @@ test.concurrent.for(cases)('$installer.name: $name with $given, changing $change
 
   const outcome = result.code !== 0 ? 'will fail' : runs > installed.runs ? 'will run' : 'will not run';
   expect(outcome, `${upgrade.reason}\n${result.output}`).toBe(upgrade.outcome);
-  if (outcome !== 'will run' || !strategy) return;
-  const { metadata } = (await space.list('v1', 'pods')).sort(
-    (a, b) => b.metadata.resourceVersion - a.metadata.resourceVersion,
-  )[0];
-  expect(metadata.labels['job-name'] === name ? 'replace' : 'suffix').toBe(strategy);
 });

@@ -1,10 +1,8 @@
-// What the tests of Argo CD, Flux and Fleet have in common.
 import { readdirSync, readFileSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import yaml from 'js-yaml';
 import { expect } from 'vitest';
-import { CHART } from '../../scripts/generated.ts';
 import { freePort } from '../../src/sandbox/ports.ts';
 import { startBalancer } from './balancer.ts';
 import type { Bed } from './bed.ts';

@@ -1,7 +1,8 @@
 import { readManifests } from '../../src/manifests/read.ts';
+import { COMMAND_SETTINGS } from '../../src/migrations/io/settings.ts';
+import { DEFAULT_POLICY } from '../../src/migrations/model/policy.ts';
 import { reportOn } from '../../src/migrations/report/forecast/report.ts';
 import { toYaml } from './objects.ts';
-import { SETTINGS } from './runs.ts';
 
 /** What `check` says of these objects, without the cost of a process. Other options are the cluster's policies. */
 export function report(objects, { before = undefined, isHelm = false, isServerSideApply = false, ...policy } = {}) {
@@ -10,6 +11,6 @@ export function report(objects, { before = undefined, isHelm = false, isServerSi
     const { manifests, problems } = readManifests(text);
     return { manifests: manifests.map((manifest) => ({ ...manifest, file: 'input' })), problems };
   };
-  const defaults = { ...SETTINGS.defaults, ...policy };
-  return reportOn(load(objects), before && load(before), { ...SETTINGS, defaults, isServerSideApply }).report;
+  const defaults = { ...DEFAULT_POLICY, ...policy };
+  return reportOn(load(objects), before && load(before), { ...COMMAND_SETTINGS, defaults, isServerSideApply }).report;
 }

@@ -35,13 +35,8 @@ export const EDITS = {
 /** Annotations of the enabled namespace, without their prefix. */
 export type Policies = Record<string, string | undefined>;
 
-export const RECOMMENDED: Policies = {
-  concurrency: 'Queue',
-  'failed-pods': 'Keep',
-  inputs: 'All',
-  ignore: 'labels,resources,scheduling',
-  ttl: 'KeepLatest',
-};
+/** The opposite of each default that has one. */
+export const PLAIN: Policies = { inputs: 'None', ignore: '', ttl: 'Honor' };
 
 export interface Setup {
   installer: 'Helm 3' | 'Helm 4' | 'Helm 4, client-side' | 'kubectl apply' | 'kubectl apply --server-side';
@@ -98,12 +93,11 @@ function weighted(...choices: [number, unknown][]) {
 const sometimes = (...values: string[]) => weighted([1, undefined], [1, fc.constantFrom(...values)]);
 
 const anyPolicies = fc.record({
-  concurrency: weighted([1, undefined], [1, 'Queue'], [2, 'Replace']),
-  'failed-pods': sometimes('Keep'),
-  inputs: sometimes('ConfigMaps', 'All'),
-  ignore: sometimes(RECOMMENDED.ignore),
-  ttl: sometimes('KeepLatest'),
-  rollback: sometimes('Skip'),
+  concurrency: sometimes('Replace'),
+  inputs: sometimes('ConfigMaps', 'None'),
+  ignore: sometimes(''),
+  ttl: sometimes('Honor'),
+  rollback: sometimes('Run'),
 });
 
 const setup = fc
@@ -117,17 +111,14 @@ const setup = fc
     ),
     jobName: weighted([8, 'db-migrate'], [1, NUMBERED], [1, 'create-user']),
     hasTtl: weighted([5, false], [1, true]),
-    policies: weighted([1, {}], [1, RECOMMENDED], [1, anyPolicies]),
-    strategy: weighted([5, undefined], [2, 'replace'], [1, 'suffix'], [2, 'suffix-for-helm']),
+    policies: weighted([2, {}], [1, anyPolicies]),
     hasWaiter: weighted([2, false], [1, true]),
     driver: weighted([6, 'secret'], [1, 'configmap']),
     historyMax: weighted([4, 10], [1, 2], [1, 1]),
   })
-  .map(({ installer, jobName, hasTtl, strategy, driver, historyMax, ...drawn }): Setup => {
-    // Asking for `suffix` switches off the guess that a name varies, so the two are not mixed.
-    const asked = jobName === NUMBERED && strategy === 'suffix' ? undefined : strategy;
-    const policies = { ...drawn.policies, strategy: asked, jobs: jobName === 'create-user' ? 'All' : undefined };
-    const hasWaiter = drawn.hasWaiter && jobName !== NUMBERED && strategy !== 'suffix';
+  .map(({ installer, jobName, hasTtl, driver, historyMax, ...drawn }): Setup => {
+    const policies = { ...drawn.policies, jobs: jobName === 'create-user' ? 'All' : undefined };
+    const hasWaiter = drawn.hasWaiter && jobName !== NUMBERED;
     if (installer.startsWith('Helm')) return { installer, jobName, hasWaiter, hasTtl, policies, driver, historyMax };
     return { installer, jobName: jobName === NUMBERED ? 'db-migrate' : jobName, hasWaiter, hasTtl, policies };
   });
@@ -146,7 +137,7 @@ const move = weighted(
   [3, { do: 'race' }],
   [3, fc.record({ do: fc.constant('restore'), elsewhere: fc.boolean() })],
   [2, { do: 'delete the namespace' }],
-  [3, fc.record({ do: fc.constant('skip'), write: fc.integer({ min: 2, max: 5 }) })],
+  [3, fc.record({ do: fc.constant('skip'), write: fc.integer({ min: 2, max: 3 }) })],
   [1, { do: 'drop the Job' }],
   [1, { do: 'switch policies' }],
 );

@@ -1,8 +1,7 @@
-// The things that must hold after every step. "Gated" is the namespace with jobgate, and "twin" the one without.
 import type { Result } from '../support/exec.ts';
 import { stateOf } from '../support/space.ts';
 import { passing } from '../support/waiters.ts';
-import { type Manifest, type Move, NUMBERED, type Policies, type Setup, type Step, type Weather } from './histories.ts';
+import type { Manifest, Move, Policies, Setup, Step, Weather } from './histories.ts';
 import { jobOf } from './installer.ts';
 import { type Run, type Side, workOf } from './side.ts';
 
@@ -15,7 +14,10 @@ export interface Turn extends Omit<Step, 'moves'> {
   policies: Policies;
   /** What was so in the gated namespace when the step began. */
   metRun: boolean;
-  metRenamed: boolean;
+  /** Whether a plain Job, which jobgate cannot replace, was at work there. */
+  metPlainRun: boolean;
+  /** The step at which the gated namespace's present installation began. */
+  installedAt: number;
   results?: { twin: Result; gated: Result };
   /** What the gated side took last. */
   deployed?: Manifest;
@@ -30,6 +32,8 @@ export interface Scene {
   turn: Turn;
   /** All so far, this one included. */
   turns: Turn[];
+  /** What the twin has yet to be given, since a running Job made it refuse that. */
+  owedWork?: string;
 }
 
 export interface Breach {
@@ -40,6 +44,7 @@ export interface Breach {
 }
 
 export const isDone = ({ state, wasSkipped }: Run) => Boolean(wasSkipped) || state === 'succeeded';
+export const workIn = (manifest?: Manifest) => manifest?.hasJob && workOf(jobOf(manifest, '').spec.template.spec);
 export const describeRun = ({ work, trim }: Run) => `${work} (${trim})`;
 
 /** The run before this one on its side, or without one, the side's latest. */
@@ -47,15 +52,31 @@ export function before(side: Side, run?: Run): Run | undefined {
   return side.runs[(side.runs.includes(run) ? side.runs.indexOf(run) : side.runs.length) - 1];
 }
 
-/** The runs that one side started in this step, less one for each like it that the other side started since `from`. */
-function unmatched(side: Side, other: Side, { turn }: Scene, from = turn.number): Run[] {
-  const others = other.runs.filter((run) => run.from >= from);
-  const keyOf = turn.policies.ignore ? ({ work }: Run) => work : describeRun;
-  return side.runs.filter((run) => {
-    if (run.from !== turn.number) return false;
-    const match = others.findIndex((each) => keyOf(each) === keyOf(run));
-    return match < 0 || !others.splice(match, 1);
+/** The gated namespace's runs since it was last installed, oldest first. */
+export function standingRuns({ gated, turn }: Scene): Run[] {
+  return gated.runs.filter(({ from }) => from >= turn.installedAt);
+}
+
+/** Pairs each run with one of the same work on the other side, which may have come at another step. */
+export function pairsIn({ twin, gated }: Scene): [Run, Run][] {
+  const open = twin.runs.filter(({ isAccounted }) => !isAccounted);
+  return gated.runs.flatMap((run) => {
+    const match = run.isAccounted ? -1 : open.findLastIndex(({ work }) => work === run.work);
+    return match < 0 ? [] : [[run, open.splice(match, 1)[0]]];
   });
+}
+
+function unpaired(side: Side, scene: Scene): Run[] {
+  const paired = pairsIn(scene).flat();
+  return side.runs.filter((run) => !run.isAccounted && !paired.includes(run));
+}
+
+/** Whether a declared Job of this work waits behind a run. */
+export function isQueued({ gated }: Scene, work: string): boolean {
+  return (
+    gated.running.length > 0 &&
+    gated.declared.some((job) => stateOf(job) === 'Unfinished' && workOf(job.spec.template.spec) === work)
+  );
 }
 
 export const INVARIANTS = {
@@ -65,33 +86,39 @@ export const INVARIANTS = {
     return isWorse ? [{ what: `the command failed only with jobgate: ${results.gated.output.trim()}` }] : [];
   },
 
-  /** No more migrations run at once. */
-  'at once'({ setup, twin, gated, turn }: Scene) {
-    const started = (side: Side) => side.runs.filter(({ from }) => from === turn.number);
-    // Helm creates a Job with a new name before it deletes the old one, so there only a run that goes on counts.
-    const count = (side: Side, run: Run) =>
-      setup.jobName === NUMBERED ? side.running.filter((other) => other !== run).length + 1 : run.atOnce;
-    const limit = Math.max(1, twin.running.length, ...started(twin).map((run) => count(twin, run)));
-    return started(gated)
-      .filter((run) => count(gated, run) > limit)
-      .map((run) => ({
-        run,
-        what: `${describeRun(run)} made ${count(gated, run)} at once, and the twin had ${limit}`,
-      }));
+  /** While jobgate answers, a deployment succeeds. The twin is helped only if it has, so this keeps that honest. */
+  deploys({ turn: { move, results, weather, api, metPlainRun } }: Scene) {
+    const isDue = ['deploy', 'roll back', 'race'].includes(move.do) && !move.refused && !metPlainRun;
+    const isAnswered = (weather === 'up' || weather === 'crashes' || weather === 'paused') && api !== 'failing';
+    const isImmutable =
+      results?.gated.code && /immutable|jobgate/.test(results.gated.output.replace(/^.*Warning.*$/gim, ''));
+    return isDue && isAnswered && isImmutable ? [{ what: `the command failed: ${results.gated.output.trim()}` }] : [];
+  },
+
+  /** Runs never overlap, unless they do in the twin. */
+  'at once'({ twin, gated, turn }: Scene) {
+    return gated.runs
+      .filter(({ from, atOnce }) => from === turn.number && atOnce > Math.max(1, twin.running.length))
+      .map((run) => ({ run, what: `${describeRun(run)} made ${run.atOnce} at once` }));
   },
 
   /** None that the twin runs is skipped. */
   skipped(scene: Scene) {
-    const { setup, twin, gated, turn } = scene;
-    // Helm ends the twin's earlier run to start one of a new name. Under `Queue` that one is only put off.
-    const isQueued = ({ work }: Run) =>
-      setup.jobName === NUMBERED &&
-      gated.running.length > 0 &&
-      gated.jobs.some(
-        (job) => stateOf(job) === 'Unfinished' && !job.spec.parallelism && workOf(job.spec.template.spec) === work,
-      );
-    const missing = unmatched(twin, gated, scene, turn.caughtUpWith?.number).filter((run) => !isQueued(run));
-    return missing.map((run) => ({ run, what: `${describeRun(run)} ran only in the twin` }));
+    return unpaired(scene.twin, scene)
+      .filter(({ work }) => !isQueued(scene, work))
+      .map((run) => ({ run, what: `${describeRun(run)} ran only in the twin` }));
+  },
+
+  /** What was deployed last has run with its script, or is queued. The twin is no measure of that. */
+  current(scene: Scene) {
+    const { gated, turn, turns } = scene;
+    const work = workIn(turn.deployed);
+    if (!work || turn.results?.gated.code !== 0 || gated.running.length > 0) return [];
+    const countsScript = turns.every(({ policies }) => policies.inputs !== 'None');
+    const runs = standingRuns(scene);
+    const isOfIt = (run: Run) => run.work === work && (!countsScript || run.script === turn.deployed.script);
+    const hasRun = runs.some((run) => isOfIt(run) && (run === runs.at(-1) || isDone(run)));
+    return hasRun ? [] : [{ what: `${work} has not run with script ${turn.deployed.script}` }];
   },
 
   /** No running pod that the twin keeps is killed. */
@@ -105,28 +132,22 @@ export const INVARIANTS = {
   /** No more is left after an uninstall, or after an upgrade to a chart without the Job. */
   left({ twin, gated, turn: { move, results } }: Scene) {
     if ((move.do !== 'uninstall' && move.do !== 'drop the Job') || results.gated.code !== 0) return [];
-    return ['jobs', 'pods']
-      .filter((kind) => gated[kind].length > twin[kind].length)
-      .map((kind) => ({ what: `these ${kind} are left: ${gated[kind].map(({ metadata }) => metadata.name)}` }));
+    const left = gated.declared.length > 0 ? gated.declared : [...gated.jobs, ...gated.pods];
+    const allowed = gated.declared.length > 0 ? twin.jobs.length : 0;
+    return left.length > allowed ? [{ what: `these are left: ${left.map(({ metadata }) => metadata.name)}` }] : [];
   },
 
   /** Nothing runs again that the twin does not. */
   again(scene: Scene) {
-    const { setup, twin, gated } = scene;
-    const isLike = (run: Run, other?: Run) => other !== undefined && describeRun(other) === describeRun(run);
-    // What the twin ran last, and jobgate had put off until now, is late and no repeat.
-    const isDue = (last?: Run) =>
-      (setup.jobName === NUMBERED && before(twin).from > last?.from) || !isLike(before(twin), last);
-    const isLate = (run: Run) => isLike(run, before(twin)) && isDue(before(gated, run));
-    return unmatched(gated, twin, scene)
-      .filter((run) => !isLate(run))
+    return unpaired(scene.gated, scene)
+      .filter(({ work }) => work !== scene.owedWork)
       .map((run) => ({ run, what: `${describeRun(run)} ran only with jobgate` }));
   },
 
   /** A waiter that goes on in the twin goes on with jobgate, once the run is done there too. */
   waits({ setup: { jobName, hasWaiter }, twin, gated }: Scene) {
     const run = before(gated);
-    if (!hasWaiter || !run || !isDone(run)) return [];
+    if (!hasWaiter || !run || !isDone(run) || !gated.declared.length) return [];
     // A skip leaves no pod that succeeded, and the twin has nothing like it.
     const expected = passing(jobName, twin).filter((waiter) => !run.wasSkipped || waiter !== 'a pod by its label');
     const stuck = expected.filter((waiter) => !passing(jobName, gated).includes(waiter));
@@ -136,13 +157,13 @@ export const INVARIANTS = {
   /** No waiter goes on for content that has not run. */
   early({ setup: { jobName }, gated, turn: { deployed } }: Scene) {
     const run = gated.runs.findLast(isDone);
-    if (!deployed?.hasJob || run?.work === workOf(jobOf(deployed, '').spec.template.spec)) return [];
+    if (!deployed?.hasJob || run?.work === workIn(deployed)) return [];
     return passing(jobName, gated).map((waiter) => ({ run, waiter, what: `a waiter for ${waiter} goes on too early` }));
   },
 };
 
 /** Breaches of these may yet be mended by jobgate's background work. */
-export const EVENTUAL = ['skipped', 'left', 'waits', 'early'];
+export const EVENTUAL = ['skipped', 'current', 'left', 'waits', 'early'];
 
 export function breachesIn(scene: Scene): Breach[] {
   return Object.entries(INVARIANTS).flatMap(([invariant, check]) =>

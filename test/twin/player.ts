@@ -1,8 +1,8 @@
-// Plays one history in two namespaces, helps the twin as a person would, and judges each step.
 import type { Result } from '../support/exec.ts';
 import { killedBeforeWrite } from '../support/proxy.ts';
-import { until } from '../support/until.ts';
-import { asksFor, excuseFor } from './exceptions.ts';
+import { stateOf } from '../support/space.ts';
+import { retry, until } from '../support/until.ts';
+import { excuseFor } from './exceptions.ts';
 import {
   EDITS,
   FIRST_MANIFEST,
@@ -10,12 +10,11 @@ import {
   type Move,
   NUMBERED,
   type Policies,
-  RECOMMENDED,
   type Setup,
   type Step,
   type Weather,
 } from './histories.ts';
-import { breachesIn, EVENTUAL, type Scene, type Turn } from './invariants.ts';
+import { breachesIn, EVENTUAL, pairsIn, type Scene, type Turn, workIn } from './invariants.ts';
 import { Side } from './side.ts';
 import { REFUSED_IMAGE, type Stage } from './stage.ts';
 
@@ -35,13 +34,7 @@ interface Command {
 
 const isImmutable = ({ code, output }: Result) => code !== 0 && output.includes('field is immutable');
 
-const isPutOff = (result: Result) => isImmutable(result) && result.output.includes('too slow to finish in time');
-
 const wonAndLost = ({ output }: Result) => output.includes(' created') && output.includes('(AlreadyExists)');
-
-async function isUncommitted({ space }: Side) {
-  return (await space.jobs()).some(({ metadata }) => metadata.annotations?.['jobgate.io/hold'] === 'commit');
-}
 
 function annotationsFor(policies: Policies) {
   return Object.fromEntries(Object.entries(policies).map(([name, value]) => [`jobgate.io/${name}`, value ?? null]));
@@ -62,8 +55,7 @@ export class Player implements Scene {
   /** What jobgate accepted and the twin could not. A person would try it again when the Job has ended. */
   #owed?: { command: Command; turn: Turn };
 
-  /** What the gated side is given again once jobgate is back. */
-  #postponed?: Command;
+  #installedAt = 0;
 
   constructor(stage: Stage, setup: Setup) {
     this.#stage = stage;
@@ -76,13 +68,20 @@ export class Player implements Scene {
     return this.turns.at(-1);
   }
 
+  get owedWork() {
+    return workIn(this.#owed?.command.release.manifest);
+  }
+
   async enter(name: string) {
     [this.twin, this.gated] = (await this.#spacesFor(name)).map((space) => new Side(this.#stage, space, this.setup));
+    this.gated.isGated = true;
   }
 
   #spacesFor(name: string) {
     const { bed } = this.#stage;
-    const annotations = Object.fromEntries(Object.entries(annotationsFor(this.#policies)).filter(([, value]) => value));
+    const annotations = Object.fromEntries(
+      Object.entries(annotationsFor(this.#policies)).filter(([, value]) => value !== null),
+    );
     return Promise.all([bed.space({ name: `${name}-twin`, enabled: false }), bed.space({ name, annotations })]);
   }
 
@@ -107,7 +106,8 @@ export class Player implements Scene {
       manifest: this.#manifest,
       policies: this.#policies,
       metRun: this.gated.running.length > 0 || move.do === 'time out',
-      metRenamed: this.gated.jobs.some(({ metadata }) => /-[0-9a-f]{10}(-\d+)?$/.test(metadata.name)),
+      metPlainRun: this.gated.declared.some((job) => !job.spec.managedBy && stateOf(job) === 'Unfinished'),
+      installedAt: this.#installedAt,
     });
     await this.#onBoth((side) => side.begin(this.turn.number, this.turn.fate));
     const { name } = this.gated.space;
@@ -117,49 +117,39 @@ export class Player implements Scene {
 
   /** The second half: lets both sides come to rest, and throws if an invariant is broken. */
   async judge() {
-    const postponed = this.#postponed;
-    this.#postponed = undefined;
-    if (postponed)
-      this.#conclude(postponed, { ...this.turn.results, gated: await this.#sendTo(this.gated, postponed) });
+    const { move, results } = this.turn;
+    const isRemoval = ['uninstall', 'drop the Job'].includes(move.do) && results.gated.code === 0;
+    if (isRemoval || ['delete the namespace', 'restore'].includes(move.do))
+      this.#installedAt = this.turn.installedAt = this.turn.number;
     this.turn.deployed = this.#releases.at(-1)?.manifest;
     await this.#rest();
-    await this.#awaitRedeployment();
     await this.#catchUp();
     const unexcused = () => breachesIn(this).filter((breach) => !excuseFor(breach, this));
-    const isDecided = () => !unexcused().length || unexcused().some(({ invariant }) => !EVENTUAL.includes(invariant));
-    if (!isDecided()) await until(() => this.#rest().then(isDecided), PATIENCE_MS).catch(() => undefined);
-    const [breach] = unexcused();
+    // What background work may yet mend is waited for, and reported if the wait ends first.
+    const breach = await retry(async () => {
+      await this.#rest();
+      const [first, lasting] = [unexcused()[0], unexcused().find(({ invariant }) => !EVENTUAL.includes(invariant))];
+      if (first && !lasting) throw new Error(`"${first.invariant}" is broken: ${first.what}`);
+      return lasting;
+    }, PATIENCE_MS);
     if (breach) throw new Error(`"${breach.invariant}" is broken: ${breach.what}`);
 
     const excused = breachesIn(this);
     this.excuses.push(...excused.map((each) => excuseFor(each, this)));
-    if (excused.some(({ invariant }) => invariant === 'left')) await this.gated.deleteByLabel();
-    // A run that only one side has would make every later step differ too.
-    for (const { run } of excused.filter(({ run, waiter }) => !waiter && run?.state === 'running'))
-      await (this.twin.runs.includes(run) ? this.twin : this.gated).end(run, 'succeed');
-    if (excused.length > 0) await this.#rest();
-    await this.#endDeferredRun();
-  }
-
-  /** A run that the twin finished in an earlier step, and that a rollback or a policy put off here, ends as it did there. */
-  async #endDeferredRun() {
-    const [[run], done] = [this.gated.running, this.twin.runs.at(-1)];
-    const isDeferred = run?.from === this.turn.number && done?.work === run.work && done.to < run.from;
-    if (!isDeferred || done.state === 'killed') return;
-    await this.gated.end(run, done.state === 'failed' ? 'fail' : 'succeed');
-    await this.#rest();
-  }
-
-  /** Under `inputs: All` the worker may send a write a moment after the installer has sent none. */
-  async #awaitRedeployment() {
-    const { gated, turn } = this;
-    const last = gated.runs.at(-1);
-    const hasName = gated.jobs.some(({ metadata }) => metadata.name === this.setup.jobName);
-    if (turn.policies.inputs !== 'All' || !hasName || !last?.to) return;
-    const isRetried = last.state === 'failed' && last.to < turn.number && turn.results && gated.installer.isHelm;
-    const isDue = last.script !== gated.script && (turn.results || last.to === turn.number);
-    if (!isRetried && !isDue) return;
-    await until(() => gated.runs.at(-1) !== last, 8000).catch(() => undefined);
+    const alone = excused
+      .filter(({ invariant }) => invariant === 'skipped' || invariant === 'again')
+      .map(({ run }) => run);
+    const pairs = pairsIn(this);
+    for (const run of [...pairs.flat(), ...alone]) run.isAccounted = true;
+    for (const run of this.twin.runs) run.wasAwaited ||= !run.isAccounted;
+    // A run that only one side has at work would make every later step differ too. So it ends, as its pair did.
+    for (const [run, other] of [...alone.map((each) => [each]), ...pairs, ...pairs.map((pair) => pair.toReversed())]) {
+      if (run.state !== 'running' || (other && !['succeeded', 'failed'].includes(other.state))) continue;
+      await (this.twin.runs.includes(run) ? this.twin : this.gated).end(
+        run,
+        other?.state === 'failed' ? 'fail' : 'succeed',
+      );
+    }
     await this.#rest();
   }
 
@@ -275,8 +265,8 @@ export class Player implements Scene {
         return void (await Promise.all([restores.twin(), restores.gated()]));
       }
       case 'switch policies': {
-        const off = Object.fromEntries(Object.keys(RECOMMENDED).map((name) => [name, undefined]));
-        this.#policies = this.turn.policies = { ...this.#policies, ...(this.#policies.inputs ? off : RECOMMENDED) };
+        const defaults = Object.fromEntries(Object.keys(PLAIN).map((name) => [name, undefined]));
+        this.#policies = this.turn.policies = { ...this.#policies, ...(this.#policies.inputs ? defaults : PLAIN) };
         const patch = { metadata: { annotations: annotationsFor(this.#policies) } };
         await this.#stage.bed.api('PATCH', `/api/v1/namespaces/${this.gated.space.name}`, patch);
       }
@@ -287,36 +277,15 @@ export class Player implements Scene {
     const { turn, twin, gated } = this;
     const { manifest } = command.release;
     this.#manifest = turn.manifest = manifest;
-    // Helping before the command fails, not after, keeps the revisions of both sides in step.
-    if (!turn.move.refused) await twin.makeWayFor(manifest);
-    const results = await this.#onBoth((side) => this.#sendTo(side, command));
-    // On an overloaded machine jobgate declines to begin a replacement, and asks for the write again.
-    for (let tries = 0; tries < 2 && isPutOff(results.gated); tries++)
-      results.gated = await this.#sendTo(gated, command);
-    // Where jobgate cannot act, the namespace is like any other, and gets the same help.
+    // Each side gets the command once. Helping before it fails, not after, keeps their revisions in step.
     const isOnItsOwn = turn.weather === 'down' || turn.api === 'failing';
-    if (isOnItsOwn && isImmutable(results.gated) && results.twin.code === 0 && gated.running.length === 0) {
-      await gated.deleteJob();
-      results.gated = await this.#sendTo(gated, command);
-    }
-    // A Job that was kept past its TTL expires in an outage, which may be between an installer's read and its patch.
-    if (isOnItsOwn && turn.policies.ttl && /jobs\.batch "\S+" not found/.test(results.gated.output))
-      results.gated = await this.#sendTo(gated, command);
-    // A write that met jobgate's death fails, or leaves a Job that an Event says is held. A person applies it again.
-    if (
-      typeof turn.weather === 'number' &&
-      !turn.move.refused &&
-      (results.gated.code !== 0 || (await isUncommitted(gated)))
-    ) {
-      await this.#stage.isBack();
-      results.gated = await this.#sendTo(gated, command);
-    }
-    // The twin refused the change that made this orphan, so here the gated side is the one that has to wait.
-    const hasOrphan = gated.pods.some(
-      ({ metadata, status }) => !metadata.ownerReferences && status.phase === 'Running',
-    );
-    if (isOnItsOwn && hasOrphan && results.gated.code !== 0 && results.twin.code === 0) this.#postponed = command;
-    this.#conclude(command, results);
+    if (isOnItsOwn && !turn.move.refused) await gated.makeWayFor(manifest);
+    const own = this.#sendTo(gated, command);
+    // Without help the twin fails, so it gets none where jobgate was cut off and failed too.
+    const isMeantToFail = turn.move.do === 'time out' || turn.move.do === 'deploy atomically';
+    if (!turn.move.refused && (isMeantToFail || (await own).code === 0)) await twin.makeWayFor(manifest);
+    const [theirs, ours] = await Promise.all([this.#sendTo(twin, command), own]);
+    this.#conclude(command, { twin: theirs, gated: ours });
   }
 
   #conclude(command: Command, results: Turn['results']) {
@@ -345,10 +314,6 @@ export class Player implements Scene {
     if (twin.running.length > 0 && !replaces) return;
     this.#owed = undefined;
     turn.caughtUpWith = owedSince;
-    // An outage may have let the gated side run it already, and then it ends in the twin as it did there.
-    const ahead = gated.runs.findLast(({ from }) => from >= owedSince.number && from < turn.number);
-    if (ahead?.to && ahead.state !== 'killed' && ahead === gated.runs.at(-1) && asksFor(owedSince, ahead))
-      twin.begin(turn.number, ahead.state === 'failed' ? 'fail' : 'succeed');
     await (replaces ? twin.deleteJob() : twin.makeWayFor(command.release.manifest));
     await this.#rest();
     const { code, output } = await this.#sendTo(twin, command);
@@ -357,7 +322,7 @@ export class Player implements Scene {
   }
 
   async #rest() {
-    const mayKeep = this.turns.some(({ policies }) => policies.ttl);
+    const mayKeep = this.turns.some(({ policies }) => policies.ttl !== 'Honor');
     await this.#onBoth((side) =>
       until(() => side.isAtRest(mayKeep && side === this.gated), PATIENCE_MS).catch((cause) => {
         throw new Error(`${side.space.name} did not come to rest`, { cause });

@@ -1,6 +1,6 @@
-// One of a history's two namespaces: what ran there, whether it has come to rest, and what a person can do to it.
-import { GENERATED_LABELS } from '../../src/migrations/keys.ts';
+import { addToFingerprint } from '../../src/migrations/report/status.ts';
 import { OUTCOME_ANNOTATION } from '../../src/sandbox/kubelet.ts';
+import { backupOf } from '../support/backup.ts';
 import { type Space, stateOf } from '../support/space.ts';
 import { until } from '../support/until.ts';
 import type { Fate, Manifest, Setup } from './histories.ts';
@@ -22,6 +22,10 @@ export interface Run {
   /** How many ran once it had started, itself included. */
   atOnce: number;
   wasSkipped?: boolean;
+  /** It has been paired with a run of the other side, or excused. */
+  isAccounted?: boolean;
+  /** The gated side had the same work queued. */
+  wasAwaited?: boolean;
   state: 'running' | 'ending' | 'succeeded' | 'failed' | 'killed';
 }
 
@@ -40,6 +44,7 @@ export class Side {
   jobs = [];
   pods = [];
   script = 0;
+  isGated = false;
   /** How its Jobs changed, for whoever has to explain a failure. */
   readonly trail: string[] = [];
   readonly #noted = new Map<string, string>();
@@ -72,6 +77,10 @@ export class Side {
     return this.runs.filter(({ to }) => to === undefined);
   }
 
+  get declared() {
+    return this.jobs.filter(({ metadata }) => metadata.labels?.['jobgate.io/role'] !== 'run');
+  }
+
   begin(step: number, fate: Fate) {
     this.#step = step;
     this.#fates = [fate];
@@ -80,10 +89,7 @@ export class Side {
   #note(job, isGone: boolean) {
     const { name, uid, labels, annotations } = job.metadata;
     const marks = Object.entries({ ...labels, ...annotations })
-      .map(
-        ([key, value]) =>
-          /^jobgate.io\/(?!name|release|record-uid|last-applied|input|declared)(.*)/.exec(`${key}=${value}`)?.[1],
-      )
+      .map(([key, value]) => /^jobgate.io\/(?!name|migration-name|run=)(.*)/.exec(`${key}=${value}`)?.[1])
       .filter(Boolean);
     const line = `${name} ${uid.slice(0, 8)} ${isGone ? 'deleted' : [stateOf(job), ...marks].join(' ')}`;
     if (this.#noted.get(uid) !== line) this.trail.push(`${new Date().toISOString()} step ${this.#step}: ${line}`);
@@ -124,7 +130,27 @@ export class Side {
     [this.jobs, this.pods] = [[...this.#watched.jobs.values()], [...this.#watched.pods.values()]];
     if (!this.#looksAtRest(mayKeep)) return false;
     [this.jobs, this.pods] = [await this.space.jobs(), await this.space.list('v1', 'pods')];
-    return this.#looksAtRest(mayKeep);
+    return this.#looksAtRest(mayKeep) && (await this.#hasLeaderCaughtUp());
+  }
+
+  /** An installer may send no write for a run that is due. This only ends the wait, and nothing is judged by it. */
+  async #hasLeaderCaughtUp(): Promise<boolean> {
+    const migrations = await this.space.list('migrations.jobgate.io/v1alpha1', 'migrations');
+    if (migrations.length === 0) return !this.isGated || this.jobs.length === 0;
+    const scripts = await this.space.bed.find(this.space.path('v1', 'configmaps/scripts'));
+    const revision = Math.max(0, ...(await this.installer.revisions()));
+    return migrations.every(({ metadata, status: { observed, settled, replacing, phase, goneAt } }) => {
+      const jobs = this.jobs.filter((job) => job.metadata.labels?.['jobgate.io/migration-name'] === metadata.name);
+      if (replacing || goneAt) return !replacing && jobs.length === 0;
+      const seen = Object.entries(observed.versions ?? {});
+      const isCurrent = seen.every(([path, version]) =>
+        path.startsWith('releases/')
+          ? !revision || new RegExp(`^${revision} (?!pending)`).test(version)
+          : version === (scripts?.metadata.resourceVersion ?? ''),
+      );
+      const isIdle = settled === String(jobs.reduce(addToFingerprint, 0));
+      return isCurrent && (isIdle || (this.running.length > 0 && phase !== 'Starting'));
+    });
   }
 
   #looksAtRest(mayKeep: boolean): boolean {
@@ -139,26 +165,22 @@ export class Side {
       this.runs.some((run) => run.pod === pod.metadata.name && (run.state === 'running') === running.includes(pod));
     const jobRests = (job) => {
       const { uid, deletionTimestamp, annotations } = job.metadata;
-      const pods = this.pods.filter((pod) => ownerOf(pod) === uid);
-      const hold = annotations?.['jobgate.io/hold'];
-      const isSkipUnfinished = annotations?.['jobgate.io/overrules'];
-      if (deletionTimestamp || hold === 'facts' || isSkipUnfinished) return false;
-      if (stateOf(job) === 'Unfinished') {
-        const isBehindRun = running.length > 0 && !(hold && annotations['jobgate.io/clears'] === 'all');
-        const waits = job.spec.parallelism === 0 && (isBehindRun || hold === 'commit');
-        return waits || pods.some((pod) => running.includes(pod));
-      }
+      if (deletionTimestamp || annotations?.['jobgate.io/declaration']?.includes('unconfirmed')) return false;
+      if (stateOf(job) === 'Unfinished')
+        return job.spec.managedBy || job.spec.suspend
+          ? running.length > 0
+          : running.some((pod) => ownerOf(pod) === uid);
       if (job.spec.ttlSecondsAfterFinished === undefined) return true;
       // Nothing shows that a deletion was refused, other than that the Job is still here well after its time.
       const endedAt = Date.parse(job.status.conditions.at(-1).lastTransitionTime);
-      return mayKeep && (pods.length === 0 || stateOf(job) === 'Failed') && Date.now() - endedAt > 2500;
+      return mayKeep && Date.now() - endedAt > 2500;
     };
     return running.length === this.running.length && this.pods.every(podRests) && this.jobs.every(jobRests);
   }
 
   /** Deletes the Job if it has finished and the API server calls this manifest's change to it immutable. */
   async makeWayFor(manifest: Manifest): Promise<void> {
-    const job = this.jobs.find(({ metadata }) => metadata.name === this.#jobName);
+    const job = await this.space.declared(this.#jobName).catch(() => undefined);
     if (!job || stateOf(job) === 'Unfinished' || !manifest.hasJob) return;
     const { template } = jobOf(manifest, this.#jobName).spec;
     await this.space.bed
@@ -168,12 +190,6 @@ export class Side {
 
   deleteJob() {
     return this.#delete('batch/v1', `jobs/${this.#jobName}`);
-  }
-
-  /** What the docs advise where an uninstall leaves something. */
-  async deleteByLabel() {
-    await this.#delete('batch/v1', 'jobs?labelSelector=jobgate.io/name');
-    await this.#delete('v1', 'pods?labelSelector=jobgate.io/name');
   }
 
   /** Backs up and deletes everything. The function that it returns restores Jobs before Helm's records, as can happen. */
@@ -188,11 +204,12 @@ export class Side {
       await this.#delete(apiVersion, plural);
     }
     await this.#delete('v1', 'pods');
+    await this.#delete('migrations.jobgate.io/v1alpha1', 'migrations');
     return async () => {
       for (const { apiVersion, plural, item } of backup) {
         const path = this.space.path(apiVersion, plural);
         const { name, managedFields } = item.metadata;
-        await this.space.bed.api('POST', `${path}?fieldManager=restorer`, copyOf(item));
+        await this.space.bed.api('POST', `${path}?fieldManager=restorer`, backupOf(item));
         // Otherwise the restorer owns every field, and each later server-side apply conflicts on both sides.
         await this.space.bed.api('PATCH', `${path}/${name}`, { metadata: { managedFields } }).catch(ignoreMissing);
       }
@@ -209,15 +226,4 @@ export class Side {
     const options = { propagationPolicy: 'Background' };
     return this.space.bed.api('DELETE', this.space.path(apiVersion, rest), options).catch(ignoreMissing);
   }
-}
-
-/** An object without what a backup tool leaves out: its identity, its status and a Job's generated selector. */
-function copyOf({ metadata: { name, labels, annotations }, status: _, ...rest }) {
-  const copy = structuredClone({ ...rest, metadata: { name, labels, annotations } });
-  delete copy.spec?.selector;
-  for (const key of GENERATED_LABELS.filter((key) => key.endsWith('controller-uid'))) {
-    delete copy.metadata.labels?.[key];
-    delete copy.spec?.template.metadata.labels[key];
-  }
-  return copy;
 }

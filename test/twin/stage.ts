@@ -1,4 +1,3 @@
-// What all histories share: a control plane, one jobgate behind a proxy, a refusing policy and watches on Jobs and pods.
 import { hostname } from 'node:os';
 import { pino } from 'pino';
 import { follow } from '../../src/cluster/follow.ts';
@@ -72,14 +71,9 @@ export class Stage {
     this.#writesLeft = number - 1;
   }
 
-  /** Resolves once a jobgate that was killed is back. */
-  async isBack() {
-    await this.#killing;
-  }
-
   async spare() {
     this.#writesLeft = Number.POSITIVE_INFINITY;
-    await this.isBack();
+    await this.#killing;
   }
 
   /** Makes a second replica the leader, and freezes it. The function that it returns thaws it after the first has taken over. */
@@ -108,7 +102,7 @@ export class Stage {
   trailOf({ space, trail }): string {
     const lines = this.#jobgate.daemon.log().split('\n');
     const logged = lines
-      .filter((line) => new RegExp(`"${space.name}["/]`).test(line) && !line.includes('already handled'))
+      .filter((line) => new RegExp(`"${space.name}["/]`).test(line))
       .map(
         (line) =>
           `${new Date(Number(/"time":(\d+)/.exec(line)[1])).toISOString()} ${/"(cause|msg)":.*/.exec(line)?.[0]}`,

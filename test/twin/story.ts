@@ -11,7 +11,7 @@ const WEATHER = {
 };
 
 function listed(settings: object): string {
-  const given = Object.entries(settings).filter(([, value]) => value);
+  const given = Object.entries(settings).filter(([, value]) => value !== undefined && value !== false);
   return given.map(([key, value]) => `${key}=${value}`).join(' ') || 'none';
 }
 
@@ -59,7 +59,7 @@ export function tell({ setup: { installer, policies, ...setup }, twin, gated, tu
     ];
   });
   const jobs = ({ jobs }: Side) =>
-    jobs.map((job) => `${job.metadata.name} ${job.metadata.labels?.['jobgate.io/role'] ?? 'run'} ${stateOf(job)}`);
+    jobs.map((job) => `${job.metadata.name} ${job.metadata.labels?.['jobgate.io/role'] ?? 'declared'} ${stateOf(job)}`);
   return [
     `${installer}, with ${listed(setup)}. Policies: ${listed(policies)}.`,
     ...steps,

@@ -1,13 +1,16 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { CHOICES, DEFAULT_POLICY, POLICY_NAMES, parsePolicy, policyOf } from '../../src/migrations/model/policy.ts';
-import { differenceOf } from '../../src/migrations/content/changes.ts';
+import { changedPaths, contentOf, isSameContent } from '../../src/migrations/content/changes.ts';
 import { contentHash } from '../../src/migrations/content/hash.ts';
 import { changedInputs, configMapsOf, digestsOf } from '../../src/migrations/content/inputs.ts';
+import { CHOICES, DEFAULT_POLICY, POLICY_NAMES, parsePolicy, policyOf } from '../../src/migrations/model/policy.ts';
 import { jobs, SEEDED } from '../support/arbitraries.ts';
 import { job } from '../support/objects.ts';
 
-const content = (each, inputs = undefined) => ({ job: each, hash: contentHash(each), inputs });
+function isSame(before, after, ignore = []) {
+  const [earlier, later] = [before, after].map((each) => contentOf(each, { ignore, countsName: true }));
+  return isSameContent(earlier, later);
+}
 
 describe('the difference between two contents', () => {
   const env = (variables) => ({
@@ -20,50 +23,32 @@ describe('the difference between two contents', () => {
   });
   const cpu = (value) => ({ container: { resources: { limits: { cpu: value } } } });
   const init = (value) => ({ pod: { initContainers: [{ name: 'init', image: 'init:1', ...cpu(value).container }] } });
-  const term = (more) => ({
-    pod: {
-      affinity: { podAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [{ topologyKey: 'a', ...more }] } },
-    },
-  });
 
   test.for([
-    ['a default that is spelt out', {}, { pod: { dnsPolicy: 'ClusterFirst' } }, '', 'none'],
-    ['the spelling of a quantity', cpu('0.5'), cpu('500m'), '', 'none'],
-    ['a mutable field', {}, { spec: { backoffLimit: 3 } }, '', 'none'],
-    ['an image', {}, { image: 'shop:2' }, 'labels,resources,scheduling,annotations', 'changed'],
-    ['an image', {}, { image: 'shop:2' }, 'all', 'ignorable'],
-    ['an empty selector', term({}), term({ namespaceSelector: {} }), '', 'changed'],
-    ['a label', {}, { podLabels: { a: '1' } }, 'annotations', 'changed'],
-    ['a label', {}, { podLabels: { a: '1' } }, 'labels', 'ignorable'],
-    ['a label and an image', {}, { podLabels: { a: '1' }, image: 'shop:2' }, 'labels', 'changed'],
-    [
-      'a label that is read',
-      reading("metadata.labels['a']", '1'),
-      reading("metadata.labels['a']", '2'),
-      'all',
-      'changed',
-    ],
-    ['labels that are all read', reading('metadata.labels', '1'), reading('metadata.labels', '2'), 'labels', 'changed'],
-    [
-      'an unread label',
-      reading("metadata.labels['b']", '1'),
-      reading("metadata.labels['b']", '2'),
-      'labels',
-      'ignorable',
-    ],
-    ['an annotation', {}, { outcome: 'run' }, 'annotations', 'ignorable'],
-    ['an annotation', {}, { outcome: 'run' }, 'annotations/sandbox.jobgate.io/outcome', 'ignorable'],
-    ['an annotation', {}, { outcome: 'run' }, 'annotations/other', 'changed'],
-    ['a limit', cpu('1'), cpu('2'), 'resources', 'ignorable'],
-    ["an init container's limit", init('1'), init('2'), 'resources', 'ignorable'],
-    ['a toleration', {}, { pod: { tolerations: [{ operator: 'Exists' }] } }, 'scheduling', 'ignorable'],
-    ['a service account', {}, { pod: { serviceAccountName: 'a' } }, 'scheduling', 'changed'],
-    ['a variable put first', env({ B: '1' }), env({ A: '1', B: '1' }), 'env/A', 'ignorable'],
-    ['another variable', env({ A: '1', B: '1' }), env({ A: '2', B: '2' }), 'env/A', 'changed'],
-    ['a new rerun', rerun('1'), rerun('2'), 'all', 'rerun'],
-    ['a removed rerun', rerun('1'), {}, '', 'none'],
+    ['a default that is spelt out', {}, { pod: { dnsPolicy: 'ClusterFirst' } }, '', true],
+    ['the spelling of a quantity', cpu('0.5'), cpu('500m'), '', true],
+    ['a mutable field', {}, { spec: { backoffLimit: 3 } }, '', true],
+    ['an image', {}, { image: 'shop:2' }, 'labels,resources,scheduling,annotations', false],
+    ['an image', {}, { image: 'shop:2' }, 'all', true],
+    ['a label', {}, { podLabels: { a: '1' } }, 'annotations', false],
+    ['a label', {}, { podLabels: { a: '1' } }, 'labels', true],
+    ['a label and an image', {}, { podLabels: { a: '1' }, image: 'shop:2' }, 'labels', false],
+    ['a label that is read', reading("metadata.labels['a']", '1'), reading("metadata.labels['a']", '2'), 'all', false],
+    ['labels that are all read', reading('metadata.labels', '1'), reading('metadata.labels', '2'), 'labels', false],
+    ['an unread label', reading("metadata.labels['b']", '1'), reading("metadata.labels['b']", '2'), 'labels', true],
+    ['an annotation', {}, { outcome: 'run' }, 'annotations', true],
+    ['an annotation', {}, { outcome: 'run' }, 'annotations/sandbox.jobgate.io/outcome', true],
+    ['an annotation', {}, { outcome: 'run' }, 'annotations/other', false],
+    ['a limit', cpu('1'), cpu('2'), 'resources', true],
+    ["an init container's limit", init('1'), init('2'), 'resources', true],
+    ['a toleration', {}, { pod: { tolerations: [{ operator: 'Exists' }] } }, 'scheduling', true],
+    ['a service account', {}, { pod: { serviceAccountName: 'a' } }, 'scheduling', false],
+    ['a variable put first', env({ B: '1' }), env({ A: '1', B: '1' }), 'env/A', true],
+    ['another variable', env({ A: '1', B: '1' }), env({ A: '2', B: '2' }), 'env/A', false],
+    ['a new rerun', rerun('1'), rerun('2'), 'all', false],
+    ['a removed rerun', rerun('1'), {}, '', true],
   ])('%s, ignoring $3 (%#)', ([, before, after, ignore, is]) => {
-    expect(differenceOf(content(job(before)), content(job(after)), parsePolicy('ignore', ignore)).is).toBe(is);
+    expect(isSame(job(before), job(after), parsePolicy('ignore', ignore))).toBe(is);
   });
 
   test.for([
@@ -72,19 +57,21 @@ describe('the difference between two contents', () => {
     ['a variable put first', { B: '1', C: '2' }, { A: '0', B: '1', C: '2' }, ['A']],
     ['a variable taken from the front', { A: '0', B: '1', C: '2' }, { B: '1', C: '2' }, ['A']],
   ])('names %s', ([, before, after, names]) => {
-    expect(differenceOf(content(job(env(before))), content(job(env(after)))).paths).toEqual(
+    expect(changedPaths(job(env(before)), job(env(after)))).toEqual(
       names.map((name) => `/spec/template/spec/containers/0/env/${name}`),
     );
   });
 
-  test("does not count another webhook's edit of the live Job", () => {
-    const live = { job: job(env({ INJECTED: '1' })), hash: contentHash(job()) };
-    expect(differenceOf(live, content(job()))).toEqual({ is: 'none', paths: [] });
+  test('counts inputs whatever is ignored', () => {
+    const [before, after] = ['1', '2'].map((a) => contentOf(job(), { ignore: ['all'] }, { a }));
+    expect(isSameContent(before, after)).toBe(false);
   });
 
-  test('counts inputs whatever is ignored', () => {
-    const [before, after] = [content(job(), { a: '1' }), content(job(cpu('1')), { a: '2' })];
-    expect(differenceOf(before, after, ['all']).is).toBe('inputs');
+  test.for([true, false])('counts a new name: %s', (countsName) => {
+    const [before, after] = ['migrate-1', 'migrate-2'].map((name) =>
+      contentOf(job({ name }), { ignore: [], countsName }),
+    );
+    expect(isSameContent(before, after)).toBe(!countsName);
   });
 
   const ignores = fc.subarray(['labels', 'resources', 'scheduling', 'annotations', 'env/a']);
@@ -93,7 +80,7 @@ describe('the difference between two contents', () => {
   test('is none for the same Job, under any policy', () => {
     fc.assert(
       fc.property(jobs, ignores, (each, ignore) => {
-        expect(differenceOf(content(each), content(structuredClone(each)), ignore)).toEqual({ is: 'none', paths: [] });
+        expect(isSame(each, structuredClone(each), ignore)).toBe(true);
       }),
       SEEDED,
     );
@@ -104,9 +91,7 @@ describe('the difference between two contents', () => {
       fc.property(jobs, jobs, fc.constantFrom('metadata', 'spec'), (a, b, part) => {
         const edited = structuredClone(a);
         edited.spec.template[part] = b.spec.template[part];
-        expect(differenceOf(content(a), content(edited)).is).toBe(
-          contentHash(a) === contentHash(edited) ? 'none' : 'changed',
-        );
+        expect(isSame(a, edited)).toBe(contentHash(a) === contentHash(edited));
       }),
       SEEDED,
     );
@@ -118,7 +103,7 @@ describe('the difference between two contents', () => {
       fc.property(jobs, jobs, fc.boolean(), ignores, ignores, (a, other, keepsContainers, some, more) => {
         const b = structuredClone(renamed(other, a));
         if (keepsContainers) b.spec.template.spec.containers = a.spec.template.spec.containers;
-        const runs = (ignore) => differenceOf(content(a), content(b), ignore).is === 'changed';
+        const runs = (ignore) => !isSame(a, b, ignore);
         if (imageOf(a) !== imageOf(b)) expect(runs([...some, ...more])).toBe(true);
         if (!runs(some)) expect(runs([...some, ...more])).toBe(false);
       }),
@@ -210,9 +195,12 @@ describe('a policy', () => {
   });
 
   test('defaults to the first of its values', () => {
-    const { strategy, ...others } = CHOICES;
-    const firsts = Object.fromEntries(Object.entries(others).map(([name, [first]]) => [name, first]));
-    expect(policyOf(job(), undefined)).toEqual({ ...firsts, ignore: [], warnings: [] });
+    const firsts = Object.fromEntries(Object.entries(CHOICES).map(([name, [first]]) => [name, first]));
+    expect(policyOf(job(), undefined)).toEqual({
+      ...firsts,
+      ignore: ['labels', 'resources', 'scheduling'],
+      warnings: [],
+    });
   });
 
   test('is the first valid value of the Job, the Namespace and the cluster, with a warning for each before it', () => {

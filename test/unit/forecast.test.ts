@@ -7,13 +7,16 @@ import { report } from '../support/reports.ts';
 
 const TTL = { spec: { ttlSecondsAfterFinished: 5 } };
 const READS = { container: { envFrom: [{ configMapRef: { name: 'settings' } }] } };
+/** Under these the most can go wrong, and each row turns on what it needs. */
+const PLAIN = { inputs: 'None', ignore: [], ttl: 'Honor' };
 const HELM = { isHelm: true };
 const policy = (name, value) => ({ annotations: { [`jobgate.io/${name}`]: value } });
 const namespace = (metadata) => object('v1', 'Namespace', 'shop', { metadata });
 const inNamespace = (each, name = 'shop') => ({ ...each, metadata: { ...each.metadata, namespace: name } });
 
 describe('warnings', () => {
-  const codes = ([objects, options]) => report([objects].flat(), options).warnings.map(({ code }) => code);
+  const codes = ([objects, options]) =>
+    report([objects].flat(), { ...PLAIN, ...options }).warnings.map(({ code }) => code);
   const chart = { podLabels: { 'helm.sh/chart': 'shop-1.2.3' } };
   const readsLabels = { volumes: [{ downwardAPI: { items: [{ fieldRef: { fieldPath: 'metadata.labels' } }] } }] };
   const [main, proxy] = [
@@ -27,7 +30,6 @@ describe('warnings', () => {
   // Each row has an input that gets the warning, and then those that its cures make of it.
   test.for([
     ['ttl', [job(TTL), HELM], [job()], [job(TTL), { ...HELM, ttl: 'KeepLatest' }]],
-    ['ttl', [job(TTL), { ttl: 'KeepLatest' }], [job(TTL), { ttl: 'KeepLatest', strategy: 'replace' }]],
     [
       'uncounted-configmap',
       [job(READS)],
@@ -54,7 +56,6 @@ describe('warnings', () => {
       [job({ pod: { containers: [main, { ...proxy, args: ['--quitquitquit'] }] } })],
     ],
     ['waiter', [[job(), waiter]], [[job(), deployment('api', { args: ['migrate', '--check'] })]]],
-    ['waiter', [[job(), waiter], { strategy: 'suffix' }]],
     [
       'no-completions',
       [job({ spec: { parallelism: 1 } }), HELM],
@@ -90,9 +91,9 @@ describe('warnings', () => {
     expect([input, ...cured].map(codes)).toEqual([[code], ...cured.map(() => [])]);
   });
 
-  test('the cure of a TTL names what else would let the Job expire', () => {
-    expect(report([job({ ...TTL, ...READS })], HELM).warnings[0].cure).toBe(
-      'Remove ttlSecondsAfterFinished, or set jobgate.io/ttl: KeepLatest and set jobgate.io/inputs: ConfigMaps.',
+  test('a TTL that is kept by default names what lets the Job expire all the same', () => {
+    expect(report([job({ ...TTL, ...READS })], { inputs: 'None' }).warnings[0].problem).toContain(
+      'jobgate.io/inputs is None',
     );
   });
 });
@@ -113,7 +114,6 @@ describe('an upgrade', () => {
   const backup = (options = {}) => job({ name: 'backup', ...options });
   const paused = (disk) => ({ spec: { suspend: true }, pod: { nodeSelector: { disk } } });
   const COUNTED = { inputs: 'ConfigMaps' };
-  const STALE = { ...COUNTED, strategy: 'replace' };
   const [SCRIPT, LABEL] = [['configmaps/settings'], ['/spec/template/metadata/labels/a']];
   const labelled = (a) => job({ podLabels: { a } });
 
@@ -136,13 +136,25 @@ describe('an upgrade', () => {
     ['a removed rerun', job(policy('rerun', '1')), job(), {}, 'will not run'],
     ['an uncounted script', scripted('a'), scripted('b'), {}, 'will not run', SCRIPT],
     ['a counted script', scripted('a'), scripted('b'), COUNTED, 'will run', SCRIPT],
-    ['a script whose Job is not written', scripted('a'), scripted('b'), STALE, 'will not run', SCRIPT],
-    ['a script whose Job is written', scripted('a'), scripted('b', { labels: { a: '1' } }), STALE, 'will run', SCRIPT],
-    ['a script, server-side', scripted('a'), scripted('b'), { ...STALE, isServerSideApply: true }, 'will run', SCRIPT],
     ['an optional ConfigMap that appears', optional, [optional, configMap('settings')], COUNTED, 'will run', SCRIPT],
     ['a TTL', job(TTL), job(TTL), {}, 'may run'],
     ['a TTL that is outlived', job(TTL), job(TTL), { ...HELM, ttl: 'KeepLatest' }, 'will not run'],
-    ['a move to replace', job(), job(policy('strategy', 'replace')), {}, 'will run'],
+    [
+      'an unchanged hook under Changed',
+      hook('pre-upgrade'),
+      hook('pre-upgrade'),
+      { 'run-when': 'Changed' },
+      'will not run',
+    ],
+    ['a new name', job({ name: 'migrate-1' }), job({ name: 'migrate-2' }), HELM, 'will run'],
+    [
+      'a new name under Changed',
+      job({ name: 'migrate-1' }),
+      job({ name: 'migrate-2' }),
+      { 'run-when': 'Changed' },
+      'will not run',
+    ],
+    ['no change under Always', job(), job(), { ...HELM, 'run-when': 'Always' }, 'will run'],
     ['a hook on upgrades', job(), hook('post-install,pre-upgrade'), {}, 'will run'],
     ['a hook on installs', hook('pre-install'), hook('pre-install'), {}, 'will not run'],
     ['a hook that becomes a plain Job', hook('pre-upgrade'), job(), {}, 'will fail'],
@@ -158,7 +170,7 @@ describe('an upgrade', () => {
       ['/spec/template/spec/nodeSelector/disk'],
     ],
   ])('with %s', ([, before, after, options, outcome, changes = []]) => {
-    const { jobs } = report([after].flat(), { before: [before].flat(), ...options });
+    const { jobs } = report([after].flat(), { before: [before].flat(), ...PLAIN, ...options });
     expect(jobs[0].upgrade).toMatchObject({ outcome, changes });
   });
 
@@ -166,11 +178,6 @@ describe('an upgrade', () => {
     const { jobs, errors } = report([job()], { before: [{ ...job(), spec: {} }] });
     expect([jobs[0].upgrade, errors.length]).toEqual([undefined, 1]);
   });
-});
-
-test('only under Helm does a varying name stay', () => {
-  const strategy = (options) => report([job({ name: 'db-migrate-14' })], options).jobs[0].strategy;
-  expect([strategy(HELM), strategy({})]).toEqual(['replace', 'suffix']);
 });
 
 test('the index finds the waiters that a search of every workload does', () => {

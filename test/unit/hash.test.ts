@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { canonicalContent, contentHash } from '../../src/migrations/content/hash.ts';
 import { milliUnits } from '../../src/migrations/content/quantity.ts';
-import { isJobName, isRunName, runName, uniqueRunName } from '../../src/migrations/model/name.ts';
+import { isJobName, runName } from '../../src/migrations/model/name.ts';
 import { HASH_VECTORS } from '../fixtures/hash-vectors.ts';
 import { jobNames, jobs, SEEDED } from '../support/arbitraries.ts';
 import { job } from '../support/objects.ts';
@@ -132,11 +132,10 @@ describe('the name of a run', () => {
       (declared, isIndexed, completions) => {
         const spec = { completions, completionMode: isIndexed ? 'Indexed' : undefined };
         const first = runName(declared, hash, spec);
-        const second = runName(declared, hash, spec, [first], completions);
+        const second = runName(declared, hash, spec, [first]);
         expect(second).not.toBe(first);
         for (const name of [first, second]) {
           expect(isJobName(isIndexed ? `${name}-${completions - 1}` : name)).toBe(true);
-          expect(isRunName(name, declared, hash)).toBe(true);
         }
       },
     );

@@ -42,9 +42,9 @@ test('imports point down', () => {
   ).toEqual([]);
 });
 
-test('within migrations, they point from io through report and decide to the model', () => {
-  const rankOf = (file) =>
-    ['io', 'report', 'decide', 'model'].findIndex((each) => file.startsWith(`migrations/${each}/`));
+test('within migrations, they point from admission down to the content', () => {
+  const parts = ['admit', 'upgrade', 'io', 'report', 'decide', 'recognise', 'model', 'content', 'keys.ts'];
+  const rankOf = (file) => parts.indexOf(file.split('/')[1]);
   const within = imports.filter(
     ({ file, target }) => folderOf(file) === 'migrations' && folderOf(target) === 'migrations',
   );
@@ -62,11 +62,14 @@ test('no file imports itself, at any remove and even for a type', () => {
   expect(cleared.size).toBe(files.length);
 });
 
-test('only the codec spells what is stored on Jobs and pods', () => {
-  const CODEC = 'migrations/model/codec.ts';
-  const stored = [...textOf(CODEC).matchAll(/'(jobgate\.io\/[\w-]+)'/g)].map(([, key]) => key);
-  expect(stored.length).toBeGreaterThan(20);
-  const spells = (file) =>
-    stored.filter((key) => new RegExp(`${key}(?![\\w-])`).test(textOf(file))).map((key) => `${file}: ${key}`);
-  expect(files.filter((file) => file !== CODEC).flatMap(spells)).toEqual([]);
+test('only one folder knows what earlier releases stored', () => {
+  const isOld = (file) => /receipt|placeholder|\borphan|input-digests|jobgate\.io\/hold/i.test(textOf(file));
+  expect(
+    files.filter((file) => /^(migrations|gate|reconcile|commands)/.test(file) && isOld(file)).map(dirname),
+  ).toEqual(['migrations/upgrade', 'migrations/upgrade']);
+});
+
+test('a review never lists', () => {
+  const reviewing = files.filter((file) => /^(migrations\/admit|mutate\/(jobs|pods)|validate\/jobs)\//.test(file));
+  expect(reviewing.filter((file) => /\.(list|each|pages)\(|gather\(|readRevision\(/.test(textOf(file)))).toEqual([]);
 });

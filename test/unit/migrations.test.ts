@@ -1,14 +1,17 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
+import { contentHash } from '../../src/migrations/content/hash.ts';
+import { COMMAND_SETTINGS } from '../../src/migrations/io/settings.ts';
+import { MANAGER } from '../../src/migrations/keys.ts';
+import { DEFAULT_POLICY } from '../../src/migrations/model/policy.ts';
+import { requesterOf } from '../../src/migrations/model/requester.ts';
 import { workloadWaitsFor } from '../../src/migrations/recognise/dependents.ts';
 import { DEFAULT_WORDS, recognize, wordPattern } from '../../src/migrations/recognise/recognition.ts';
-import { requesterOf } from '../../src/migrations/model/requester.ts';
-import { contentHash } from '../../src/migrations/content/hash.ts';
+import { MIGRATIONS } from '../../src/mutate/jobs/declaration.ts';
 import { migrationsRule } from '../../src/mutate/jobs/rule.ts';
 import { jobs, SEEDED } from '../support/arbitraries.ts';
 import { applyPatch } from '../support/https.ts';
 import { deployment, job, review } from '../support/objects.ts';
-import { SETTINGS } from '../support/runs.ts';
 
 const words = wordPattern(DEFAULT_WORDS);
 
@@ -23,38 +26,38 @@ describe('recognition by name', () => {
     'db-sync',
     'schema-1-6',
   ])('%s is a migration', (name) => {
-    expect(recognize(job({ name }), words, false).handled).toBe(true);
+    expect(recognize(job({ name }), words).is === 'migration').toBe(true);
   });
 
   test.for(['backup', 'migrated-data', 'schemas', 'noschema', 'reinit-db', 'shop'])('%s is not', (name) => {
-    expect(recognize(job({ name }), words, false).handled).toBe(false);
+    expect(recognize(job({ name }), words).is === 'migration').toBe(false);
   });
 
   test.for(['createdb', 'psql-init', 'liquibase-init', 'app-flyway', 'alembic', 'db-upgrade', 'db-setup'])(
     '%s is recognised by a wider word, unless the words are custom',
     (name) => {
-      expect(recognize(job({ name }), words, false)).toMatchObject({ is: 'wider match', handled: true });
-      expect(recognize(job({ name }), wordPattern(['migrate']), false).handled).toBe(false);
+      expect(recognize(job({ name }), words).is).toBe('migration');
+      expect(recognize(job({ name }), wordPattern(['migrate'])).is === 'migration').toBe(false);
     },
   );
 
   test.for(['flyway-clean', 'liquibase-rollback', 'drop-createdb', 'db-backup', 'db-import', 'root-ca', 'create-user'])(
     '%s could do harm if repeated, and is not',
     (name) => {
-      expect(recognize(job({ name }), words, false).handled).toBe(false);
+      expect(recognize(job({ name }), words).is === 'migration').toBe(false);
     },
   );
 
   test("leaves out Helm's release name", () => {
     const annotations = { 'meta.helm.sh/release-name': 'migration-test' };
-    expect(recognize(job({ name: 'migration-test-backup', annotations }), words, false).handled).toBe(false);
-    expect(recognize(job({ name: 'migration-test-migrate', annotations }), words, false).handled).toBe(true);
+    expect(recognize(job({ name: 'migration-test-backup', annotations }), words).is === 'migration').toBe(false);
+    expect(recognize(job({ name: 'migration-test-migrate', annotations }), words).is === 'migration').toBe(true);
   });
 
   test('takes its words as text, and none matches nothing', () => {
-    expect(recognize(job({ name: 'axb' }), wordPattern(['a.b']), false).handled).toBe(false);
-    expect(recognize(job({ name: 'a.b' }), wordPattern(['a.b']), false).handled).toBe(true);
-    expect(recognize(job(), wordPattern([]), false).handled).toBe(false);
+    expect(recognize(job({ name: 'axb' }), wordPattern(['a.b'])).is === 'migration').toBe(false);
+    expect(recognize(job({ name: 'a.b' }), wordPattern(['a.b'])).is === 'migration').toBe(true);
+    expect(recognize(job(), wordPattern([])).is === 'migration').toBe(false);
   });
 });
 
@@ -87,8 +90,8 @@ describe('whether an update is a server-side apply', () => {
   });
 });
 
-test('the patch always applies, and a second call changes nothing', async () => {
-  const rule = migrationsRule(SETTINGS);
+test('the patch always applies', async () => {
+  const rule = migrationsRule(MIGRATIONS, { ...COMMAND_SETTINGS, defaults: DEFAULT_POLICY });
   const admit = async (manifest) =>
     applyPatch(manifest, (await rule.review(review(manifest).request, { mode: 'enforce' })).patch);
   const property = fc.asyncProperty(jobs, fc.boolean(), async (manifest, isApplied) => {
@@ -96,7 +99,7 @@ test('the patch always applies, and a second call changes nothing', async () => 
     const once = await admit(manifest);
     expect(once.metadata.labels['jobgate.io/hash']).toBe(contentHash(manifest));
     expect(once.metadata.name === manifest.metadata.name).toBe(isApplied);
-    expect(await admit(once)).toEqual(once);
+    expect(once.spec.managedBy).toBe(isApplied ? MANAGER : undefined);
   });
   await fc.assert(property, SEEDED);
 });

@@ -1,7 +1,6 @@
 import { expect, test } from 'vitest';
 import { migrationNameOf } from '../../src/migrations/recognise/naming.ts';
 import { job } from '../support/objects.ts';
-import { BY_HELM } from '../support/runs.ts';
 
 const helm = (revision, now = [], before = []) => ({ revision, now, before });
 
@@ -21,7 +20,13 @@ test.for([
   ['random letters, with no history', 'db-migrate-xkqzp', helm(1), 'db-migrate-xkqzp'],
   ['random letters, after others', 'db-migrate-xkqzp', helm(2, [], ['db-migrate-bwtrm']), 'db-migrate'],
   ['a word beside another', 'migrate-users', helm(2, ['migrate-items'], ['migrate-items']), 'migrate-users'],
-  ["a number, where Helm's records are hidden", 'db-migrate-7', undefined, 'db-migrate', { annotations: BY_HELM }],
+  [
+    "a number, where Helm's records are hidden",
+    'db-migrate-7',
+    undefined,
+    'db-migrate',
+    { annotations: { 'meta.helm.sh/release-name': 'shop' } },
+  ],
 ])('%s: %s', ([, name, declarations, expected, options]) => {
   expect(migrationNameOf(job({ name, ...options }), declarations)).toBe(expected);
 });

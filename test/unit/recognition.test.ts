@@ -1,26 +1,26 @@
 import { describe, expect, test } from 'vitest';
+import { COMMAND_SETTINGS } from '../../src/migrations/io/settings.ts';
 import { harmfulCommandIn } from '../../src/migrations/recognise/commands.ts';
-import { takesHoldForEnd, workloadSelects } from '../../src/migrations/recognise/dependents.ts';
+import { workloadSelects } from '../../src/migrations/recognise/dependents.ts';
 import { recognize } from '../../src/migrations/recognise/recognition.ts';
 import { deployment, job } from '../support/objects.ts';
-import { SETTINGS } from '../support/runs.ts';
 
 const running = (name, script = '', more = {}) =>
   job({ name, container: script ? { command: ['sh', '-c', script] } : {}, ...more });
 
 test.for([
-  ['db-install', '', 'wider match'],
-  ['db-prepare', '', 'wider match'],
-  ['init-shop-db', '', 'wider match'],
-  ['postgres-bootstrap', '', 'wider match'],
+  ['db-install', '', 'migration'],
+  ['db-prepare', '', 'migration'],
+  ['init-shop-db', '', 'migration'],
+  ['postgres-bootstrap', '', 'migration'],
   ['db-backup-init', '', 'unmarked'],
   ['install-plugins', '', 'unmarked'],
   ['db-init-copy', '', 'migration'],
-  ['setup', 'python manage.py migrate --noinput', 'wider match'],
-  ['setup', 'bundle exec rails db:prepare', 'wider match'],
-  ['setup', 'alembic -c app.ini upgrade head', 'wider match'],
-  ['setup', 'npx prisma migrate deploy', 'wider match'],
-  ['setup', 'migrate -path /sql -database "$URL" up', 'wider match'],
+  ['setup', 'python manage.py migrate --noinput', 'migration'],
+  ['setup', 'bundle exec rails db:prepare', 'migration'],
+  ['setup', 'alembic -c app.ini upgrade head', 'migration'],
+  ['setup', 'npx prisma migrate deploy', 'migration'],
+  ['setup', 'migrate -path /sql -database "$URL" up', 'migration'],
   ['setup', 'until python manage.py migrate --check; do sleep 1; done; ./seed', 'unmarked'],
   ['setup', 'php artisan migrate:fresh', 'unmarked'],
   ['setup', 'rails db:migrate:status', 'unmarked'],
@@ -32,12 +32,12 @@ test.for([
   ['storage-migrate', '', 'migration'],
   ['db-migrate', 'rsync -a /static /shared && python manage.py migrate', 'migration'],
 ])('%s, running "%s", is %s', ([name, script, is]) => {
-  expect(recognize(running(name, script), SETTINGS.words, false).is).toBe(is);
+  expect(recognize(running(name, script), COMMAND_SETTINGS.words).is).toBe(is);
 });
 
 test('the label makes a copy a migration', () => {
   const labelled = running('migrate-pv-data', '', { labels: { 'jobgate.io/migration': 'true' } });
-  expect(recognize(labelled, SETTINGS.words, false).is).toBe('migration');
+  expect(recognize(labelled, COMMAND_SETTINGS.words).is).toBe('migration');
 });
 
 test.for([
@@ -59,14 +59,5 @@ describe('a workload', () => {
     ['kubectl wait pod -l role=migration --for=condition=ready', false],
   ])('that runs "%s" selects the Job: %s', ([text, is]) => {
     expect(workloadSelects(waiting(text), job({ labels: { role: 'migration' } }))).toBe(is);
-  });
-
-  test.for([
-    ['job db-migrate', true],
-    ['job-we db-migrate', true],
-    ['job-wr db-migrate', false],
-    ['kubectl wait job db-migrate', false],
-  ])('that runs "%s" takes a hold for the end: %s', ([text, is]) => {
-    expect(takesHoldForEnd(waiting(text), 'db-migrate')).toBe(is);
   });
 });

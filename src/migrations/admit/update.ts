@@ -3,7 +3,7 @@ import { allow, unchecked, type Verdict, withWarnings } from '../../admission/ve
 import { pick } from '../../cluster/edit.ts';
 import { ignoreStatus } from '../../cluster/errors.ts';
 import { JOBS, type Job } from '../../cluster/kinds.ts';
-import { annotationOf, labelOf, uidOf } from '../../cluster/metadata.ts';
+import { annotationOf, labelOf, type ManagedFieldsEntry, uidOf } from '../../cluster/metadata.ts';
 import { owningRelease } from '../../helm/records.ts';
 import { changedPaths, RERUN_PATH } from '../content/changes.ts';
 import { contentHash, IMMUTABLE_FIELDS } from '../content/hash.ts';
@@ -94,7 +94,10 @@ function unchanged({ job, requester }: Write, old: Job): Job {
 
 /** Whether an installer's write of unchanged content could call for a run: for its inputs, as a retry, or by policy. */
 function mayAskAgain({ job, requester }: Write, old: Job): boolean {
-  const isInstallers = installerEntries(job).some(({ manager }) => manager === requester.client) || isWhole(job, old);
+  // Argo CD may diff on the server and apply on the client. It then sends no write, and would stay out of sync for good.
+  const isSameWay = ({ manager, operation }: ManagedFieldsEntry): boolean =>
+    manager === requester.client && (operation === 'Apply') === requester.isServerSideApply;
+  const isInstallers = installerEntries(old).some(isSameWay) || isWhole(job, old);
   const mayCount =
     owningRelease(job) || endOfJob(old)?.result === 'Failed' || configMapsOf(job).length + secretsOf(job).length > 0;
   return (
