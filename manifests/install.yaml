@@ -320,47 +320,40 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
-  # A declared Job outlives the mode that made it, so running it is granted in each.
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [batch]
-    resources: [jobs/status]
-    verbs: [patch]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, patch, delete]
+    verbs: [list, watch]
   - apiGroups: [migrations.jobgate.io]
     resources: [migrations]
-    verbs: [get, list, create, patch, delete]
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [get, list, create, patch]
-  # So does a gate. These show a workload's release, a rollback, and a migration that needs the pods that wait for it.
+    verbs: [get, list]
+  # These show a workload's release, a rollback, a pod that is refused, and a migration that needs the pods that wait.
   - apiGroups: [apps]
     resources: [deployments, statefulsets, daemonsets]
     verbs: [get]
   - apiGroups: [""]
-    resources: [services]
+    resources: [events, services]
     verbs: [list]
-  # A migration's inputs, and the quota on Jobs.
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [resourcequotas]
     verbs: [list]
   - apiGroups: [helm.toolkit.fluxcd.io]
     resources: [helmreleases]
     verbs: [get]
-  # Helm's records, and under inputs: All the Secrets that a migration reads.
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [get, list, watch]
-  # Only ever in a dry run, which asks whether the API server would take a change.
-  - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [update]
+  # jobgate binds itself the other role in each enabled namespace. The fence allows no other binding.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [jobgate-migrations]
+    verbs: [get, bind]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    verbs: [create]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    resourceNames: [jobgate-migrations]
+    verbs: [get, list, watch, delete]
   # The GitRepo guard: whether a status has its Job.
   - apiGroups: [batch]
     resources: [jobs]
@@ -374,6 +367,39 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [get, create, patch]
+---
+# The chart binds this role nowhere.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: jobgate-migrations
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, patch, delete]
+  - apiGroups: [batch]
+    resources: [jobs/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch, delete]
+  - apiGroups: [migrations.jobgate.io]
+    resources: [migrations]
+    verbs: [create, patch, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [get, create, patch]
+  # A migration's inputs, and Helm's records.
+  - apiGroups: [""]
+    resources: [configmaps, secrets]
+    verbs: [get, list, watch]
+  # Only ever in a dry run, which asks whether the API server would take a change.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -524,6 +550,7 @@ spec:
             - --migrations=enforce
             - --gitrepos=enforce
             - --releases=off
+            - --bind-account=jobgate
             - --keep-runs=3
             - --gate-failure-policy=Ignore
             - --history-days=30
@@ -874,6 +901,40 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: jobgate-bindings
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: by-jobgate
+      expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:jobgate-system:jobgate'
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], resources: [rolebindings], operations: [CREATE] }
+  variables:
+    - name: labels
+      expression: namespaceObject.metadata.labels
+    - name: isSelected
+      expression: |-
+        !("kubernetes.io/metadata.name" in variables.labels && variables.labels["kubernetes.io/metadata.name"] in ["kube-system","jobgate-system"]) &&
+        ("jobgate.io/migrations" in variables.labels && variables.labels["jobgate.io/migrations"] in ["enabled"])
+  validations:
+    - expression: variables.isSelected
+      message: jobgate may take its rights only in an enabled namespace
+      reason: Forbidden
+    - expression: >-
+        object.metadata.name == 'jobgate-migrations' && object.roleRef.kind == 'ClusterRole' &&
+        object.roleRef.name == 'jobgate-migrations' && object.?subjects.orValue([]).all(subject,
+        subject.kind == 'ServiceAccount' && subject.name == 'jobgate' &&
+        subject.?namespace.orValue('') == 'jobgate-system')
+      message: jobgate may bind only the role jobgate-migrations, and only to itself
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: jobgate-jobs
   labels:
     app.kubernetes.io/name: jobgate
@@ -885,28 +946,12 @@ spec:
       expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:jobgate-system:jobgate'
   matchConstraints:
     resourceRules:
-      - { apiGroups: [batch], apiVersions: [v1], resources: [jobs, jobs/status], operations: [CREATE, UPDATE, DELETE] }
-  variables:
-    - name: labels
-      expression: namespaceObject.metadata.labels
-    - name: isSelected
-      expression: |-
-        !("kubernetes.io/metadata.name" in variables.labels && variables.labels["kubernetes.io/metadata.name"] in ["kube-system","jobgate-system"]) &&
-        ("jobgate.io/migrations" in variables.labels && variables.labels["jobgate.io/migrations"] in ["enabled"])
+      - { apiGroups: [batch], apiVersions: [v1], resources: [jobs/status], operations: [UPDATE] }
   validations:
-    - expression: request.operation != 'CREATE' || variables.isSelected
-      message: jobgate may create Jobs only in the namespaces that its migrations rule selects
-      reason: Forbidden
     - expression: >-
-        request.?subResource.orValue('') == '' || oldObject.spec.?managedBy.orValue('') == 'jobgate.io/migrations' ||
+        oldObject.spec.?managedBy.orValue('') == 'jobgate.io/migrations' ||
         oldObject.metadata.?labels[?'jobgate.io/role'].orValue('') == 'run'
       message: jobgate may write the status only of a declared Job or a run
-      reason: Forbidden
-    # By the label that the Job had before, so that jobgate cannot give itself a Job. Clean-up outlasts a namespace's label.
-    - expression: >-
-        request.operation == 'CREATE' || variables.isSelected ||
-        'jobgate.io/name' in oldObject.metadata.?labels.orValue({})
-      message: outside the selected namespaces, jobgate may change only Jobs that have the label jobgate.io/name
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -929,7 +974,6 @@ spec:
       expression: oldObject.metadata.?labels.orValue({})
     - name: gates
       expression: oldObject.spec.?schedulingGates.orValue([]).map(gate, gate.name)
-    # Anywhere, since a gate outlives a namespace's label.
     - name: endsItsGate
       expression: |-
         'jobgate.io/wait-for' in variables.gates && (request.operation == 'DELETE' || (
@@ -1025,6 +1069,40 @@ spec:
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: jobgate-events
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: by-jobgate
+      expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:jobgate-system:jobgate'
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [""], apiVersions: [v1], resources: [events], operations: [CREATE, UPDATE] }
+  validations:
+    # The GitRepo guard has the right to write Events everywhere.
+    - expression: >-
+        object.involvedObject.?kind.orValue('') == 'GitRepo' ||
+        authorizer.group('batch').resource('jobs').namespace(request.namespace).check('create').allowed()
+      message: outside enabled namespaces, jobgate may write Events only about a GitRepo
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: jobgate-bindings
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: jobgate-bindings
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: jobgate-jobs
@@ -1066,4 +1144,15 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: jobgate-gitrepos
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: jobgate-events
+  labels:
+    app.kubernetes.io/name: jobgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: jobgate-events
   validationActions: [Deny]

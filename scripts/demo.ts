@@ -1,4 +1,5 @@
 // A tour of the failures on the sandbox, each without jobgate and then with it.
+
 import assert from 'node:assert';
 import { truncate } from '../src/basics/text.ts';
 import { CONTROL_PLANE_TOOLS, findTools } from '../src/sandbox/tools.ts';
@@ -6,8 +7,7 @@ import { Bundle, prepareAgent, releasesIn } from '../test/support/agent.ts';
 import { Bed } from '../test/support/bed.ts';
 import { ok } from '../test/support/exec.ts';
 import { HELM_3, HELM_4 } from '../test/support/installers.ts';
-import { configMap, fleet, job } from '../test/support/objects.ts';
-import { queueBehind } from '../test/support/queueing.ts';
+import { configMap, fleet, job, slow } from '../test/support/objects.ts';
 import { app, rollout } from '../test/support/rollout.ts';
 import { until } from '../test/support/until.ts';
 
@@ -45,7 +45,9 @@ async function migration(bed: Bed, isGuarded: boolean) {
 }
 
 async function queue(bed: Bed, isGuarded: boolean) {
-  const space = await queueBehind(bed, { installer: HELM_4, strategy: 'replace' }, []);
+  const space = await bed.space();
+  await ok(HELM_4.deploy(space, [slow('shop:1')]));
+  await space.running();
   for (const image of ['shop:2', 'shop:3']) {
     await step(`upgrade to ${image} while shop:1 is migrating`, HELM_4.deploy(space, [job({ image })]), isGuarded);
   }
@@ -104,7 +106,7 @@ async function renamedRelease(bed: Bed, isGuarded: boolean) {
 
 const SCENES = {
   'A migration Job changes': migration,
-  'Two releases arrive during a migration, under concurrency: Queue': queue,
+  'Two releases arrive during a migration': queue,
   'A migration fails, and the pods have the label jobgate.io/wait-for': failedMigration,
   'Fleet fails to create its Job': missedCommit,
   'A Fleet bundle renames its release': renamedRelease,

@@ -21,7 +21,7 @@ migrations:
   failurePolicy: Ignore
   words: null
   keepRuns: 3
-  # Lets jobgate read every Secret. Without it, inputs: All counts no Secret, and Helm's revisions go unseen.
+  # Lets jobgate read Secrets in enabled namespaces. Without it, inputs: All counts no Secret, and Helm's revisions go unseen.
   readHelmRecords: true
   # Names of containers that do none of a migration's work, and never exit.
   sidecars: null
@@ -90,7 +90,8 @@ clientCa:
   configMapName: ""
   key: ca.crt
 
-# ValidatingAdmissionPolicies that narrow what jobgate's own service account may write.
+# ValidatingAdmissionPolicies that narrow what jobgate's own account may write. Without them, it could give itself its
+# rights in any namespace, unless migrations.namespaces is a list.
 fence:
   enabled: true
 

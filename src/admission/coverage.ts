@@ -1,18 +1,17 @@
+import { LRUCache } from 'lru-cache';
 import type { Cluster } from '../cluster/client.ts';
-import { WEBHOOK_CONFIGURATIONS } from '../cluster/kinds.ts';
+import { type ObjectOf, WEBHOOK_CONFIGURATIONS } from '../cluster/kinds.ts';
 import { known, type Lookup, readNamespace, shared } from '../cluster/lookup.ts';
 import type { KubeObject } from '../cluster/metadata.ts';
 import { selects } from '../cluster/selectors.ts';
 import type { Declaration } from './rule.ts';
 import { webhookName } from './webhooks.ts';
 
-const REMEMBERED_MS = 5000;
-
 /** The namespaces that a rule's webhook selects. A review that holds the token may still be made up, and name any other. */
 export class Coverage {
   readonly #configuration: string;
   readonly #rule: Declaration;
-  readonly #lately = new Set<string>();
+  readonly #lately = new LRUCache<string, true>({ max: 1000, ttl: 5000 });
 
   constructor(configuration: string, rule: Declaration) {
     this.#configuration = configuration;
@@ -23,8 +22,7 @@ export class Coverage {
   async selectedLately(cluster: Cluster, name: string): Promise<boolean> {
     if (this.#lately.has(name)) return true;
     if (!(await this.selectsNamed(cluster, name))) return false;
-    this.#lately.add(name);
-    setTimeout(() => this.#lately.delete(name), REMEMBERED_MS).unref();
+    this.#lately.set(name, true);
     return true;
   }
 
@@ -36,9 +34,14 @@ export class Coverage {
     if (namespace.is !== 'known') return false;
     const { phase } = this.#rule;
     const read = () => cluster.get(WEBHOOK_CONFIGURATIONS[phase], { name: this.#configuration });
-    const entry = (await shared(cluster, `coverage ${phase}`, read))?.webhooks?.find(
-      ({ name }) => name === webhookName(this.#rule),
-    );
-    return entry !== undefined && selects(entry.namespaceSelector ?? {}, namespace.value.metadata.labels ?? {});
+    return this.selectsIn(await shared(cluster, `coverage ${phase}`, read), namespace.value);
+  }
+
+  selectsIn(
+    configuration: ObjectOf<typeof WEBHOOK_CONFIGURATIONS.mutate> | undefined,
+    { metadata }: KubeObject,
+  ): boolean {
+    const entry = configuration?.webhooks?.find(({ name }) => name === webhookName(this.#rule));
+    return entry !== undefined && selects(entry.namespaceSelector ?? {}, metadata.labels ?? {});
   }
 }

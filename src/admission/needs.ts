@@ -2,6 +2,7 @@
 
 import type { Action } from '../cluster/access.ts';
 import { LEASE_NAME } from '../cluster/lease.ts';
+import { GRANT } from './grants.ts';
 import type { Mode } from './rule.ts';
 
 export interface NeedSettings {
@@ -17,6 +18,8 @@ export interface NeedSettings {
   auditInterval: number;
   webhookConfiguration: string;
   patchWebhooks: boolean;
+  /** The service account that binds itself a role in each enabled namespace. Without one, its rights are given. */
+  bindAccount?: string;
   certSecret?: string;
   tlsSecret?: string;
 }
@@ -39,14 +42,43 @@ export function needsOf(settings: NeedSettings): Action[] {
 }
 
 /** What it takes to run a declared Job. One outlives the mode that made it, so every mode needs these. */
-export function runNeeds({ namespace, migrationNamespaces }: NeedSettings): Action[] {
+export function runNeeds(settings: NeedSettings): Action[] {
+  const { namespace, migrationNamespaces, bindAccount } = settings;
   const places = within(migrationNamespaces);
   return [
     ...need('get patch', 'leases.coordination.k8s.io', [{ namespace, name: LEASE_NAME }]),
-    ...need('get list watch create patch delete', 'jobs.batch', places),
+    ...need('get list watch', 'jobs.batch', places),
+    ...need('list watch', 'pods', places),
+    ...need('get list', 'migrations.migrations.jobgate.io', places),
+    ...(bindAccount ? BINDING_NEEDS : writeNeeds(places)),
+  ];
+}
+
+const BINDING_NEEDS = [
+  ...need('get bind', 'clusterroles.rbac.authorization.k8s.io', [{ name: GRANT }]),
+  ...need('create', 'rolebindings.rbac.authorization.k8s.io', EVERYWHERE),
+  ...need('get list watch delete', 'rolebindings.rbac.authorization.k8s.io', [{ name: GRANT }]),
+];
+
+function writeNeeds(places: Place[]): Action[] {
+  return [
+    ...need('create patch delete', 'jobs.batch migrations.migrations.jobgate.io', places),
     ...need('patch', 'jobs.batch/status', places),
-    ...need('list watch patch delete', 'pods', places),
-    ...need('get list create patch delete', 'migrations.migrations.jobgate.io', places),
+    ...need('patch delete', 'pods', places),
+  ];
+}
+
+/** What jobgate may do only in an enabled namespace: every write, and every read of a Secret or a ConfigMap. */
+export function enabledNeeds({ migrations, migrationNamespaces, readHelmRecords }: NeedSettings): Action[] {
+  const places = within(migrationNamespaces);
+  return [
+    ...writeNeeds(places),
+    ...need('get create patch', 'events', places),
+    ...when(
+      migrations !== 'off',
+      need('get list watch', readHelmRecords ? 'configmaps secrets' : 'configmaps', places),
+    ),
+    ...when(migrations === 'enforce', need('update', 'jobs.batch', places)),
   ];
 }
 
@@ -79,21 +111,17 @@ function ownNeeds(settings: NeedSettings): Action[] {
   ];
 }
 
-function migrationNeeds({ migrations, migrationNamespaces, readHelmRecords }: NeedSettings): Action[] {
+function migrationNeeds(settings: NeedSettings): Action[] {
+  const { migrations, migrationNamespaces, bindAccount } = settings;
   const places = within(migrationNamespaces);
   return [
-    ...need('get create patch', 'events', places),
+    ...when(!bindAccount, enabledNeeds(settings)),
     ...need('get list watch', 'namespaces', named(migrationNamespaces)),
     ...when(migrations !== 'off', [
-      ...need('get list watch', 'configmaps', places),
       ...need('get', 'helmreleases.helm.toolkit.fluxcd.io', places),
       ...need('list', 'resourcequotas', places),
-      ...when(readHelmRecords, need('get list watch', 'secrets', places)),
     ]),
-    ...when(migrations === 'enforce', [
-      ...need('update', 'jobs.batch', places),
-      ...need('create', 'subjectaccessreviews.authorization.k8s.io', EVERYWHERE),
-    ]),
+    ...when(migrations === 'enforce', need('create', 'subjectaccessreviews.authorization.k8s.io', EVERYWHERE)),
   ];
 }
 

@@ -3,9 +3,10 @@ import { ignoreStatus } from '../cluster/errors.ts';
 import { JOBS, NAMESPACES } from '../cluster/kinds.ts';
 import { formatRef, type KubeObject, labelOf, nameOf, refOf } from '../cluster/metadata.ts';
 import { selectorFor, selects } from '../cluster/selectors.ts';
-import { ENABLED_LABEL, NAME_LABEL } from '../migrations/keys.ts';
+import { ENABLED_LABEL, MIGRATION_LABEL, NAME_LABEL } from '../migrations/keys.ts';
 import { isManaged } from '../migrations/model/declared.ts';
 import { DEFAULT_POLICY } from '../migrations/model/policy.ts';
+import { installerEntries } from '../migrations/model/requester.ts';
 import { isRun } from '../migrations/model/run.ts';
 import { isHandled, recognize } from '../migrations/recognise/recognition.ts';
 import { type Check, command, type Finding, type Scope } from './check.ts';
@@ -53,7 +54,9 @@ async function* run({ cluster, namespace, own, words }: Scope): AsyncGenerator<F
       };
     } else if (coverage?.enforcedSince && !wasHandled) {
       const created = job.metadata.creationTimestamp ?? '';
-      if (created <= coverage.enforcedSince || created <= lastWrite(home)) continue;
+      const isLabelledSince =
+        labelOf(job, MIGRATION_LABEL) && !JSON.stringify(installerEntries(job)).includes(MIGRATION_LABEL);
+      if (created <= coverage.enforcedSince || created <= lastWrite(home) || isLabelledSince) continue;
       yield {
         subject,
         problem:

@@ -6,6 +6,8 @@ import { homedir } from 'node:os';
 import { delimiter, join, resolve } from 'node:path';
 // The package's index would bring every generated API class into the bundle.
 import { bufferFromFileOrString, KubeConfig } from '@kubernetes/client-node/dist/config.js';
+import * as v from 'valibot';
+import { readJson } from '../basics/wire.ts';
 import { ExecPlugin } from './exec-plugin.ts';
 import { type Choice, choose, type UserFields } from './kubeconfig.ts';
 import { proxyFor } from './proxy.ts';
@@ -25,13 +27,16 @@ export class Credentials extends KubeConfig {
     const server = new URL(cluster.fields.server);
     // kubectl sends no secret in the clear. The library takes http:// only when it is told to skip TLS.
     const isPlain = server.protocol === 'http:';
-    const { exec, tokenFile, ...rest }: UserFields = isPlain ? {} : user.fields;
+    const { exec, tokenFile, 'auth-provider': provider, ...rest }: UserFields = isPlain ? {} : user.fields;
     const clusterFields = { ...cluster.fields, ...(isPlain && { 'insecure-skip-tls-verify': true }) };
     const [loadedCluster] = load(
       { clusters: [{ name: cluster.name, cluster: clusterFields }] },
       cluster.folder,
     ).clusters;
-    const [loadedUser] = load({ users: [{ name: user.name, user: { ...rest, as: undefined } }] }, user.folder).users;
+    const [loadedUser] = load(
+      { users: [{ name: user.name, user: { ...(provider && { token: tokenOf(provider) }), ...rest, as: undefined } }] },
+      user.folder,
+    ).users;
     if (!loadedCluster || !loadedUser) throw new Error('the kubeconfig has an entry without a name');
     const proxyUrl = loadedCluster.proxyUrl || proxyFor(server, process.env);
     this.loadFromClusterAndUser({ ...loadedCluster, proxyUrl }, loadedUser);
@@ -60,6 +65,10 @@ export class Credentials extends KubeConfig {
     if (issued?.clientKeyData)
       Object.assign(options, { cert: issued.clientCertificateData, key: issued.clientKeyData });
     await super.applyToHTTPSOptions(options);
+    // Like kubectl, it trusts the kubeconfig's CA even if that is an intermediate, and else what SSL_CERT_FILE names.
+    const { SSL_CERT_FILE } = process.env;
+    options.ca ??= SSL_CERT_FILE ? await readFile(SSL_CERT_FILE) : undefined;
+    options.allowPartialTrustChain = true;
     const token = issued?.token || (await this.#readTokenFile());
     options.headers = {
       ...options.headers,
@@ -113,6 +122,18 @@ function load(kubeconfig: object, folder: string): KubeConfig {
   loaded.loadFromString(JSON.stringify(kubeconfig));
   loaded.makePathsAbsolute(folder);
   return loaded;
+}
+
+/** To refresh a token would use up the refresh token in kubectl's file, which jobgate never writes. */
+function tokenOf({ name, config }: NonNullable<UserFields['auth-provider']>): string {
+  if (name !== 'oidc') throw new Error(`the kubeconfig's auth-provider "${name}" is not supported; use an exec plugin`);
+  const token = config?.['id-token'] ?? '';
+  const claims = readJson(
+    v.object({ exp: v.number() }),
+    Buffer.from(token.split('.')[1] ?? '', 'base64url').toString(),
+  );
+  if (token && (!claims || claims.exp * 1000 > Date.now())) return token;
+  throw new Error("the kubeconfig's OIDC token has expired; run any kubectl command, which renews it, and try again");
 }
 
 function impersonationOf(user: UserFields): OutgoingHttpHeaders {

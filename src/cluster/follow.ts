@@ -16,13 +16,14 @@ export interface Follower<T extends KubeObject> {
   onObject(object: T, seenAs: 'listed' | 'changed' | 'deleted'): void;
   /** Called after each full list, since deletions before it may have been missed. */
   onListed?(): void;
+  onBroken?(): void;
   silenceMs?: number;
 }
 
 /** Lists and then watches until the signal aborts, through resets, 410 and silence. Keeps no objects. */
 export async function follow<T extends KubeObject>(
   cluster: Cluster,
-  { kind, query, onObject, onListed, silenceMs = SILENCE_MS }: Follower<T>,
+  { kind, query, onObject, onListed, onBroken, silenceMs = SILENCE_MS }: Follower<T>,
   log: Logger,
   signal: AbortSignal,
 ): Promise<void> {
@@ -51,6 +52,7 @@ export async function follow<T extends KubeObject>(
       // Any answer but a broken connection could repeat for ever at this version.
       if (hasStatus(error, 410) || failures > 0) version = undefined;
       log.warn({ resource: kind.plural, cause: causeOf(error) }, 'a watch broke and will be restarted');
+      onBroken?.();
       failures++;
     }
     await pause(backoffMs(failures, MAX_BACKOFF_MS), signal);

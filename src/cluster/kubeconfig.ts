@@ -1,5 +1,6 @@
 // Chooses the cluster and the user from kubeconfig files. The library's own loader rejects an empty file, a name that
 // two files define and any incomplete entry, all of which kubectl takes, and it drops the fields listed here.
+
 import { readFileSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import yaml from 'js-yaml';
@@ -30,6 +31,9 @@ const userSchema = v.object({
   'as-groups': optionalStrings,
   'as-user-extra': v.nullish(v.record(v.string(), v.array(v.string()))),
   exec: v.nullish(pluginSchema),
+  'auth-provider': v.nullish(
+    v.object({ name: v.string(), config: v.nullish(v.object({ 'id-token': optionalString })) }),
+  ),
 });
 
 export type UserFields = v.InferOutput<typeof userSchema>;

@@ -1,13 +1,16 @@
 import { setMaxListeners } from 'node:events';
-import http, { type ClientRequest, type IncomingMessage } from 'node:http';
+import http, { type ClientRequest } from 'node:http';
+import type { ClientHttp2Stream } from 'node:http2';
 import https, { type RequestOptions } from 'node:https';
+import type { Readable } from 'node:stream';
+import PQueue from 'p-queue';
 import { codeOf } from '../basics/errors.ts';
 import { backoffMs, pause } from '../basics/pause.ts';
-import { Slots } from '../basics/slots.ts';
 import type { Credentials } from './credentials.ts';
 import { ApiError } from './errors.ts';
+import { Multiplexer } from './multiplexer.ts';
 
-/** Calls on the wire at once. Watches have connections of their own. */
+/** Calls on the wire at once. Watches are not among them. */
 export const MAX_CONNECTIONS = 32;
 /** Only a bound on memory: 32 calls for each review that the listener can hold, which is more than any makes. */
 export const MAX_WAITING_CALLS = 8192;
@@ -25,6 +28,12 @@ export interface Call {
   signal?: AbortSignal;
 }
 
+interface Answer {
+  response: Readable;
+  status: number;
+  headers: http.IncomingHttpHeaders;
+}
+
 /** HTTP to one API server over kept-alive connections; the library's own calls each open a new one. */
 export class Transport {
   readonly #credentials: Credentials;
@@ -32,12 +41,14 @@ export class Transport {
   readonly #protocol: typeof http | typeof https;
   readonly #pool: http.Agent;
   /** The pool has a queue of its own, but keeps a call there after its deadline has passed. */
-  readonly #connections = new Slots(MAX_CONNECTIONS);
+  readonly #connections = new PQueue({ concurrency: MAX_CONNECTIONS });
+  readonly #multiplexer: Multiplexer;
   #options?: { value: Promise<RequestOptions>; expires: number };
 
   constructor(credentials: Credentials) {
     this.#credentials = credentials;
     this.#server = new URL(credentials.getCurrentCluster()?.server ?? '');
+    this.#multiplexer = new Multiplexer(this.#server);
     this.#protocol = this.#server.protocol === 'http:' ? http : https;
     this.#pool = new this.#protocol.Agent({ keepAlive: true, maxSockets: MAX_CONNECTIONS, timeout: 60_000 });
   }
@@ -82,9 +93,12 @@ export class Transport {
   /** Yields the lines of a long answer, and fails when the server stays silent for `silenceMs`. */
   async *stream(call: Call, silenceMs: number): AsyncGenerator<string> {
     const options = await this.#currentOptions();
-    const request = this.#request(call, { ...options, agent: options.agent ?? false });
+    const isDirect = this.#protocol === https && !options.agent;
+    const headers = { ...this.#headersOf(call, options), ':path': this.#pathOf(call) };
+    const shared = isDirect ? await this.#multiplexer.open(headers, options, call.signal) : undefined;
+    const request = shared ?? this.#request(call, { ...options, agent: options.agent ?? false });
     const watch = (): NodeJS.Timeout =>
-      setTimeout(() => request.destroy(new Error('the API server went silent')), silenceMs);
+      setTimeout(() => (shared?.session ?? request).destroy(new Error('the API server went silent')), silenceMs);
     let watchdog = watch();
     try {
       let partial = '';
@@ -104,7 +118,7 @@ export class Transport {
   }
 
   async #exchange(call: Call & { signal: AbortSignal }): Promise<string> {
-    if (this.#connections.waiting >= MAX_WAITING_CALLS) throw new Error('too many calls to the API server are waiting');
+    if (this.#connections.size >= MAX_WAITING_CALLS) throw new Error('too many calls to the API server are waiting');
     const attempt = async (mayRetry: boolean): Promise<string> => {
       const options = await this.#currentOptions();
       call.signal.throwIfAborted();
@@ -117,37 +131,42 @@ export class Transport {
         throw error;
       }
     };
-    return this.#connections.run(() => attempt(call.method === 'GET'), call.signal);
+    return this.#connections.add(() => attempt(call.method === 'GET'), { signal: call.signal });
   }
 
-  #request({ method, path, headers, body, signal }: Call, options: RequestOptions): ClientRequest {
+  #request(call: Call, options: RequestOptions): ClientRequest {
+    const { method, body, signal } = call;
+    const headers = { ...this.#headersOf(call, options), 'content-length': Buffer.byteLength(body ?? '') };
     return this.#protocol
-      .request(this.#server, {
-        ...options,
-        method,
-        // Rancher serves each cluster below a path of its own.
-        path: this.#server.pathname.replace(/\/$/, '') + path,
-        headers: {
-          ...('impersonate-user' in headers ? withoutImpersonation(options.headers) : options.headers),
-          ...headers,
-          'user-agent': 'jobgate',
-          'content-length': Buffer.byteLength(body ?? ''),
-        },
-        signal,
-      })
+      .request(this.#server, { ...options, method, path: this.#pathOf(call), headers, signal })
       .end(body);
   }
 
-  async #responseTo(request: ClientRequest): Promise<IncomingMessage> {
-    const response = await new Promise<IncomingMessage>((resolve, reject) => {
-      request.on('response', resolve).on('error', reject);
+  /** Rancher serves each cluster below a path of its own. */
+  #pathOf({ path }: Call): string {
+    return this.#server.pathname.replace(/\/$/, '') + path;
+  }
+
+  #headersOf({ headers }: Call, options: RequestOptions): http.OutgoingHttpHeaders {
+    const credentials = 'impersonate-user' in headers ? withoutImpersonation(options.headers) : options.headers;
+    return { ...(credentials as object), ...headers, 'user-agent': 'jobgate' };
+  }
+
+  async #responseTo(request: ClientRequest | ClientHttp2Stream): Promise<Readable> {
+    const { response, status, headers } = await new Promise<Answer>((resolve, reject) => {
+      request.on('error', reject).on('close', () => reject(new Error('the API server closed the connection')));
+      if ('session' in request)
+        request.on('response', (headers) => resolve({ response: request, status: headers[':status'] ?? 0, headers }));
+      else
+        request.on('response', (response) =>
+          resolve({ response, status: response.statusCode ?? 0, headers: response.headers }),
+        );
     });
-    const status = response.statusCode ?? 0;
     if (status >= 200 && status < 300) return response;
     // Fresh ones are fetched at the next reading, so a stream of refusals starts no stream of plugins.
     if (status === 401) this.#credentials.forget();
     const error = ApiError.fromResponse(status, await readBody(response));
-    throw status === 429 ? new Throttled(error.message, response.headers['retry-after']) : error;
+    throw status === 429 ? new Throttled(error.message, headers['retry-after']) : error;
   }
 
   #currentOptions(): Promise<RequestOptions> {
@@ -182,7 +201,7 @@ function withoutImpersonation(headers: RequestOptions['headers']): object {
   return Object.fromEntries(Object.entries(headers ?? {}).filter(([name]) => !name.startsWith('impersonate-')));
 }
 
-function readBody(response: IncomingMessage): Promise<string> {
+function readBody(response: Readable): Promise<string> {
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
     let size = 0;

@@ -1,6 +1,7 @@
 // Flags that several commands share, and the parsers of flag values.
 
 import { type Command, InvalidArgumentError, Option } from 'commander';
+import duration from 'parse-duration';
 import { DEFAULT_POLICY, POLICY_NAMES, type Policy, parsePolicy, validValues } from '../migrations/model/policy.ts';
 import { DEFAULT_WORDS } from '../migrations/recognise/recognition.ts';
 
@@ -66,14 +67,13 @@ export function integerParser(min: number, max: number): (text: string) => numbe
   };
 }
 
-const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
 /** Well below the longest delay that a timer can hold. */
 const MAX_DURATION_MS = 168 * 3_600_000;
 
 /** To milliseconds. */
 export function parseDuration(text: string): number {
-  const [, amount, unit = ''] = /^(\d+)(ms|s|m|h)$/.exec(text === '0' ? '0s' : text) ?? [];
-  const milliseconds = Number(amount) * (UNIT_MS[unit] ?? Number.NaN);
+  // The library would also take a bare number, as milliseconds.
+  const milliseconds = /^(0|(\d+(\.\d+)?(ms|s|m|h))+)$/.test(text) ? (duration(text) ?? Number.NaN) : Number.NaN;
   if (milliseconds <= MAX_DURATION_MS) return milliseconds;
   throw new InvalidArgumentError('It must be a duration of up to 168h, such as 500ms, 30s, 10m or 1h.');
 }

@@ -57,8 +57,18 @@ export function addServeFlags(command: Command): Command {
     listFlag('--sidecars <list>', 'names of containers that do none of the work, and never exit', DEFAULT_SIDECARS),
     ...policyFlags(),
     namespacesFlag('--migration-namespaces <list>', 'watch and audit migrations in these namespaces alone'),
+    flag(
+      '--bind-account <name>',
+      'give this service account its rights in each enabled namespace',
+      parseName,
+    ).conflicts('migrationNamespaces'),
     namespacesFlag('--gitrepo-namespaces <list>', 'audit GitRepos in these namespaces alone'),
-    flag('--read-helm-records <boolean>', "whether jobgate may list Helm's release Secrets", parseBoolean, 'true'),
+    flag(
+      '--read-helm-records <boolean>',
+      "whether jobgate reads Secrets: Helm's records, and inputs",
+      parseBoolean,
+      'true',
+    ),
     new Option('--gate-failure-policy <policy>', 'whether a pod that cannot be checked is admitted, or refused')
       .choices(['Ignore', 'Fail'])
       .default('Ignore'),

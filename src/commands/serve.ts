@@ -2,12 +2,15 @@ import { once } from 'node:events';
 import { hostname } from 'node:os';
 import type { Logger } from 'pino';
 import { Coverage } from '../admission/coverage.ts';
+import { Grants } from '../admission/grants.ts';
+import type { Context } from '../admission/rule.ts';
 import { SYSTEM_CLOCK } from '../basics/clock.ts';
 import { causeOf } from '../basics/errors.ts';
 import { pause } from '../basics/pause.ts';
 import { inputKeyIn } from '../certs/input-key.ts';
 import { Cluster } from '../cluster/client.ts';
 import { serverCredentials } from '../cluster/credentials.ts';
+import { ignoreStatus } from '../cluster/errors.ts';
 import { EventRecorder } from '../cluster/events.ts';
 import { campaign } from '../cluster/lease.ts';
 import { Inventory } from '../fleet/inventory.ts';
@@ -51,8 +54,14 @@ export async function serve(options: ServeOptions): Promise<void> {
   const surroundings = { cluster, events, metrics, log };
   const inventory = new Inventory();
   const permissions = cluster && new Permissions(cluster, options, metrics.registry, log);
-  const migrations = migrationSettings(options, permissions);
-  const canGate = async (namespace: string): Promise<boolean> => (await permissions?.canGate(namespace)) ?? false;
+  const coverage = new Coverage(options.webhookConfiguration, MIGRATIONS);
+  const { namespace, bindAccount } = options;
+  const grants =
+    cluster && bindAccount ? new Grants(cluster, { namespace, name: bindAccount }, coverage, log) : undefined;
+  const rights = permissions && { permissions, grants, coverage };
+  const migrations = migrationSettings(options, rights);
+  const canGate = async (namespace: string, context: Context): Promise<boolean> =>
+    Boolean(await permissions?.canGate(namespace)) && isGranted(grants, namespace, context);
   const gate = { home: options.namespace, failsClosed: options.gateFailurePolicy === 'Fail', canGate };
   const rules = rulesOf(options, migrations, gate, inventory);
   for (const { rule, mode } of rules) metrics.introduce(rule.declaration.name, mode);
@@ -63,7 +72,7 @@ export async function serve(options: ServeOptions): Promise<void> {
   await endpoint.open();
   if (!cluster) log.warn('no cluster: Jobs are renamed, and what needs a lookup is admitted with a warning');
   const stopping = new AbortController();
-  const background = work(options, migrations, permissions, inventory, surroundings, stopping.signal);
+  const background = work(options, migrations, rights, inventory, surroundings, stopping.signal);
 
   const signal = await Promise.race([signalled, endpoint.failure]);
   log.info({ signal }, 'shutting down');
@@ -76,7 +85,27 @@ export async function serve(options: ServeOptions): Promise<void> {
   process.exit(0);
 }
 
-function migrationSettings(options: ServeOptions, permissions: Permissions | undefined): AdmissionSettings {
+/** What jobgate may do in its cluster, and where. */
+interface Rights {
+  permissions: Permissions;
+  grants?: Grants;
+  coverage: Coverage;
+}
+
+/** A binding that is refused, as by another policy, leaves the namespace as it would be without jobgate. */
+async function isGranted(
+  grants: Grants | undefined,
+  namespace: string,
+  { cluster, mayWrite }: Context,
+): Promise<boolean> {
+  return (
+    !grants ||
+    !cluster ||
+    ((await grants.obtain(cluster, namespace, mayWrite).catch(ignoreStatus(400, 403, 422))) ?? false)
+  );
+}
+
+function migrationSettings(options: ServeOptions, rights: Rights | undefined): AdmissionSettings {
   return {
     words: wordPattern(options.migrationWords),
     sidecars: options.sidecars,
@@ -86,8 +115,11 @@ function migrationSettings(options: ServeOptions, permissions: Permissions | und
     inputKey: inputKeyIn(
       options.certSecret ? { namespace: options.namespace, name: options.certSecret } : options.certDir,
     ),
-    canRun: permissions && ((namespace) => permissions.canRun(namespace)),
-    coverage: permissions && new Coverage(options.webhookConfiguration, MIGRATIONS),
+    canRun:
+      rights &&
+      (async (namespace, context) =>
+        (await rights.permissions.canRun(namespace)) && isGranted(rights.grants, namespace, context)),
+    coverage: rights?.coverage,
   };
 }
 
@@ -121,13 +153,13 @@ function rulesOf(
 async function work(
   options: ServeOptions,
   migrations: AdmissionSettings,
-  permissions: Permissions | undefined,
+  rights: Rights | undefined,
   inventory: Inventory,
   surroundings: Surroundings,
   signal: AbortSignal,
 ): Promise<void> {
   const { cluster, events, metrics, log } = surroundings;
-  if (!cluster || !events || !permissions) return;
+  if (!cluster || !events || !rights) return;
   for (const action of ACTIONS) metrics.actions.inc({ action }, 0);
   for (const result of RESULTS) metrics.runs.inc({ result }, 0);
   const reporter: Reporter = {
@@ -153,6 +185,7 @@ async function work(
   const runs = {
     ...migrations,
     namespaces: options.migrationNamespaces,
+    grants: rights.grants,
     home: options.namespace,
     historyDays: options.historyDays,
     watchesInputs: options.migrations !== 'off',
@@ -164,7 +197,7 @@ async function work(
     metrics.leader.set(1);
     await runBackground(
       mandated,
-      { ...options, inventory, observed, runs, permissions, clock: SYSTEM_CLOCK },
+      { ...options, ...rights, inventory, observed, runs, clock: SYSTEM_CLOCK },
       reporter,
       term,
     );

@@ -1,4 +1,4 @@
-import { Slots } from '../basics/slots.ts';
+import PQueue from 'p-queue';
 import { printable } from '../basics/text.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
@@ -53,13 +53,11 @@ export async function statusCommand(argument: string | undefined, options: Statu
     leaderWarning(cluster, options),
     readGates(cluster, namespace),
   ]);
-  const slots = new Slots(AT_ONCE);
+  const slots = new PQueue({ concurrency: AT_ONCE });
   const migrations = await Promise.all(
     stored.map(async (migration) => {
       // The leader wrote the same verdict a moment ago. Without one, what is stored may be old.
-      const afresh = warning
-        ? await slots.run(() => readAfresh(cluster, refOf(migration)), new AbortController().signal)
-        : undefined;
+      const afresh = warning ? await slots.add(() => readAfresh(cluster, refOf(migration))) : undefined;
       return summaryOf(refOf(migration), afresh ?? statusOf(migration), gates);
     }),
   );

@@ -5,9 +5,10 @@ import { causeOf } from '../basics/errors.ts';
 import { printable } from '../basics/text.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { formatRef, type NamespacedRef } from '../cluster/metadata.ts';
-import { type Judged, judge, readLabelledPods } from '../gate/observe.ts';
+import { type Judged, judge } from '../gate/observe.ts';
 import { selectsName, versionsOf } from '../gate/pods.ts';
-import { type Found, readSubjects } from '../gate/read-subjects.ts';
+import { type Found, readLabelledPods, readSubjects } from '../gate/read-subjects.ts';
+import { readStanding } from '../gate/standing.ts';
 import { CIRCLE, describeGate, isTrouble } from '../gate/words.ts';
 import { COMMAND_SETTINGS } from '../migrations/io/settings.ts';
 import { type Entry, type Phase, statusOf } from '../migrations/model/migration.ts';
@@ -87,10 +88,16 @@ async function lookAround(cluster: Cluster, namespace: string, name: string | un
   const waiting = versionsOf(await readLabelledPods(cluster, namespace)).filter(
     ({ gated, selector }) => gated.length > 0 && (!name || selectsName(selector, name)),
   );
-  const awaitedSince = (each: string): number | undefined =>
-    waiting.find(({ selector }) => selectsName(selector, each))?.since;
   const [found, { judged }] = await Promise.all([
-    readSubjects(cluster, { namespace, isWanted: (each) => !name || each === name, awaitedSince }, COMMAND_SETTINGS),
+    readSubjects(
+      cluster,
+      {
+        namespace,
+        isWanted: (each) => !name || each === name,
+        read: (ref) => readStanding(cluster, ref, COMMAND_SETTINGS),
+      },
+      COMMAND_SETTINGS,
+    ),
     judge(cluster, namespace, waiting, COMMAND_SETTINGS),
   ]);
   const pods = judged

@@ -2,16 +2,17 @@
 import { groupBy } from '../basics/groups.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
-import { JOBS, type Kind, metadataOf, PODS, type Pod, SERVICES, STATEFUL_SETS, WORKLOADS } from '../cluster/kinds.ts';
+import { JOBS, type Kind, metadataOf, type Pod, SERVICES, STATEFUL_SETS, WORKLOADS } from '../cluster/kinds.ts';
 import { ifKnown, look } from '../cluster/lookup.ts';
-import { type KubeObject, labelOf, nameOf, refOf } from '../cluster/metadata.ts';
+import { type KubeObject, labelOf, type NamespacedRef, nameOf, refOf } from '../cluster/metadata.ts';
 import { owningRelease } from '../helm/records.ts';
 import type { MigrationSettings } from '../migrations/io/settings.ts';
 import { RUN_LABEL, WAIT_FOR_LABEL } from '../migrations/keys.ts';
 import { type Decision, decideGate, type Subject } from './decide.ts';
 import { needsPods } from './needs.ts';
 import { isEarlyHook, ownerOf, REVISION_LABEL, selectsName, type Version, versionsOf } from './pods.ts';
-import { type Found, readSubjects } from './read-subjects.ts';
+import { type Found, readLabelledPods, readSubjects } from './read-subjects.ts';
+import { readStanding } from './standing.ts';
 
 const OWNERS: Record<string, Kind> = { ...WORKLOADS, Job: JOBS };
 
@@ -20,10 +21,6 @@ export interface Judged {
   decision: Decision;
   /** Why its wait is unlikely to end by itself. */
   deadlock?: string;
-}
-
-export function readLabelledPods(cluster: Cluster, namespace?: string): Promise<Pod[]> {
-  return cluster.list(PODS, { namespace, labelSelector: WAIT_FOR_LABEL });
 }
 
 export async function judge(
@@ -39,7 +36,7 @@ export async function judge(
     namespace,
     isWanted: (name: string) => selecting(name).length > 0,
     releasesOf: owners.flatMap((owner) => (owner && owningRelease(owner) ? owner : [])),
-    awaitedSince: (name: string) => selecting(name).find(({ gated }) => gated.length > 0)?.since,
+    read: (ref: NamespacedRef) => readStanding(cluster, ref, settings),
   };
   const found = await readSubjects(cluster, asking, settings);
   const subjects = found.map(({ subject }) => subject);

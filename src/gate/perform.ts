@@ -1,4 +1,4 @@
-import { Slots } from '../basics/slots.ts';
+import PQueue from 'p-queue';
 import type { Cluster } from '../cluster/client.ts';
 import { PODS } from '../cluster/kinds.ts';
 import type { Judged } from './observe.ts';
@@ -10,8 +10,8 @@ const WITHOUT_GATE = { spec: { schedulingGates: [{ $patch: 'delete', name: GATE 
 
 export async function carryOut(cluster: Cluster, { version: { gated: pods }, decision }: Judged): Promise<void> {
   if (decision.do === 'wait') return;
-  const slots = new Slots(AT_ONCE);
+  const slots = new PQueue({ concurrency: AT_ONCE });
   const write = (pod: (typeof pods)[number]): Promise<void> =>
     decision.do === 'start' ? cluster.merge(PODS, pod, WITHOUT_GATE) : cluster.delete(PODS, pod, { ifUnchanged: true });
-  await Promise.all(pods.map((pod) => slots.run(() => write(pod), new AbortController().signal)));
+  await Promise.all(pods.map((pod) => slots.add(() => write(pod))));
 }

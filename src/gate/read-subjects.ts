@@ -1,7 +1,7 @@
 // Reads what a label may select in a namespace.
 import type { Cluster } from '../cluster/client.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
-import { JOBS, type Job, metadataOf } from '../cluster/kinds.ts';
+import { JOBS, type Job, metadataOf, PODS, type Pod } from '../cluster/kinds.ts';
 import { ifKnown, readNamespace } from '../cluster/lookup.ts';
 import {
   annotationOf,
@@ -14,9 +14,10 @@ import {
 } from '../cluster/metadata.ts';
 import { inRelease } from '../helm/records.ts';
 import { placedIn, type Revision } from '../helm/revision.ts';
-import { type Assessment, stateOf } from '../migrations/decide/state.ts';
-import { gather, lookUpHelm } from '../migrations/io/gather.ts';
+import type { Assessment } from '../migrations/decide/state.ts';
+import { lookUpHelm } from '../migrations/io/gather.ts';
 import type { MigrationSettings } from '../migrations/io/settings.ts';
+import { WAIT_FOR_LABEL } from '../migrations/keys.ts';
 import { migrationOf } from '../migrations/model/declared.ts';
 import { HOOK_ANNOTATION } from '../migrations/model/job.ts';
 import { MIGRATION_RESOURCES, statusOf } from '../migrations/model/migration.ts';
@@ -33,8 +34,7 @@ export interface Asking {
   isWanted(name: string): boolean;
   /** Objects of the waiters, whose Helm releases may declare Jobs that are not there yet. */
   releasesOf?: KubeObject[];
-  /** When the oldest pod that waits for this name was created. */
-  awaitedSince?(name: string): number | undefined;
+  read(ref: NamespacedRef): Promise<{ snapshot: Snapshot; assessment: Assessment }>;
 }
 
 export interface Found {
@@ -57,9 +57,7 @@ export async function readSubjects(cluster: Cluster, asking: Asking, settings: M
     (each) => isWanted(nameOf(each)) || isWanted(statusOf(each).observed?.name ?? ''),
   );
   const names = [...new Set([...standalone.map(migrationOf), ...remembered.map(nameOf)])];
-  const found = (
-    await Promise.all(names.map((name) => readMigration(cluster, { namespace, name }, asking, settings)))
-  ).flat();
+  const found = (await Promise.all(names.map((name) => readMigration({ namespace, name }, asking)))).flat();
 
   const isTaken = (name: string): boolean => found.some(({ subject }) => subject.names.includes(name));
   const hooks = await Promise.all(
@@ -114,15 +112,8 @@ function hasMet(assessment: Assessment | undefined, { revision, installedAt }: R
   );
 }
 
-async function readMigration(
-  cluster: Cluster,
-  ref: NamespacedRef,
-  { awaitedSince }: Asking,
-  settings: MigrationSettings,
-): Promise<Found[]> {
-  const gathered = await gather(cluster, ref, settings);
-  const snapshot = { ...gathered, awaitedSince: awaitedSince?.(ref.name) };
-  const assessment = stateOf(snapshot);
+async function readMigration(ref: NamespacedRef, { read }: Asking): Promise<Found[]> {
+  const { snapshot, assessment } = await read(ref);
   const subject = subjectOf(assessment, snapshot);
   return subject ? [{ subject, snapshot, assessment }] : [];
 }
@@ -131,4 +122,8 @@ async function readRevisions(cluster: Cluster, { releasesOf = [] }: Asking, foun
   const lookups = await Promise.all(releasesOf.map((object) => lookUpHelm(cluster, object)));
   const all = [...found.map(({ snapshot }) => snapshot?.helm), ...lookups].flatMap((lookup) => ifKnown(lookup) ?? []);
   return [...new Map(all.map((revision) => [formatRef(revision.release), revision])).values()];
+}
+
+export function readLabelledPods(cluster: Cluster, namespace?: string): Promise<Pod[]> {
+  return cluster.list(PODS, { namespace, labelSelector: WAIT_FOR_LABEL });
 }

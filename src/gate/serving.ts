@@ -54,8 +54,9 @@ export function withProven(cleared: Clearances, proven: Version[], versions: Ver
   return result;
 }
 
-/** The marks of the version that a workload was last let start. */
+/** The marks of the version that a workload was last let start. One that slipped through says less than that. */
 export function lastMarksOf(workload: string, cleared: Clearances): string[] | undefined {
   const own = [...cleared.values()].filter((each) => each.workload === workload);
-  return own.sort((a, b) => a.at.localeCompare(b.at)).at(-1)?.marks;
+  own.sort((a, b) => a.at.localeCompare(b.at));
+  return (own.findLast(({ isUnproven }) => !isUnproven) ?? own.at(-1))?.marks;
 }

@@ -10,9 +10,8 @@ import { WAIT_FOR_LABEL } from '../migrations/keys.ts';
 import { migrationOf } from '../migrations/model/declared.ts';
 import { contentIn, entryShownBy, type Ledger } from '../migrations/model/snapshot.ts';
 import { circleThrough, decideGate, type Subject } from './decide.ts';
-import { readLabelledPods } from './observe.ts';
 import { isEarlyHook, selectsName, versionsOf } from './pods.ts';
-import { readSubjects } from './read-subjects.ts';
+import { type Asking, readLabelledPods, readSubjects } from './read-subjects.ts';
 import { marksOfEntry, marksOfJob } from './subjects.ts';
 import { CIRCLE, describeWait } from './words.ts';
 
@@ -58,10 +57,15 @@ async function readBlocker(
     each?.spec.template.metadata?.labels?.[WAIT_FOR_LABEL];
   const [selector, own] = [selectorOf(job), nameOf(job)];
   if (!selector || selector === own || selector === migrationOf(job) || isEarlyHook(job)) return undefined;
-  const read = async (isWanted: (name: string) => boolean): Promise<Subject[]> =>
-    (await readSubjects(cluster, { namespace: refOf(job).namespace, isWanted, releasesOf: [job] }, settings)).map(
-      ({ subject }) => subject,
-    );
+  // What the others wait for is left out, or a circle would be read for ever.
+  const readAlone = async (ref: NamespacedRef): ReturnType<Asking['read']> => {
+    const snapshot = await gather(cluster, ref, settings);
+    return { snapshot, assessment: stateOf(snapshot) };
+  };
+  const read = async (isWanted: (name: string) => boolean): Promise<Subject[]> => {
+    const asking = { namespace: refOf(job).namespace, isWanted, releasesOf: [job], read: readAlone };
+    return (await readSubjects(cluster, asking, settings)).map(({ subject }) => subject);
+  };
   const subjects = await read((name) => (selectsName(selector, own) ? name === selector : selectsName(selector, name)));
   const waiter = {
     selector,

@@ -1,5 +1,6 @@
 // What a revision of a Helm release declares. Helm stores the record before it writes any of those objects.
 
+import { LRUCache } from 'lru-cache';
 import * as v from 'valibot';
 import { optionalString } from '../basics/wire.ts';
 import type { Cluster } from '../cluster/client.ts';
@@ -16,14 +17,21 @@ import {
   type Secret,
 } from '../cluster/kinds.ts';
 import { shared } from '../cluster/lookup.ts';
-import { formatRef, type KubeObject, labelOf, type NamespacedRef, refOf } from '../cluster/metadata.ts';
+import { formatRef, type KubeObject, labelOf, type NamespacedRef, nameOf, refOf } from '../cluster/metadata.ts';
+import { selectorFor } from '../cluster/selectors.ts';
 import { readManifests } from '../manifests/read.ts';
 import { readPayload } from './payload.ts';
-import { owningRelease, type ReleaseRecord, readRecords, recordName, recordOf, releaseNameOf } from './records.ts';
-
-/** A deployment asks about the same record for each of its Jobs and workloads. */
-const REMEMBERED_MS = 10_000;
-const MAX_REMEMBERED = 50;
+import {
+  modifiedAt,
+  owningRelease,
+  RECORD_LABELS,
+  RECORD_METADATA,
+  type ReleaseRecord,
+  readRecords,
+  recordName,
+  recordOf,
+  releaseNameOf,
+} from './records.ts';
 
 const HELM_RELEASES = kind('helm.toolkit.fluxcd.io/v2', 'helmreleases', {
   spec: v.object({ storageNamespace: optionalString }),
@@ -41,9 +49,10 @@ interface Declared {
 
 export type Revision = ReleaseRecord & Declared;
 
-const remembered = new Map<string, Promise<Declared>>();
+/** By the record's UID. A deployment asks about the same record for each of its Jobs and workloads. */
+const remembered = new LRUCache<string, Promise<Declared>>({ max: 50, ttl: 10_000, ttlAutopurge: true });
 
-/** Where the records of an object's release are. `name` is for an object that does not name its release, as a hook. */
+/** Where the records of an object's release are. */
 export async function locateRelease(cluster: Cluster, object: KubeObject): Promise<NamespacedRef | undefined> {
   const name = releaseNameOf(object);
   const [owner, namespace] = ['name', 'namespace'].map((key) => labelOf(object, `helm.toolkit.fluxcd.io/${key}`));
@@ -52,6 +61,20 @@ export async function locateRelease(cluster: Cluster, object: KubeObject): Promi
   // Flux keeps a release's records beside the HelmRelease, not beside what it installs.
   const helmRelease = await cluster.get(HELM_RELEASES, { namespace, name: owner }).catch(ignoreStatus(403));
   return { namespace: helmRelease?.spec.storageNamespace || namespace, name };
+}
+
+/** Helm does not write its release on a hook, and a chart need not. So the namespace's newest records are searched. */
+export async function findRevisionOfHook(cluster: Cluster, hook: KubeObject): Promise<Revision | undefined> {
+  const query = {
+    namespace: refOf(hook).namespace,
+    labelSelector: `${selectorFor(RECORD_LABELS)},status notin (superseded)`,
+  };
+  const records = (await cluster.list(RECORD_METADATA, query)).flatMap((secret) => recordOf(secret) ?? []);
+  for (const { release } of records.sort((a, b) => modifiedAt(b) - modifiedAt(a))) {
+    const revision = await readRevision(cluster, release);
+    if (revision?.hooks.some((each) => nameOf(each) === nameOf(hook))) return revision;
+  }
+  return undefined;
 }
 
 /** Nothing, if the release is not installed. `back` counts revisions from the newest. */
@@ -92,9 +115,8 @@ async function withDeclared(
   let declared = remembered.get(record.uid);
   if (!declared) {
     declared = readDeclared(cluster, record, store);
-    const forget = (): boolean => remembered.delete(record.uid);
-    if (remembered.size < MAX_REMEMBERED) remembered.set(record.uid, declared);
-    declared.then(() => setTimeout(forget, REMEMBERED_MS).unref(), forget);
+    remembered.set(record.uid, declared);
+    declared.catch(() => remembered.delete(record.uid));
   }
   return { ...record, ...(await declared) };
 }

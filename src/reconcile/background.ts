@@ -1,4 +1,6 @@
 import { once } from 'node:events';
+import type { Coverage } from '../admission/coverage.ts';
+import type { Grants } from '../admission/grants.ts';
 import type { NeedSettings } from '../admission/needs.ts';
 import { publishMissing } from '../audit/installation.ts';
 import { auditOwn } from '../audit/own.ts';
@@ -9,6 +11,7 @@ import { type RetirementSettings, RetirementWorker } from '../handover/worker/wo
 import { wordPattern } from '../migrations/recognise/recognition.ts';
 import { GateWorker, type GateWorkerSettings } from './gate.ts';
 import type { Reporter } from './reporter.ts';
+import { keepRights } from './rights.ts';
 import { type RunSettings, RunWorker } from './runs.ts';
 
 /** The first audit waits, so that it does not compete with the reviews that follow a restart. */
@@ -16,6 +19,8 @@ const FIRST_AUDIT_MS = 60_000;
 
 export interface BackgroundSettings extends RetirementSettings, NeedSettings {
   migrationWords: string[];
+  grants?: Grants;
+  coverage: Coverage;
   runs: RunSettings & GateWorkerSettings;
   permissions: { missing?: string[]; canRun(namespace?: string): Promise<boolean> };
 }
@@ -43,17 +48,23 @@ async function lookAfterRuns(
   reporter: Reporter,
   signal: AbortSignal,
 ): Promise<void> {
-  const { runs, permissions } = settings;
+  const { runs, permissions, grants } = settings;
   const scopes = runs.namespaces.length > 0 ? runs.namespaces : [undefined];
   const isAble = async (): Promise<boolean> =>
     (await Promise.all(scopes.map((namespace) => permissions.canRun(namespace)))).includes(true);
   while (!signal.aborted && settings.migrations !== 'enforce' && !(await isAble())) await pause(1000, signal);
+  await Promise.race([grants?.ready, once(signal, 'abort')]);
   if (signal.aborted) return;
+
   const gate: GateWorker = new GateWorker(cluster, runs, reporter, signal, (ref) => migrations.nudge(ref));
   const migrations = new RunWorker(cluster, runs, reporter, signal, (namespace, isAhead) =>
     gate.nudge(namespace, isAhead),
   );
-  await Promise.all([gate.run(), migrations.run()]);
+  await Promise.all([
+    gate.run(),
+    migrations.run(),
+    grants && keepRights(cluster.with({ signal }), { ...settings, grants }, reporter, signal),
+  ]);
 }
 
 async function keepPublishing(cluster: Cluster, settings: BackgroundSettings, signal: AbortSignal): Promise<void> {

@@ -1,5 +1,6 @@
 // Lifts the gate of pods whose migrations are done, and reports versions that run without theirs. One pass looks at one
 // namespace.
+import type { Grants } from '../admission/grants.ts';
 import { WorkQueue } from '../basics/queue.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { ignoreStatus, isConflict } from '../cluster/errors.ts';
@@ -8,9 +9,10 @@ import { metadataOf, PODS, type Pod } from '../cluster/kinds.ts';
 import { createdAt, type KubeObject, type NamespacedRef, nameOf, refOf, uidOf } from '../cluster/metadata.ts';
 import { readClearances, writeClearances } from '../gate/cleared.ts';
 import { isAhead } from '../gate/decide.ts';
-import { type Judged, judge, readLabelledPods } from '../gate/observe.ts';
+import { type Judged, judge } from '../gate/observe.ts';
 import { carryOut } from '../gate/perform.ts';
 import { isLasting, versionsOf } from '../gate/pods.ts';
+import { readLabelledPods } from '../gate/read-subjects.ts';
 import { withProven, withServing } from '../gate/serving.ts';
 import { wordsFor } from '../gate/words.ts';
 import type { MigrationSettings } from '../migrations/io/settings.ts';
@@ -29,6 +31,7 @@ export interface GateWorkerSettings extends MigrationSettings {
   namespaces: string[];
   /** jobgate's own namespace. */
   home: string;
+  grants?: Grants;
 }
 
 /** What the last pass over a namespace left, for the metrics and so that nothing is said twice. */
@@ -93,7 +96,8 @@ export class GateWorker {
   }
 
   async #reconcile(namespace: string): Promise<number | undefined> {
-    const [cluster, { home }] = [this.#cluster, this.#settings];
+    const [cluster, { home, grants }] = [this.#cluster, this.#settings];
+    if (grants?.has(namespace) === false) return void this.#memos.delete(namespace);
     const [pods, stored] = await Promise.all([
       readLabelledPods(cluster, namespace),
       readClearances(cluster, home, namespace).catch(ignoreStatus(403)),

@@ -1,4 +1,5 @@
 // Watches Jobs, pods, inputs and releases. A watch only queues the name of a migration.
+import type { Grants } from '../admission/grants.ts';
 import { causeOf } from '../basics/errors.ts';
 import { backoffMs, pause } from '../basics/pause.ts';
 import { WorkQueue } from '../basics/queue.ts';
@@ -29,6 +30,7 @@ import { isOldForm } from '../migrations/upgrade/old-forms.ts';
 import { type ReconcileSettings, reconcile } from './migration.ts';
 import { endedBetween, newsBetween, standingOf } from './news.ts';
 import type { Reporter, Standing } from './reporter.ts';
+import { watchSources } from './sources.ts';
 
 /** A Job changes several times in quick succession. */
 const DEBOUNCE_MS = 20;
@@ -39,6 +41,8 @@ const SWEEP_MS = 20;
 export interface RunSettings extends ReconcileSettings {
   /** Empty for the whole cluster. */
   namespaces: string[];
+  /** If jobgate binds its own role, it acts only where it holds that. */
+  grants?: Grants;
   watchesInputs: boolean;
 }
 
@@ -48,6 +52,8 @@ interface Memo {
   standing?: Standing;
   name?: string;
   versions?: StringMap;
+  /** Its release's records lie where jobgate may not read. */
+  isBlind?: boolean;
 }
 
 export class RunWorker {
@@ -92,7 +98,9 @@ export class RunWorker {
   }
 
   async run(): Promise<void> {
-    const { namespaces } = this.#settings;
+    const { namespaces, grants } = this.#settings;
+    const onGranted = (namespace: string): void => void this.#onGranted(namespace).catch(() => undefined);
+    grants?.on('granted', onGranted);
     this.#reporter.showMigrations(() =>
       [...this.#memos.values()].flatMap((memos) => [...memos.values()].flatMap(({ standing }) => standing ?? [])),
     );
@@ -102,6 +110,7 @@ export class RunWorker {
       this.#sweep(),
       ...scopes.map((namespace) => this.#watch(namespace)),
     ]);
+    grants?.off('granted', onGranted);
     this.#reporter.showMigrations(undefined);
   }
 
@@ -113,6 +122,7 @@ export class RunWorker {
   async #reconcile(key: string): Promise<number | undefined> {
     const ref = parseRef(key);
     if (!ref) return undefined;
+    if (this.#settings.grants?.has(ref.namespace) === false) return void this.#remember(ref, undefined);
     if (this.#unconverted.has(key)) await convert(this.#cluster, ref, this.#settings);
     this.#unconverted.delete(key);
     return reconcile(this.#cluster, ref, this.#settings, {
@@ -153,6 +163,7 @@ export class RunWorker {
         settled: status.settled,
         standing: standingOf(status),
         versions,
+        isBlind: status.conditions?.some(({ type }) => type === 'RecordsUnread'),
         name: declared === name ? name : declared,
       });
     else memos.delete(name);
@@ -251,17 +262,27 @@ export class RunWorker {
       if (isOldForm(pod)) this.#unconverted.add(formatRef(ref));
       if (seenAs !== 'listed' || isOldForm(pod)) this.nudge(ref);
     };
-    const { watchesInputs, readsSecrets } = this.#settings;
-    const sources = watchesInputs ? [CONFIG_MAPS, ...(readsSecrets ? [SECRETS] : [])] : [];
+    const { watchesInputs, readsSecrets, grants } = this.#settings;
+    const kinds = watchesInputs ? [CONFIG_MAPS, ...(readsSecrets ? [SECRETS] : [])] : [];
     return [
       this.#follow(PODS, { namespace, labelSelector: NAME_LABEL }, onPod),
       this.#follow(NAMESPACES, { fieldSelector: namespace && `metadata.name=${namespace}` }, (changed, seenAs) => {
         if (seenAs === 'changed') this.#onNamespace(nameOf(changed)).catch(() => undefined);
       }),
-      ...sources.map((kind) =>
-        this.#follow(kind, { namespace }, (object, seenAs) => this.#onSource(kind, object, seenAs)),
+      watchSources(
+        this.#cluster,
+        { kinds, places: grants ?? [namespace], onObject: (...seen) => this.#onSource(...seen) },
+        this.#reporter.log,
+        this.#signal,
       ),
     ];
+  }
+
+  async #onGranted(namespace: string): Promise<void> {
+    this.#onChange(namespace, true);
+    for await (const job of this.#cluster.each(metadataOf(JOBS), { namespace })) this.#onJob(job, false);
+    for (const [other, memos] of this.#memos)
+      for (const [name, { isBlind }] of memos) if (isBlind) this.#unhurried.add(formatRef({ namespace: other, name }));
   }
 
   /** Its policies may have changed, or it may just have been enabled. */

@@ -2,6 +2,7 @@ import { timingSafeEqual } from 'node:crypto';
 import type { Server } from 'node:https';
 import { TLSSocket } from 'node:tls';
 import Fastify, { type FastifyError, type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
+import duration from 'parse-duration';
 import { requestOf } from '../admission/request.ts';
 import { type Declaration, routeOf, tokenFor } from '../admission/rule.ts';
 import { MalformedError } from '../basics/wire.ts';
@@ -126,7 +127,7 @@ export class Listener {
     const caller = {
       signal: hangUp.signal,
       isTrusted: this.#isTrusted(active.rule.declaration, http),
-      timeoutMs: parseTimeout(http.query.timeout),
+      timeoutMs: duration(String(http.query.timeout)) ?? undefined,
     };
     const verdict = await review(active, request, caller, this.#surroundings);
     reply.type('application/json');
@@ -152,10 +153,4 @@ export class Listener {
     else log.warn({ code }, message.slice(0, 1024));
     reply.code(code).send({ code, message });
   }
-}
-
-/** The API server sends whole seconds, as in `?timeout=10s`. */
-function parseTimeout(timeout: Route['Querystring']['timeout']): number | undefined {
-  const [, amount, unit] = /^(\d+(?:\.\d+)?)(m?s)$/.exec(String(timeout)) ?? [];
-  return amount === undefined ? undefined : Number(amount) * (unit === 's' ? 1000 : 1);
 }

@@ -3,11 +3,12 @@ import yaml from 'js-yaml';
 import { describe, expect, test } from 'vitest';
 import manifest from '../../package.json';
 import { CHART, INSTALL_FILE, installText, WEBHOOKS_FILE, webhooksText } from '../../scripts/generated.ts';
-import { describe as describeNeed, permissionOf } from '../../src/admission/needs.ts';
+import { GRANT } from '../../src/admission/grants.ts';
+import { describe as describeNeed, enabledNeeds, permissionOf } from '../../src/admission/needs.ts';
 import { webhookEntry } from '../../src/admission/webhooks.ts';
 import { DELETIONS, forAgents } from '../../src/validate/deletions/declaration.ts';
 import { exec, fails, ok } from '../support/exec.ts';
-import { needsOfPod } from '../support/needs.ts';
+import { needsOfPod, settingsOfPod } from '../support/needs.ts';
 import { preset } from '../support/presets.ts';
 import { needTools, tools } from '../support/suite.ts';
 
@@ -41,10 +42,13 @@ const EVERY_OPTION = {
   ),
 };
 
+const ownBindings = (objects) =>
+  ofKind(objects, '.*RoleBinding').filter(({ subjects }) => subjects[0].kind === 'ServiceAccount');
+
 /** Each permission that the roles grant, less those that a cluster-wide one implies. */
-function granted(objects): string[] {
+function granted(objects, names = ownBindings(objects).map(({ roleRef }) => roleRef.name)): string[] {
   const actions = ofKind(objects, '(Cluster)?Role')
-    .filter(({ metadata }) => metadata.name !== 'jobgate-view')
+    .filter(({ metadata }) => names.includes(metadata.name))
     .flatMap(({ metadata: { namespace }, rules }) =>
       rules.flatMap(({ apiGroups, resources, verbs, resourceNames = [undefined] }) =>
         resources.flatMap((spelled) => {
@@ -125,12 +129,9 @@ describe.concurrent('the chart', () => {
     });
     expect(pod.serviceAccountName).toBe('gatekeeper');
     expect(ofKind(objects, 'ServiceAccount')).toMatchObject([{ metadata: EVERY_OPTION.serviceAccount }]);
-    for (const { subjects } of ofKind(objects, '.*RoleBinding'))
-      expect(subjects).toMatchObject([{ name: 'gatekeeper' }]);
-    const fence = ofKind(objects, 'ValidatingAdmissionPolicy').filter(
-      ({ metadata }) => !['jobgate-holds', 'jobgate-orphans'].includes(metadata.name),
-    );
-    expect(fence).toHaveLength(4);
+    for (const { subjects } of ownBindings(objects)) expect(subjects).toMatchObject([{ name: 'gatekeeper' }]);
+    const fence = ofKind(objects, 'ValidatingAdmissionPolicy');
+    expect(fence).toHaveLength(5);
     for (const { spec } of fence)
       expect(spec.matchConditions[0].expression).toContain("'system:serviceaccount:gate:gatekeeper'");
     for (const { metadata } of ofKind(objects, '.*WebhookConfiguration'))
@@ -168,6 +169,9 @@ describe.concurrent('the chart', () => {
   test.for(Object.keys(SETTINGS))('grants exactly what the server needs under %s', async (name) => {
     const objects = await render(SETTINGS[name]);
     expect(granted(objects)).toEqual(needed(objects));
+    const settings = settingsOfPod(ofKind(objects, 'Deployment')[0].spec.template.spec);
+    if (settings.bindAccount)
+      expect(granted(objects, [GRANT])).toEqual(enabledNeeds(settings).map(describeNeed).sort());
   });
 
   test('grants more only as rules are turned on, and never a wildcard', async () => {
@@ -178,23 +182,16 @@ describe.concurrent('the chart', () => {
     expect(off.filter(isCovered(warn))).toEqual(off);
     expect([...warn, ...standard].filter(isCovered(all))).toEqual([...warn, ...standard]);
     expect(all.join()).not.toContain('*');
-    // Only what releases a hold or lifts a gate reaches beyond jobgate's own objects.
-    expect(off.filter((each) => !/ named | in namespace gate$| events$/.test(each))).toEqual([
-      'delete jobs.batch',
-      'delete pods',
-      'get jobs.batch',
-      'get namespaces',
-      'get statefulsets.apps',
-      'list jobs.batch',
-      'list pods',
-      'list services',
-      'patch jobs.batch',
-      'patch pods',
-      'watch jobs.batch',
-      'watch pods',
+    const isOwn = (each) => / named | in namespace gate$/.test(each);
+    expect(standard.filter((each) => !isOwn(each) && !/^(get|list|watch) (?!secrets|configmaps)/.test(each))).toEqual([
+      'create events',
+      'create rolebindings.rbac.authorization.k8s.io',
+      'create subjectaccessreviews.authorization.k8s.io',
+      'patch events',
+      'patch gitrepos.fleet.cattle.io/status',
     ]);
     expect(warn.filter((each) => !off.includes(each) && !/^(get|list|watch) /.test(each))).toEqual([]);
-    expect(granted(await render({ migrations: { readHelmRecords: false } }))).not.toContain('get secrets');
+    expect(granted(await render({ migrations: { readHelmRecords: false } }), [GRANT])).not.toContain('get secrets');
     expect(standard.join()).not.toContain('impersonate');
   });
 
@@ -240,6 +237,9 @@ describe.concurrent('the chart', () => {
   test.for([
     [{ migrations: { mode: 'on' } }, 'mode'],
     [{ replica: 3 }, 'replica'],
+    [{ migrations: { createJobs: true } }, 'CHANGELOG.md'],
+    [{ migrations: { defaults: { strategy: 'replace' } } }, 'CHANGELOG.md'],
+    [{ migrations: { defaults: { concurrency: 'Forbid' } } }, 'CHANGELOG.md'],
     [{ migrations: { namespaces: ['shop,billing'] } }, 'namespaces'],
     [{ migrations: { namespaces: ['kube-system'] } }, 'namespace kube-system cannot be listed'],
     [{ gitrepos: { namespaces: ['gate'] } }, 'namespace gate cannot be listed'],

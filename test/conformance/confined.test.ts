@@ -1,4 +1,5 @@
 // jobgate confined to two namespaces, with no token, behind an API server that presents a client certificate.
+
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
@@ -8,6 +9,7 @@ import { keysFrom } from '../../src/certs/rotation.ts';
 import { Cluster } from '../../src/cluster/client.ts';
 import { fromFiles } from '../../src/cluster/credentials.ts';
 import { deniedAmong } from '../../src/cluster/own-access.ts';
+import { isRun } from '../../src/migrations/model/run.ts';
 import { clientCertificateIn } from '../support/client-certificate.ts';
 import { eventually } from '../support/eventually.ts';
 import { fails, ok } from '../support/exec.ts';
@@ -106,9 +108,9 @@ function migration(space: Space, id: string) {
 
 const installers = (prefix) =>
   [
-    (id) => helm('Helm 3', 'helm3', 'suffix', [], id),
-    (id) => helm('Helm 4', 'helm4', 'replace', ['--server-side=true'], id),
-    (id) => helm('Helm 4 with --server-side=false', 'helm4', 'suffix', ['--server-side=false'], id),
+    (id) => helm('Helm 3', 'helm3', [], id),
+    (id) => helm('Helm 4', 'helm4', ['--server-side=true'], id),
+    (id) => helm('Helm 4 with --server-side=false', 'helm4', ['--server-side=false'], id),
     () => APPLY,
     () => APPLY_SERVER_SIDE,
   ].map((make, index) => ({ ...make(prefix + index), id: prefix + index, space: [shop, billing][index % 2] }));
@@ -116,7 +118,7 @@ const installers = (prefix) =>
 describe('confined to two namespaces', () => {
   const installation = useInstallation({
     ...QUICK,
-    migrations: { ...preset('recommended').migrations, namespaces: NAMESPACES, keepRuns: 2 },
+    migrations: { namespaces: NAMESPACES, keepRuns: 2 },
     gitrepos: { namespaces: ['shop'] },
     clientCa: { configMapName: 'jobgate-client-ca' },
   });
@@ -131,18 +133,17 @@ describe('confined to two namespaces', () => {
         await ran();
       }
       await ok(installer.rollBack(space, at(1)));
-      expect(await ran()).toEqual([1, 2, 1]);
+      expect(await ran()).toEqual([1, 2]);
 
       await ok(installer.deploy(space, at(3, { outcome: 'run' })));
       await space.running(`${id}:3`);
       for (const version of [4, 5]) await ok(installer.deploy(space, at(version)));
       await space.finish('succeed', `${id}:3`);
-      await eventually(ran).toEqual([1, 2, 1, 3, 5]);
+      await eventually(ran).toEqual([1, 2, 3, 5]);
       const successes = async () =>
         (await space.migration(name)).status.history.filter(({ result }) => result === 'Succeeded');
-      await eventually(async () => (await successes()).length).toEqual(5);
-      const runs = async () => (await jobs()).filter(({ spec }) => spec.completions > 0).length;
-      await eventually(runs).toEqual(installer.isHelm && installer.strategy === 'suffix' ? 2 : 1);
+      await eventually(async () => (await successes()).length).toEqual(4);
+      await eventually(async () => (await jobs()).filter(isRun).length).toEqual(2);
 
       if (!installer.isHelm) return;
       await ok(installer.uninstall(space, []));
@@ -154,7 +155,6 @@ describe('confined to two namespaces', () => {
   test.concurrent('a client-side replacement works, and a changed input is noticed', async () => {
     const { name, at, ran } = migration(billing, 'inputs');
     const more = {
-      annotations: { 'jobgate.io/strategy': 'replace' },
       container: { envFrom: [{ configMapRef: { name } }] },
     };
     for (const version of [1, 2]) {
@@ -229,29 +229,14 @@ describe('under restricted.yaml', () => {
     },
   });
 
-  // Without Helm's records its Jobs keep their names, so a client-side Helm needs a Job to be created for it.
-  test.concurrent.for(installers('b'))(
-    '$name runs each content once, and jobgate creates no Job',
-    async (installer) => {
-      const { id, space, isHelm, strategy } = installer;
-      const { at, ran } = migration(space, id);
-      await ok(installer.deploy(space, at(1)));
+  test.concurrent.for(installers('b'))('$name runs each content once', async (installer) => {
+    const { at, ran } = migration(installer.space, installer.id);
+    for (const version of [1, 2, 2]) {
+      await ok(installer.deploy(installer.space, at(version)));
       await ran();
-      if (isHelm && strategy === 'suffix') {
-        const told = await fails(installer.deploy(space, at(2)));
-        expect(told).toMatch(new RegExp(`Job ${id}-migrate was deleted to make way.*Apply it again`));
-      }
-      for (const _ of ['changed', 'unchanged']) {
-        await ok(installer.deploy(space, at(2)));
-        expect(await ran()).toEqual([1, 2]);
-      }
-      const creates = requests().filter(({ verb, objectRef }) => verb === 'create' && objectRef.resource === 'jobs');
-      expect(
-        creates.filter(({ objectRef, requestURI }) => objectRef.name?.startsWith(id) && !requestURI.includes('dryRun')),
-      ).toEqual([]);
-      expect(await installation.metric('jobgate_failed_open_total')).toBe(0);
-    },
-  );
+    }
+    expect([await ran(), await installation.metric('jobgate_failed_open_total')]).toEqual([[1, 2], 0]);
+  });
 
   test('a renewed certificate is served only once its CA has been injected', async () => {
     const keys = async () => keysFrom((await bed.api('GET', CERTS)).data);
@@ -312,7 +297,7 @@ describe('a permission that is taken away', () => {
     return (await Promise.all(['roles', 'clusterroles'].map(own))).flatMap(({ items }) => items);
   };
 
-  test('is named in the metric, the log and the audit within a minute, and stops holds in its namespace', async () => {
+  test('is named in the metric, the log and the audit within a minute, and leaves Jobs there alone', async () => {
     const findings = async () => (await bed.findings()).filter(({ check }) => check === 'installation');
     await revoke(await readRoles(), { verb: 'watch', group: 'batch', resource: 'jobs', namespace: 'billing' });
     const missing = (labels?) => installation.metric('jobgate_missing_permissions', labels);
@@ -322,11 +307,9 @@ describe('a permission that is taken away', () => {
     expect([await missing(), await missing({ permission: 'watch jobs.batch' })]).toEqual([1, 1]);
     await eventually(() => installation.log()).toContain('"missing":["watch jobs.batch in namespace billing"]');
 
-    const { at } = migration(billing, 'held');
-    const annotations = { 'jobgate.io/concurrency': 'Queue' };
-    await ok(billing.apply(at(1, { outcome: 'run', annotations })));
-    await billing.running('held:1');
-    expect(await fails(billing.apply(at(2, { annotations })))).toContain('migrations.jobgate.io');
+    const { at, ran } = migration(billing, 'plain');
+    expect((await ok(billing.apply(at(1)))).stderr).toContain('is not handled: jobgate lacks a permission');
+    await until(async () => (await ran()).length === 1);
 
     await installation.upgrade({}, '--reuse-values', '--force-conflicts');
     await eventually(findings).toEqual([]);

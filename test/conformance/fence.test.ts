@@ -1,5 +1,7 @@
 // What the chart's own service account can and cannot do. Each cell is a request that carries its token.
+
 import { beforeAll, describe, expect, test } from 'vitest';
+import { GRANT } from '../../src/admission/grants.ts';
 import { fromFiles } from '../../src/cluster/credentials.ts';
 import { Transport } from '../../src/cluster/transport.ts';
 import { eventually } from '../support/eventually.ts';
@@ -7,10 +9,10 @@ import { HOME, Installation } from '../support/installation.ts';
 import { fleet, job, object } from '../support/objects.ts';
 import { defineCertManagerTypes, preset } from '../support/presets.ts';
 import { useBed } from '../support/suite.ts';
+import { until } from '../support/until.ts';
 
 const CONFIGURATIONS = '/apis/admissionregistration.k8s.io/v1';
 const MARKED = { 'jobgate.io/name': 'db-migrate' };
-const OF_A_JOB = { 'batch.kubernetes.io/job-name': 'db-migrate' };
 
 /** Every installation selects `shop`, and none selects `other`. */
 const bed = useBed(async (bed) => {
@@ -20,6 +22,7 @@ const bed = useBed(async (bed) => {
   await bed.space({ name: 'other', enabled: false, labels: { tier: 'web', team: 'a' } });
   await installation.install({}, 0);
   account = new Transport(fromFiles([await bed.kubeconfigOf(HOME, 'jobgate')]));
+  await until(async () => (await bind('shop', {}, '')) === 'allowed');
 });
 const installation = new Installation(bed);
 let account: Transport;
@@ -42,6 +45,19 @@ function attempt(method: string, path: string, body?: object) {
 const jobsIn = (namespace) => `/apis/batch/v1/namespaces/${namespace}/jobs`;
 const newJob = (labels = {}) => job({ name: `job-${++count}`, labels, spec: { suspend: true } });
 const createJob = (namespace, query = '') => attempt('POST', jobsIn(namespace) + query, newJob(MARKED));
+
+const RBAC = 'rbac.authorization.k8s.io';
+const bindingsIn = (namespace) => `/apis/${RBAC}/v1/namespaces/${namespace}/rolebindings`;
+function bind(namespace, { name = GRANT, role = GRANT, to = 'jobgate' } = {}, query = '?dryRun=All') {
+  const roleRef = { apiGroup: RBAC, kind: 'ClusterRole', name: role };
+  const subjects = [{ kind: 'ServiceAccount', name: to, namespace: HOME }];
+  return attempt('POST', bindingsIn(namespace) + query, { metadata: { name }, roleRef, subjects });
+}
+const tell = (namespace, kind) => () =>
+  attempt('POST', `/api/v1/namespaces/${namespace}/events`, {
+    metadata: { name: `event-${++count}` },
+    involvedObject: { kind, namespace, name: 'a' },
+  });
 
 async function stored(path, manifest) {
   return `${path}/${(await bed.api('POST', path, manifest)).metadata.name}`;
@@ -82,39 +98,49 @@ const ANOTHER_HOOK = {
   clientConfig: { service: { namespace: HOME, name: 'jobgate' } },
 };
 
-/** The answer under the defaults and under recommended.yaml, then under restricted.yaml. */
+const SUCCESS = { status: { succeeded: 1 } };
+
+/** The answer under the defaults, then under restricted.yaml. */
 // biome-ignore format: one request a row
 const REQUESTS = [
-  ['create a Job in a selected namespace', 'allowed', 'fence', () => createJob('shop')],
-  ['create one there in a dry run', 'allowed', 'allowed', () => createJob('shop', '?dryRun=All')],
-  ['create a Job elsewhere', 'fence', 'RBAC', () => createJob('other')],
-  ['create a Job in kube-system', 'fence', 'RBAC', () => createJob('kube-system', '?dryRun=All')],
-  ['create a Job in its own namespace', 'fence', 'RBAC', () => createJob(HOME)],
+  ['take its rights in an enabled namespace', 'allowed', 'RBAC', () => bind('billing')],
+  ['take them elsewhere', 'fence', 'RBAC', () => bind('other')],
+  ['take them in kube-system', 'fence', 'RBAC', () => bind('kube-system')],
+  ['take them in its own namespace', 'fence', 'RBAC', () => bind(HOME)],
+  ['give them to another account', 'fence', 'RBAC', () => bind('billing', { to: 'default' })],
+  ['take them under another name', 'fence', 'RBAC', () => bind('billing', { name: 'hidden' })],
+  ['bind a role that it has', 'fence', 'RBAC', () => bind('billing', { role: 'jobgate' })],
+  ['bind cluster-admin', 'fence', 'RBAC', () => bind('billing', { role: 'cluster-admin' })],
+  ['bind a role everywhere', 'RBAC', 'RBAC', () => attempt('POST', `/apis/${RBAC}/v1/clusterrolebindings`, {})],
+  ['edit its role', 'RBAC', 'RBAC', patch(() => `/apis/${RBAC}/v1/clusterroles/${GRANT}`, MARK)],
+  ["delete another's binding", 'RBAC', 'RBAC', remove(() => `${bindingsIn('shop')}/admins`)],
+  ['create a Job in an enabled namespace', 'allowed', 'allowed', () => createJob('shop')],
+  ['create a Job elsewhere', 'RBAC', 'RBAC', () => createJob('other')],
+  ['create a Job in its own namespace', 'RBAC', 'RBAC', () => createJob(HOME)],
   ['create a pod', 'RBAC', 'RBAC', () => attempt('POST', '/api/v1/namespaces/shop/pods', {})],
-  ['patch any Job in a selected namespace', 'allowed', 'allowed', patch(() => aJob('shop'), RELEASE)],
+  ['patch any Job in an enabled namespace', 'allowed', 'allowed', patch(() => aJob('shop'), RELEASE)],
   ['delete any Job there', 'allowed', 'allowed', remove(() => aJob('shop'))],
-  ['patch a marked Job elsewhere', 'allowed', 'RBAC', patch(() => aJob('other', MARKED), RELEASE)],
-  ['delete a marked Job elsewhere', 'allowed', 'RBAC', remove(() => aJob('other', MARKED))],
-  ['mark a Job elsewhere', 'fence', 'RBAC', patch(() => aJob('other'), MARK)],
-  ['delete an unmarked Job elsewhere', 'fence', 'RBAC', remove(() => aJob('other'))],
-  ["mark a Job's pod in a selected namespace", 'allowed', 'allowed', patch(() => aPod('shop', OF_A_JOB), MARK)],
-  ['delete that pod', 'allowed', 'allowed', remove(() => aPod('shop', OF_A_JOB))],
-  ["change that pod's image", 'fence', 'fence', patch(() => aPod('shop', OF_A_JOB), NEW_IMAGE)],
-  ["change that pod's owner", 'fence', 'fence', patch(() => aPod('shop', OF_A_JOB), { metadata: { ownerReferences: OWNER } })],
-  ["pass another pod there off as a Job's", 'fence', 'fence', patch(() => aPod('shop'), { metadata: { labels: OF_A_JOB } })],
-  ['delete another pod there', 'fence', 'fence', remove(() => aPod('shop', MARKED))],
+  ['patch a Job elsewhere', 'RBAC', 'RBAC', patch(() => aJob('other', MARKED), RELEASE)],
+  ['delete a Job elsewhere', 'RBAC', 'RBAC', remove(() => aJob('other', MARKED))],
+  ["write a run's status", 'allowed', 'allowed', patch(async () => `${await aJob('shop', { 'jobgate.io/role': 'run' })}/status`, SUCCESS)],
+  ["write another Job's status", 'fence', 'fence', patch(async () => `${await aJob('shop', MARKED)}/status`, SUCCESS)],
+  ["label a run's pod", 'allowed', 'allowed', patch(() => aPod('shop', MARKED), { metadata: { labels: { a: 'b' } } })],
+  ['delete that pod', 'allowed', 'allowed', remove(() => aPod('shop', MARKED))],
+  ["change that pod's image", 'fence', 'fence', patch(() => aPod('shop', MARKED), NEW_IMAGE)],
+  ["change that pod's owner", 'fence', 'fence', patch(() => aPod('shop', MARKED), { metadata: { ownerReferences: OWNER } })],
+  ["pass another pod off as a run's", 'fence', 'fence', patch(() => aPod('shop'), MARK)],
+  ['delete another pod', 'fence', 'fence', remove(() => aPod('shop'))],
+  ['delete a pod elsewhere', 'RBAC', 'RBAC', remove(() => aPod('other', MARKED))],
   ['lift its own gate', 'allowed', 'allowed', patch(() => aGatedPod('shop'), leaving([GATES[1]]))],
-  ['lift it elsewhere', 'allowed', 'RBAC', patch(() => aGatedPod('other'), leaving([GATES[1]]))],
   ["lift another's gate with it", 'fence', 'fence', patch(() => aGatedPod('shop'), leaving(null))],
   ['choose a node as it lifts it', 'fence', 'fence', patch(() => aGatedPod('shop'), leaving([GATES[1]], { nodeSelector: { a: 'b' } }))],
   ['label the pod as it lifts it', 'fence', 'fence', patch(() => aGatedPod('shop'), { ...leaving([GATES[1]]), ...MARK })],
   ["change a gated pod's image", 'fence', 'fence', patch(() => aGatedPod('shop'), NEW_IMAGE)],
   ['delete a pod that has its gate', 'allowed', 'allowed', remove(() => aGatedPod('shop'))],
   ["delete a pod that has only another's", 'fence', 'fence', remove(() => aGatedPod('shop', [GATES[1]]))],
-  ["write a run's status", 'fence', 'fence', patch(async () => `${await aJob('shop', MARKED)}/status`, { status: { succeeded: 1 } })],
-  ['delete a marked pod elsewhere', 'allowed', 'RBAC', remove(() => aPod('other', { ...OF_A_JOB, ...MARKED }))],
-  ["mark a Job's pod elsewhere", 'fence', 'RBAC', patch(() => aPod('other', OF_A_JOB), MARK)],
-  ["delete a Job's unmarked pod elsewhere", 'fence', 'RBAC', remove(() => aPod('other', OF_A_JOB))],
+  ['write an Event in an enabled namespace', 'allowed', 'allowed', tell('shop', 'Job')],
+  ['write one elsewhere', 'fence', 'RBAC', tell('other', 'Job')],
+  ['write one about a GitRepo', 'allowed', 'RBAC', tell('other', 'GitRepo')],
   ...['mutating', 'validating'].flatMap((phase) => [
     [`set a ${phase} webhook's caBundle`, 'allowed', 'RBAC', editWebhook(phase, 'add', `${HOOK}/clientConfig/caBundle`, 'YQ==')],
     ['set its path', 'allowed', 'RBAC', editWebhook(phase, 'add', `${HOOK}/clientConfig/service/path`, '/a')],
@@ -131,28 +157,27 @@ const REQUESTS = [
   ["set a GitRepo's conditions", 'allowed', 'RBAC', patch(() => aStatus('other'), CONDITION)],
   ['set them in kube-system', 'fence', 'RBAC', patch(() => aStatus('kube-system'), CONDITION)],
   ["set a GitRepo's commit", 'fence', 'RBAC', patch(() => aStatus('other'), { status: { commit: 'c1' } })],
-  ['list Secrets in a selected namespace', 'allowed', 'RBAC', get('/api/v1/namespaces/shop/secrets')],
-  ['list Secrets elsewhere', 'allowed', 'RBAC', get('/api/v1/namespaces/kube-system/secrets')],
-  ['list ConfigMaps in a selected namespace', 'allowed', 'allowed', get('/api/v1/namespaces/shop/configmaps')],
+  ['list Secrets in an enabled namespace', 'allowed', 'RBAC', get('/api/v1/namespaces/shop/secrets')],
+  ['list Secrets elsewhere', 'RBAC', 'RBAC', get('/api/v1/namespaces/other/secrets')],
+  ['read a Secret in kube-system', 'RBAC', 'RBAC', get('/api/v1/namespaces/kube-system/secrets/a')],
+  ['list every Secret', 'RBAC', 'RBAC', get('/api/v1/secrets')],
+  ['read a Secret in its own namespace that is not its own', 'RBAC', 'RBAC', get(`/api/v1/namespaces/${HOME}/secrets/a`)],
+  ['list ConfigMaps elsewhere', 'RBAC', 'RBAC', get('/api/v1/namespaces/other/configmaps')],
+  ["read a pod's log", 'RBAC', 'RBAC', get('/api/v1/namespaces/shop/pods/a/log')],
+  ['list ConfigMaps in an enabled namespace', 'allowed', 'allowed', get('/api/v1/namespaces/shop/configmaps')],
   ['list pods elsewhere', 'allowed', 'RBAC', get('/api/v1/namespaces/other/pods')],
   ["list others' webhook configurations", 'RBAC', 'RBAC', get(`${CONFIGURATIONS}/mutatingwebhookconfigurations`)],
   ['enable a namespace', 'RBAC', 'RBAC', patch(() => '/api/v1/namespaces/other', MARK)],
   ['remove the fence', 'RBAC', 'RBAC', remove(() => `${CONFIGURATIONS}/validatingadmissionpolicybindings/jobgate-jobs`)],
 ];
 
-/** The API server takes a second to learn of a policy, and the last answer shows that it has. */
-async function upgrade(values, namespace, answer) {
-  await installation.upgrade(values, '--reset-values');
-  await eventually(() => createJob(namespace)).toEqual(answer);
-}
-
 describe.for([
-  ['the defaults', {}, 'other'],
-  ['recommended.yaml', preset('recommended'), 'other'],
-  ['restricted.yaml', preset('restricted'), 'shop'],
-])('under %s, may jobgate', ([name, values, fenced]) => {
-  beforeAll(() => upgrade(values, fenced, 'fence'));
+  ['the defaults', {}],
+  ['restricted.yaml', preset('restricted')],
+])('under %s, may jobgate', ([name, values]) => {
+  beforeAll(() => installation.upgrade(values, '--reset-values'));
 
+  // The API server takes a second to learn of a policy.
   test.concurrent.for(REQUESTS)('%s', async ([, standard, restricted, request]) => {
     await eventually(request, 10_000).toEqual(name === 'restricted.yaml' ? restricted : standard);
   });
@@ -173,13 +198,14 @@ test.for([
 ])('the fence follows the selector %j', async ([namespaceSelector, selected]) => {
   await installation.upgrade({ migrations: { namespaceSelector } }, '--reset-values');
   const namespaces = ['shop', 'billing', 'other', HOME];
-  await eventually(() => Promise.all(namespaces.map((namespace) => createJob(namespace)))).toEqual(
+  await eventually(() => Promise.all(namespaces.map((namespace) => bind(namespace)))).toEqual(
     namespaces.map((namespace) => (selected.includes(namespace) ? 'allowed' : 'fence')),
   );
 });
 
 test('with the fence off, RBAC alone decides', async () => {
-  await upgrade({ fence: { enabled: false } }, HOME, 'allowed');
+  await installation.upgrade({ fence: { enabled: false } }, '--reset-values');
+  await eventually(() => bind('other')).toEqual('allowed');
   await eventually(editWebhook('mutating', 'replace', `${HOOK}/namespaceSelector`, {})).toEqual('allowed');
   expect((await bed.api('GET', `${CONFIGURATIONS}/validatingadmissionpolicies`)).items ?? []).toEqual([]);
 });

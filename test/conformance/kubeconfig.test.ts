@@ -6,6 +6,7 @@ import https from 'node:https';
 import { connect } from 'node:net';
 import { delimiter, dirname, join } from 'node:path';
 import { pipeline } from 'node:stream';
+import selfsigned from 'selfsigned';
 import { describe, expect, test } from 'vitest';
 import { issue } from '../../src/certs/issue.ts';
 import { exec, jobgate } from '../support/exec.ts';
@@ -19,7 +20,30 @@ const PROXIED_HOST = 'api.localhost';
 const { ca, ...serving } = await issue(['127.0.0.1', PROXIED_HOST], 1);
 const person = await issue(['person'], 1);
 const { fingerprint256: PERSON } = new X509Certificate(person.cert);
+const chained = await issueBelowIntermediate();
+const oidc = (expiresIn: number) => {
+  const claims = Buffer.from(JSON.stringify({ exp: Math.round(Date.now() / 1000) + expiresIn })).toString('base64url');
+  const config = { 'id-token': `a.${claims}.hunter2`, 'client-id': 'c', 'idp-issuer-url': 'https://127.0.0.1:1' };
+  return { 'auth-provider': { name: 'oidc', config } };
+};
+const SIGNED_IN = oidc(3600);
 const V1 = 'client.authentication.k8s.io/v1';
+
+async function issueBelowIntermediate() {
+  const make = (value, signer, extensions) =>
+    selfsigned.generate([{ name: 'commonName', value }], {
+      keyType: 'ec',
+      algorithm: 'sha256',
+      ca: signer && { key: signer.private, cert: signer.cert },
+      extensions,
+    });
+  const AUTHORITY = [{ name: 'basicConstraints', cA: true, critical: true }];
+  const intermediate = await make('intermediate', await make('root', undefined, AUTHORITY), AUTHORITY);
+  const leaf = await make('server', intermediate, [
+    { name: 'subjectAltName', altNames: [{ type: 7, ip: '127.0.0.1' }] },
+  ]);
+  return { ca: intermediate.cert, leaf: { cert: leaf.cert, key: leaf.private } };
+}
 
 const plugin = (more = {}) => ({
   exec: { apiVersion: V1, command: './bin/plugin', interactiveMode: 'Never', ...more },
@@ -33,7 +57,10 @@ const printing = (status, before = '') => ({
 });
 
 /** Loopback servers that note who calls, and a kubeconfig for them outside the programs' working directory. */
-async function stage({ onTestFinished }, { user = {}, files = {}, cluster, change, env, scheme = 'https', host }) {
+async function stage(
+  { onTestFinished },
+  { user = {}, files = {}, cluster, change, env, scheme = 'https', host, identity = serving },
+) {
   const callers = [];
   const tunnels = new Set();
   const listen = async (server) => {
@@ -51,7 +78,7 @@ async function stage({ onTestFinished }, { user = {}, files = {}, cluster, chang
     callers.push(caller);
     answer.writeHead(403).end();
   };
-  const tls = { ...serving, requestCert: true, rejectUnauthorized: false };
+  const tls = { ...identity, requestCert: true, rejectUnauthorized: false };
   const port = await listen(scheme === 'http' ? http.createServer(note) : https.createServer(tls, note));
   const proxy = http.createServer().on('connect', (_, client) => {
     const upstream = connect(port, '127.0.0.1', () => {
@@ -97,6 +124,25 @@ const BEARER = { authorization: 'Bearer t' };
 describe.concurrent('kubectl and jobgate send the same credentials', () => {
   test.for([
     { name: 'a token', ...TOKEN, sent: BEARER },
+    {
+      name: 'a CA that is an intermediate',
+      ...TOKEN,
+      identity: chained.leaf,
+      files: { 'ca.crt': chained.ca },
+      sent: BEARER,
+    },
+    {
+      name: 'a CA in SSL_CERT_FILE',
+      ...TOKEN,
+      cluster: () => ({ 'certificate-authority': undefined }),
+      env: ({ paths }) => ({ SSL_CERT_FILE: paths('ca.crt') }),
+      sent: BEARER,
+    },
+    {
+      name: 'an OIDC token',
+      user: SIGNED_IN,
+      sent: { authorization: `Bearer ${SIGNED_IN['auth-provider'].config['id-token']}` },
+    },
     { name: 'a password', user: { username: 'a', password: 'b' }, sent: { authorization: `Basic ${btoa('a:b')}` } },
     {
       name: 'a client certificate in relative files',
@@ -246,6 +292,7 @@ describe.concurrent('neither sends anything, and jobgate names the cause', () =>
     },
     { name: 'groups that are no list', user: { token: 't', 'as-groups': 'hunter2' }, cause: /as-groups must be/ },
     { name: 'groups without a user', user: { token: 't', 'as-groups': ['a'] }, cause: /need a user/ },
+    { name: 'an expired OIDC token', user: oidc(-60), cause: /has expired; run any kubectl command/ },
     { name: 'broken YAML', files: { config: 'users: [{token: hunter2' }, cause: /cannot read kubeconfig/ },
   ])('for $name', async ({ cause, ...setting }, context) => {
     const programs = await stage(context, setting);

@@ -66,7 +66,7 @@ describe.concurrent('a made-up review that holds the token', () => {
       const namespace = { 'its own': space.name, 'a selected': (await withJob(true)).space.name, no: undefined }[named];
       await forge('/mutate/jobs', namespace, old, planted);
       await untilEventsAreWritten();
-      expect(await space.jobs()).toEqual([old]);
+      expect([await space.declared(), await space.runs()]).toEqual([old, []]);
       expect(await ownEvents(space)).toEqual([]);
       expect(await space.migration()).toBeUndefined();
     },

@@ -5,7 +5,7 @@ import { CHART } from '../../scripts/generated.ts';
 import { isOldForm } from '../../src/migrations/upgrade/old-forms.ts';
 import { eventually } from '../support/eventually.ts';
 import { exec, ok } from '../support/exec.ts';
-import { Installation } from '../support/installation.ts';
+import { HOME, Installation } from '../support/installation.ts';
 import { APPLY, HELM_3, HELM_4 } from '../support/installers.ts';
 import { job, object, slow } from '../support/objects.ts';
 import { buildOf, RELEASES, released, withAnyWords } from '../support/released.ts';
@@ -118,6 +118,18 @@ describe.for(RELEASES)('a cluster left by %s', (commit) => {
     expect(await space.ran()).toEqual([...runs, 'shop:9']);
     await ok(each.installer.uninstall(space, [job()]));
     await eventually(async () => [await space.jobs(), await space.list('v1', 'pods')]).toEqual([[], []]);
+  });
+
+  test('jobgate can no longer read every Secret', async () => {
+    const asked = await bed.kubectl(
+      'auth',
+      'can-i',
+      'get',
+      'secrets',
+      '--all-namespaces',
+      `--as=system:serviceaccount:${HOME}:jobgate`,
+    );
+    expect(asked.stdout).toBe('no\n');
   });
 
   test.runIf(commit === '2c15591')('has a Migration that status and audit print as before', async () => {

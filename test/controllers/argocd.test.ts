@@ -14,12 +14,11 @@ import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
 const given = fromEnvironment('ARGOCD', 'ARGOCD_CRDS', 'REDIS_SERVER');
-let controller;
 let installation: DeliveredInstallation;
 const bed =
   given &&
   useBed(async (bed) => {
-    controller = await startArgoCd(bed, ...given);
+    await startArgoCd(bed, ...given);
     const app = new Application(await bed.space({ name: HOME, enabled: false }));
     const commit = (values) =>
       app.commitFiles(

@@ -60,8 +60,7 @@ export function testBehaviours(create: (namespace?: object) => Promise<App>, tra
     await app.commit([job({ image: 'shop:3', outcome: 'succeed' })]);
     await isQueued(app.space, 'shop:3');
     expect(await app.space.live()).toEqual(['shop:2']);
-    if (traits.isReadyEarly) await app.ready();
-    else expect(await app.report()).toMatchObject({ isReady: false });
+    if (!traits.isReadyEarly) expect(await app.report()).toMatchObject({ isReady: false });
     await app.space.finish('succeed', 'shop:2');
     await app.ready();
     await expectToEndWith(app, ['shop:1', 'shop:2', 'shop:3']);

@@ -1,6 +1,3 @@
-// One migration and one Deployment in memory, under the real decisions. It stands for the API server, the Job
-// controller and the writes of admission, so that a property can play thousands of histories.
-
 import { ABSENT } from '../../src/cluster/lookup.ts';
 import { controllerOf, nameOf, timestampOf, uidOf } from '../../src/cluster/metadata.ts';
 import { decideGate } from '../../src/gate/decide.ts';
@@ -9,6 +6,7 @@ import { lastMarksOf, withProven, withServing } from '../../src/gate/serving.ts'
 import { subjectOf } from '../../src/gate/subjects.ts';
 import { contentHash } from '../../src/migrations/content/hash.ts';
 import { next } from '../../src/migrations/decide/next.ts';
+import { stateOf } from '../../src/migrations/decide/state.ts';
 import { WAIT_FOR_LABEL } from '../../src/migrations/keys.ts';
 import { confirmed, declarationOf, declare, isManaged, withRequest } from '../../src/migrations/model/declared.ts';
 import { endOfJob, isPaused } from '../../src/migrations/model/job.ts';
@@ -17,7 +15,6 @@ import { DEFAULT_POLICY } from '../../src/migrations/model/policy.ts';
 import { isRun, runOf, sealed } from '../../src/migrations/model/run.ts';
 import { nextStatus } from '../../src/migrations/report/status.ts';
 import { job } from './objects.ts';
-import { stateOf } from './space.ts';
 
 const REF = { namespace: 'shop', name: 'db-migrate' };
 const WORKLOAD = 'api';

@@ -5,7 +5,7 @@ import { describe, expect, test } from 'vitest';
 import { contentHash } from '../../src/migrations/content/hash.ts';
 import { jobgate, ok } from '../support/exec.ts';
 import { useFolders } from '../support/folders.ts';
-import { configMap, deployment, job, jobQuota, toYaml } from '../support/objects.ts';
+import { configMap, deployment, job, toYaml } from '../support/objects.ts';
 
 const folder = useFolders();
 const HASH = contentHash(job());
@@ -28,15 +28,13 @@ describe.concurrent('check', () => {
     ]);
     expect((await ok(jobgate(['check', '-'], { input }))).stdout).toBe(`Job db-migrate (<stdin>:2)
   handled     yes: its name says "migrate"
-  strategy    suffix: unless its installer needs the name, as Helm 4, Flux, Fleet and Argo CD do
   hash        ${HASH}
   runs as     db-migrate-${HASH}
 
 Job schema (<stdin>:4)
   handled     yes: its name says "schema"
-  strategy    replace: Deployment/api waits for it by name
   hash        ${contentHash(job({ name: 'schema' }))}
-  runs as     schema
+  runs as     schema-${contentHash(job({ name: 'schema' }))}
   awaited by  Deployment/api
 
 Job backup (<stdin>:8)
@@ -47,7 +45,7 @@ Suggestion no-wait: Deployment api (<stdin>:6)
   cure        Give its pod template the label jobgate.io/wait-for: db-migrate
 
 Warning waiter: Job schema (<stdin>:4)
-  problem     Deployment/api names this Job. If it waits for the Job, a pod that starts before the Job is replaced sees the earlier run's success, and goes on too soon. The job mode of k8s-wait-for also takes a queued Job for finished.
+  problem     Deployment/api names this Job. If it waits for the Job, a pod that starts before the Job is replaced sees the earlier run's success, and goes on too soon.
   cure        Give the waiting pods the label jobgate.io/wait-for, which holds them until the migration has succeeded.
 
 Warning unhandled-job: Job backup (<stdin>:8)
@@ -56,15 +54,6 @@ Warning unhandled-job: Job backup (<stdin>:8)
 
 3 Jobs, 2 handled. 2 warnings.
 `);
-  });
-
-  test.for([
-    ['server-side apply', [job()], ['--server-side']],
-    ['a quota', [job(), jobQuota(3)], []],
-  ])('keeps the name under %s', async ([, objects, flags]) => {
-    expect((await check(toYaml(objects), ...flags)).jobs).toMatchObject([
-      { strategy: 'replace', runsAs: 'db-migrate' },
-    ]);
   });
 
   test.for([
@@ -91,12 +80,14 @@ Warning unhandled-job: Job backup (<stdin>:8)
     expect(await check(input)).toMatchObject({ code: 0, jobs: [{ hash: HASH }], errors: [] });
   });
 
-  const ttl = toYaml([job({ spec: { ttlSecondsAfterFinished: 5 } })]);
+  const ttl = toYaml([job({ spec: { ttlSecondsAfterFinished: 5 }, annotations: { 'jobgate.io/ttl': 'Honor' } })]);
+  const timed = toYaml([job({ spec: { ttlSecondsAfterFinished: 5 } })]);
   test.for([
     ['a warning', ttl, [], 0],
     ['a warning, with --strict', ttl, ['--strict'], 1],
     ['an allowed warning', ttl, ['--strict', '--allow=sidecar,ttl', '--allow=waiter'], 0],
-    ['a warning that policy flags cure', ttl, ['--strict', '--ttl=KeepLatest', '--strategy=replace'], 0],
+    ['a warning that a policy flag brings', timed, ['--strict', '--ttl=Honor'], 1],
+    ['the same input under the defaults', timed, ['--strict'], 0],
     ['an empty input', '', [], 0],
     ['an empty input, with --strict', '# nothing\n', ['--strict'], 1],
     ['an empty earlier input, with --strict', YAML, ['--strict', '--against=/dev/null'], 1],

@@ -69,7 +69,7 @@ describe('the versions that never wait', () => {
     new Map(
       [...names].map((name) => [
         name.toLowerCase(),
-        { at: name.toLowerCase(), workload: 'api', isUnproven: /[A-Z]/.test(name) },
+        { at: `1969-${name.toLowerCase()}`, workload: 'api', isUnproven: /[A-Z]/.test(name) },
       ]),
     );
 

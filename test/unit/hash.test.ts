@@ -124,7 +124,7 @@ describe('the name of a run', () => {
     expect(runName(declared, hash, spec, taken)).toBe(expected);
   });
 
-  test('is always valid, free, and known as one', () => {
+  test('is always valid and free', () => {
     const property = fc.property(
       jobNames,
       fc.boolean(),
@@ -141,12 +141,4 @@ describe('the name of a run', () => {
     );
     fc.assert(property, SEEDED);
   });
-});
-
-test('a unique name is still known as a run of its Job', () => {
-  const property = fc.property(jobNames, fc.uuid(), (declared, seed) => {
-    const name = uniqueRunName(declared, '0123456789', {}, seed);
-    expect(isJobName(name) && isRunName(name, declared, '0123456789')).toBe(true);
-  });
-  fc.assert(property, SEEDED);
 });

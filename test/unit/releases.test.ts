@@ -12,7 +12,11 @@ import { readPayload } from '../../src/helm/payload.ts';
 import { applyPatch } from '../support/https.ts';
 import { configMap, fleet, object, toYaml } from '../support/objects.ts';
 import { bomb, bundlePayload, releaseRecord } from '../support/records.ts';
-import { record } from '../support/runs.ts';
+
+function record(revision: number, status: string) {
+  const release = { namespace: 'shop', name: 'shop' };
+  return { release, revision, status, uid: `record-${revision}`, secret: { metadata: {} } };
+}
 
 const BUNDLE = { namespace: 'cattle-fleet-system', name: 'app' };
 const AGENT = 'system:serviceaccount:cattle-fleet-system:fleet-agent';

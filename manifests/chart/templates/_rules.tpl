@@ -4,49 +4,73 @@
 {{ if not (regexMatch "^0+[a-z]*$" (toString .Values.audit.interval)) }}true{{ end }}
 {{- end }}
 
-{{/* In the ClusterRole, or in a Role in each of migrations.namespaces. */}}
+{{/* Reads that show no Secret and no ConfigMap. In the ClusterRole, or in a Role in each of migrations.namespaces. */}}
 {{- define "jobgate.rules.migrations" -}}
-{{- $mode := include "jobgate.mode" .Values.migrations -}}
-# A declared Job outlives the mode that made it, so running it is granted in each.
 - apiGroups: [batch]
   resources: [jobs]
-  verbs: [get, list, watch, create, patch, delete]
-- apiGroups: [batch]
-  resources: [jobs/status]
-  verbs: [patch]
+  verbs: [get, list, watch]
 - apiGroups: [""]
   resources: [pods]
-  verbs: [list, watch, patch, delete]
+  verbs: [list, watch]
 - apiGroups: [migrations.jobgate.io]
   resources: [migrations]
-  verbs: [get, list, create, patch, delete]
-- apiGroups: [""]
-  resources: [events]
-  verbs: [get, list, create, patch]
-# So does a gate. These show a workload's release, a rollback, and a migration that needs the pods that wait for it.
+  verbs: [get, list]
+# These show a workload's release, a rollback, a pod that is refused, and a migration that needs the pods that wait.
 - apiGroups: [apps]
   resources: [deployments, statefulsets, daemonsets]
   verbs: [get]
 - apiGroups: [""]
-  resources: [services]
+  resources: [events, services]
   verbs: [list]
-{{- if ne $mode "off" }}
-# A migration's inputs, and the quota on Jobs.
-- apiGroups: [""]
-  resources: [configmaps]
-  verbs: [get, list, watch]
+{{- if ne (include "jobgate.mode" .Values.migrations) "off" }}
 - apiGroups: [""]
   resources: [resourcequotas]
   verbs: [list]
 - apiGroups: [helm.toolkit.fluxcd.io]
   resources: [helmreleases]
   verbs: [get]
-{{- if .Values.migrations.readHelmRecords }}
-# Helm's records, and under inputs: All the Secrets that a migration reads.
-- apiGroups: [""]
-  resources: [secrets]
-  verbs: [get, list, watch]
 {{- end }}
+{{- if .Values.migrations.namespaces }}
+{{ include "jobgate.rules.enabled" . }}
+{{- else }}
+# jobgate binds itself the other role in each enabled namespace. The fence allows no other binding.
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles]
+  resourceNames: [jobgate-migrations]
+  verbs: [get, bind]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [rolebindings]
+  verbs: [create]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [rolebindings]
+  resourceNames: [jobgate-migrations]
+  verbs: [get, list, watch, delete]
+{{- end }}
+{{- end }}
+
+{{/* In an enabled namespace alone. A declared Job and a gate outlive the mode that made them, so each mode may write. */}}
+{{- define "jobgate.rules.enabled" -}}
+{{- $mode := include "jobgate.mode" .Values.migrations -}}
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [create, patch, delete]
+- apiGroups: [batch]
+  resources: [jobs/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [patch, delete]
+- apiGroups: [migrations.jobgate.io]
+  resources: [migrations]
+  verbs: [create, patch, delete]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [get, create, patch]
+{{- if ne $mode "off" }}
+# A migration's inputs, and Helm's records.
+- apiGroups: [""]
+  resources: [configmaps{{ if .Values.migrations.readHelmRecords }}, secrets{{ end }}]
+  verbs: [get, list, watch]
 {{- end }}
 {{- if eq $mode "enforce" }}
 # Only ever in a dry run, which asks whether the API server would take a change.

@@ -75,6 +75,8 @@ spec:
             - --releases={{ include "jobgate.mode" .Values.releases }}
             {{- with .Values.migrations.namespaces }}
             - --migration-namespaces={{ join "," . }}
+            {{- else }}
+            - --bind-account={{ include "jobgate.serviceAccount" $ }}
             {{- end }}
             {{- with .Values.gitrepos.namespaces }}
             - --gitrepo-namespaces={{ join "," . }}

@@ -2,26 +2,33 @@
 {{- if include "jobgate.isOn" (.Values.fence).enabled }}
 {{- $migrations := dict "root" . "rule" "migrations" "values" .Values.migrations }}
 {{- $bookkeeping := list "resourceVersion" "generation" "managedFields" }}
-{{ include "jobgate.fence.policy" (dict "root" . "name" "jobs") }}
+{{ include "jobgate.fence.policy" (dict "root" . "name" "bindings") }}
   matchConstraints:
     resourceRules:
-      - { apiGroups: [batch], apiVersions: [v1], resources: [jobs, jobs/status], operations: [CREATE, UPDATE, DELETE] }
+      - { apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], resources: [rolebindings], operations: [CREATE] }
   variables:
     {{- include "jobgate.fence.selection" $migrations | nindent 4 }}
   validations:
-    - expression: request.operation != 'CREATE' || variables.isSelected
-      message: jobgate may create Jobs only in the namespaces that its migrations rule selects
+    - expression: variables.isSelected
+      message: jobgate may take its rights only in an enabled namespace
       reason: Forbidden
     - expression: >-
-        request.?subResource.orValue('') == '' || oldObject.spec.?managedBy.orValue('') == 'jobgate.io/migrations' ||
+        object.metadata.name == 'jobgate-migrations' && object.roleRef.kind == 'ClusterRole' &&
+        object.roleRef.name == 'jobgate-migrations' && object.?subjects.orValue([]).all(subject,
+        subject.kind == 'ServiceAccount' && subject.name == '{{ include "jobgate.serviceAccount" . }}' &&
+        subject.?namespace.orValue('') == '{{ .Release.Namespace }}')
+      message: jobgate may bind only the role jobgate-migrations, and only to itself
+      reason: Forbidden
+---
+{{ include "jobgate.fence.policy" (dict "root" . "name" "jobs") }}
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [batch], apiVersions: [v1], resources: [jobs/status], operations: [UPDATE] }
+  validations:
+    - expression: >-
+        oldObject.spec.?managedBy.orValue('') == 'jobgate.io/migrations' ||
         oldObject.metadata.?labels[?'jobgate.io/role'].orValue('') == 'run'
       message: jobgate may write the status only of a declared Job or a run
-      reason: Forbidden
-    # By the label that the Job had before, so that jobgate cannot give itself a Job. Clean-up outlasts a namespace's label.
-    - expression: >-
-        request.operation == 'CREATE' || variables.isSelected ||
-        'jobgate.io/name' in oldObject.metadata.?labels.orValue({})
-      message: outside the selected namespaces, jobgate may change only Jobs that have the label jobgate.io/name
       reason: Forbidden
 ---
 {{ include "jobgate.fence.policy" (dict "root" . "name" "pods") }}
@@ -33,7 +40,6 @@
       expression: oldObject.metadata.?labels.orValue({})
     - name: gates
       expression: oldObject.spec.?schedulingGates.orValue([]).map(gate, gate.name)
-    # Anywhere, since a gate outlives a namespace's label.
     - name: endsItsGate
       expression: |-
         'jobgate.io/wait-for' in variables.gates && (request.operation == 'DELETE' || (
@@ -95,5 +101,19 @@
         {{- include "jobgate.fence.agree" (dict "new" "variables.after" "old" "variables.before" "except" (list "conditions")) | nindent 8 }}
       message: jobgate may change only the conditions in a GitRepo's status
       reason: Forbidden
+{{- if ne (include "jobgate.mode" .Values.releases) "enforce" }}
+---
+{{ include "jobgate.fence.policy" (dict "root" . "name" "events") }}
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [""], apiVersions: [v1], resources: [events], operations: [CREATE, UPDATE] }
+  validations:
+    # The GitRepo guard has the right to write Events everywhere.
+    - expression: >-
+        object.involvedObject.?kind.orValue('') == 'GitRepo' ||
+        authorizer.group('batch').resource('jobs').namespace(request.namespace).check('create').allowed()
+      message: outside enabled namespaces, jobgate may write Events only about a GitRepo
+      reason: Forbidden
+{{- end }}
 {{- end }}
 {{- end }}

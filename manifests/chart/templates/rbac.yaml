@@ -37,6 +37,18 @@ subjects: [{ kind: ServiceAccount, name: {{ include "jobgate.serviceAccount" $ |
 {{- end }}
 {{- end }}
 {{- if include "jobgate.isOn" (.Values.rbac).create }}
+{{- if not .Values.migrations.namespaces }}
+---
+# The chart binds this role nowhere.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: jobgate-migrations
+  labels:
+    {{- include "jobgate.labels" . | nindent 4 }}
+rules:
+  {{- include "jobgate.rules.enabled" . | nindent 2 }}
+{{- end }}
 ---
 # Lets `jobgate status` and `jobgate wait` tell anyone that there is no leader.
 apiVersion: rbac.authorization.k8s.io/v1

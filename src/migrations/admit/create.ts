@@ -8,7 +8,7 @@ import { removing, withMetadata } from '../../cluster/edit.ts';
 import { ignoreStatus } from '../../cluster/errors.ts';
 import { JOBS, type Job, metadataOf } from '../../cluster/kinds.ts';
 import { nameOf, refOf, uidOf } from '../../cluster/metadata.ts';
-import { owningRelease } from '../../helm/records.ts';
+import { isPending, owningRelease, RECORD_METADATA, recordName, recordOf } from '../../helm/records.ts';
 import { contentHash } from '../content/hash.ts';
 import { JOB_NAME_LABELS } from '../keys.ts';
 import { declare, labelled, migrationOf, withDeclaration } from '../model/declared.ts';
@@ -85,10 +85,12 @@ async function rename(write: Write, declared: Job, review: Review): Promise<Verd
   }
   if (!isTrusted) return undefined;
 
-  const [name, isCovered] = await Promise.all([
+  const [name, isCovered, isFirst] = await Promise.all([
     freeRunName(cluster, job, hash),
     settings.coverage?.selectedLately(cluster, ref.namespace),
+    isFirstDeployment(cluster, job),
   ]);
+  if (!isFirst) return undefined;
   const unconfirmed = withDeclaration(withMetadata(declared, {}, { [LAST_APPLIED]: undefined }), {
     requester: requester.username,
     unconfirmed: { at: Date.now(), client: requester.client },
@@ -110,6 +112,19 @@ async function rename(write: Write, declared: Job, review: Review): Promise<Verd
     metadata: { ...job.metadata, ...run.metadata, namespace: job.metadata.namespace },
     spec: run.spec,
   });
+}
+
+/**
+ * If Helm makes a missing Job again in an upgrade and gets another name back, it takes the declared name for one that
+ * the chart has dropped, and deletes it.
+ */
+async function isFirstDeployment(cluster: Cluster, job: Job): Promise<boolean> {
+  const release = owningRelease(job);
+  if (!release) return true;
+  const record = await cluster
+    .get(RECORD_METADATA, { ...release, name: recordName(release.name, 1) })
+    .catch(ignoreStatus(403));
+  return isPending(record && recordOf(record)?.status);
 }
 
 async function freeRunName(cluster: Cluster, job: Job, hash: string): Promise<string> {

@@ -15,12 +15,10 @@ const apiSchema = v.object({ resources: v.array(v.unknown()) });
 const supported = new WeakSet<object>();
 
 /** Why this cluster cannot have declared Jobs. Once it has shown that it can, it is not asked again. */
-export async function obstacleTo(
-  job: Job,
-  { cluster, settings, mode, isTrusted }: Review,
-): Promise<string | undefined> {
+export async function obstacleTo(job: Job, review: Review): Promise<string | undefined> {
+  const { cluster, settings, mode, isTrusted } = review;
   if (!cluster || mode !== 'enforce') return undefined;
-  if (!(await settings.canRun?.(refOf(job).namespace)))
+  if (!(await settings.canRun?.(refOf(job).namespace, review)))
     return 'jobgate lacks a permission to run it. See: jobgate audit';
   if (!isTrusted || supported.has(settings)) return undefined;
   const probe = bare(withSpec(job, { managedBy: MANAGER }));

@@ -40,6 +40,8 @@ export async function reviewUpdate(write: Write, old: Job, review: Review): Prom
 
   const kept = patched('allowed', 'its content is unchanged', write, unchanged(write, old));
   if (changes.length === 0 && !mayAskAgain(write, old)) return kept;
+  // In a namespace that has just been enabled, this is where jobgate gets its rights.
+  await review.settings.canRun?.(ref.namespace, review);
   if (changes.length > 0 && !changes.includes(RERUN_PATH) && (await isAcceptedAsUpdate(job, old, review))) {
     const accepted = withLiveMarks(job, old);
     return patched(
@@ -65,11 +67,11 @@ function changesIn(job: Job, old: Job): string[] {
   const rerun = annotationOf(job, RERUN_ANNOTATION);
   const reruns = rerun && rerun !== annotationOf(old, RERUN_ANNOTATION) ? [RERUN_PATH] : [];
   const sent = { ...job, spec: appliedManifest(job, old)?.spec ?? job.spec };
-  // If this is what was declared before, any difference from the live Job is another webhook's work.
-  if ([sent, job].some((each) => contentHash(each) === labelOf(old, HASH_LABEL)))
-    return changedUnknownFields(old, job).map(specPath);
   // kubectl removes a field only if the live Job says that it was applied, which a new declared Job does not yet.
   const isBlind = lastApplied(old) === undefined && isManaged(old);
+  // If this is what was declared before, any difference from the live Job is another webhook's work.
+  if ([sent, isBlind ? sent : job].some((each) => contentHash(each) === labelOf(old, HASH_LABEL)))
+    return changedUnknownFields(old, job).map(specPath);
   return [...reruns, ...changedPaths(old, isBlind ? sent : job), ...changedUnknownFields(old, job).map(specPath)];
 }
 

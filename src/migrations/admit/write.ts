@@ -27,7 +27,7 @@ export interface AdmissionSettings extends MigrationSettings {
   /** Both are absent when jobgate runs without a cluster. */
   coverage?: Coverage;
   /** Whether the leader could run a Job in this namespace. One that it could not must stay a plain Job. */
-  canRun?(namespace: string): Promise<boolean>;
+  canRun?(namespace: string, context: Context): Promise<boolean>;
 }
 
 export interface Review extends Context {

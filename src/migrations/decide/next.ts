@@ -86,7 +86,8 @@ function awaitWrite(until: number, { ledger, declared }: Assessment, { now, decl
   if (now < until) return { ledger, actions: [{ do: 'Wait', until }] };
   const unconfirmed = all.find((job) => !declared.includes(job));
   const old = now < until + RESTORING_MS ? replacedJob(ledger.replacing) : undefined;
-  if (!old) return { ledger: { ...ledger, replacing: undefined }, actions: [{ do: 'RestoreJob', unconfirmed }] };
+  if (!old || declarationOf(old).unconfirmed)
+    return { ledger: { ...ledger, replacing: undefined }, actions: [{ do: 'RestoreJob', unconfirmed }] };
   const job = renewed(old, { ...declarationOf(old), was: idOf(old) });
   return { ledger, actions: [{ do: 'RestoreJob', unconfirmed, job }] };
 }

@@ -5,7 +5,7 @@ import type { Cluster } from '../../cluster/client.ts';
 import { hasStatus, ignoreStatus } from '../../cluster/errors.ts';
 import { EVENTS } from '../../cluster/events.ts';
 import { JOBS, type Job, metadataOf, PODS, type Pod, QUOTAS } from '../../cluster/kinds.ts';
-import { ABSENT, type Failure, known, type Lookup, readNamespace, shared } from '../../cluster/lookup.ts';
+import { type Failure, known, type Lookup, readNamespace, shared } from '../../cluster/lookup.ts';
 import {
   controllerOf,
   createdAt,
@@ -19,7 +19,7 @@ import {
 } from '../../cluster/metadata.ts';
 import { isLabelValue, selectorFor } from '../../cluster/selectors.ts';
 import { owningRelease } from '../../helm/records.ts';
-import { locateRelease, type Revision, readRevision } from '../../helm/revision.ts';
+import { findRevisionOfHook, locateRelease, type Revision, readRevision } from '../../helm/revision.ts';
 import { milliUnits } from '../content/quantity.ts';
 import { JOB_NAME_LABEL, MIGRATION_NAME_LABEL, NAME_LABEL } from '../keys.ts';
 import { endOfJob, isHook, isPaused } from '../model/job.ts';
@@ -132,13 +132,18 @@ export async function lookUpHelm(
   const release = job
     ? (owningRelease(job) || isHook(job)) && (await locateRelease(cluster, job))
     : parseRef(observed.release);
-  if (!release) return ABSENT;
   try {
-    return known(await readRevision(cluster, release));
+    const named = release ? await readRevision(cluster, release) : undefined;
+    return known(named ?? (job && isHook(job) ? await findRevisionOfHook(cluster, job) : undefined));
   } catch (error) {
-    if (hasStatus(error, 403) || error instanceof MalformedError)
-      return { is: 'failed', cause: causeOf(error), isLasting: true };
-    throw error;
+    if (error instanceof MalformedError) return { is: 'failed', cause: causeOf(error), isLasting: true };
+    if (!hasStatus(error, 403)) throw error;
+    const home = release ? release.namespace : job?.metadata.namespace;
+    return {
+      is: 'failed',
+      cause: `they are in namespace ${home}. To let jobgate read its Secrets, enable that one too`,
+      isLasting: true,
+    };
   }
 }
 

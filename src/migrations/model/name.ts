@@ -3,8 +3,6 @@ import type { Job } from '../../cluster/kinds.ts';
 
 /** A Job's name is also the value of a label on its pods. */
 const MAX_NAME_LENGTH = 63;
-/** The room that an Indexed Job's name leaves for `-<index>`. */
-const MAX_INDEX_LENGTH = 7;
 const SUBDOMAIN = /^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$/;
 
 export function isJobName(name: string): boolean {

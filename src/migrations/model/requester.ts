@@ -54,7 +54,9 @@ function writerOf(job: Job, old: Job | undefined): string | undefined {
 
 /** Helm, `kubectl apply` and GitOps tools declare a state, where `kubectl create` asks for an action. */
 export function declaresState(job: Job): boolean {
-  const isApplied = installerEntries(job).some(({ operation, manager }) => operation === 'Apply' || isArgoCd(manager));
+  const isApplied = installerEntries(job).some(
+    ({ operation, manager }) => operation === 'Apply' || manager === 'kubectl-client-side-apply' || isArgoCd(manager),
+  );
   return isApplied || lastApplied(job) !== undefined || owningRelease(job) !== undefined;
 }
 

@@ -44,13 +44,16 @@ export function formerNames(name: string, { now, before }: Declarations): string
 function stemOf(job: Job, declarations: Declarations | undefined): string | undefined {
   const name = nameOf(job);
   const dashed = name.replaceAll('.', '-');
-  const endings = [...versionsOf(job), ...(declarations ? [String(declarations.revision)] : [])];
-  const ending = endings.flatMap((each) => [`-v${each}`, `-${each}`]).find((each) => dashed.endsWith(each));
-  if (ending) return name.slice(0, -ending.length);
-  if (UNMISTAKABLE.test(name)) return name.replace(UNMISTAKABLE, '');
+  const without = (endings: string[]): string | undefined => {
+    const ending = endings.flatMap((each) => [`-v${each}`, `-${each}`]).find((each) => dashed.endsWith(each));
+    return ending && name.slice(0, -ending.length);
+  };
+  const stem = without(versionsOf(job)) ?? (UNMISTAKABLE.test(name) ? name.replace(UNMISTAKABLE, '') : undefined);
+  if (stem) return stem;
   // Where Helm's records cannot be read, a number is far more often a revision than a shard.
   if (!declarations) return owningRelease(job) ? name.replace(NUMBERS, '') : undefined;
-  return formerNames(name, declarations).map((former) => sharedStem(name, former))[0];
+  const [former] = formerNames(name, declarations);
+  return without([String(declarations.revision)]) ?? (former && sharedStem(name, former));
 }
 
 /** As they would be spelt in a name. A bare small number is more likely a coincidence. */

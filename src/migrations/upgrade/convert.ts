@@ -151,7 +151,12 @@ function entryShown(old: OldJob, olds: OldJob[], entries: Entry[], sidecars: str
         ? run.result === 'Skipped'
         : run.hash === own.hash || says === 'Succeeded' || !endOfJob(job)));
   if (isSame) return { ...run, inputs: run.inputs ?? own.inputs };
-  const end = { ...own, startedAt: undefined, finishedAt: own.createdAt };
+  const end = {
+    ...own,
+    startedAt: undefined,
+    finishedAt: own.createdAt,
+    ...entries.find(({ uid }) => uid === own.uid),
+  };
   // Nobody knows whether its write was refused, so it takes a person or a new revision to run it.
   if (is === 'uncommitted') return { ...end, result: 'Unknown' };
   if (endOfJob(job)?.result === 'Failed') return { ...end, result: 'Failed' };

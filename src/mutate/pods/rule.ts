@@ -28,7 +28,7 @@ export interface GateRuleSettings {
   home: string;
   failsClosed: boolean;
   /** Whether the leader could lift a gate in this namespace. A pod that it could not let start must never be gated. */
-  canGate(namespace: string): Promise<boolean>;
+  canGate(namespace: string, context: Context): Promise<boolean>;
 }
 
 export function gateRule(settings: GateRuleSettings): Rule {
@@ -37,9 +37,10 @@ export function gateRule(settings: GateRuleSettings): Rule {
 
 async function review(
   request: AdmissionRequest,
-  { cluster }: Context,
+  context: Context,
   { home, failsClosed, canGate }: GateRuleSettings,
 ): Promise<Verdict> {
+  const { cluster } = context;
   const pod = checked(PODS.schema, request.object, 'request.object');
   const namespace = request.namespace || 'default';
   const selector = labelOf(pod, WAIT_FOR_LABEL);
@@ -54,7 +55,7 @@ async function review(
     failsClosed
       ? refuse(`this pod cannot wait for its migration, because ${cause}`)
       : unchecked(`this pod does not wait for its migration, because ${cause}`);
-  if (!cluster || !(await canGate(namespace))) return failing('jobgate lacks a permission to let it start');
+  if (!cluster || !(await canGate(namespace, context))) return failing('jobgate lacks a permission to let it start');
 
   const owner = ownerOf(pod);
   const lookup = await look(
