@@ -36,7 +36,7 @@ export async function check() {
     const times = [];
     for (let time = 0; time < 3; time++) {
       const started = performance.now();
-      const { stdout } = await ok(jobgate(['check', after, `--against=${before}`, '--inputs=ConfigMaps']));
+      const { stdout } = await ok(jobgate(['check', after, `--against=${before}`]));
       times.push((performance.now() - started) / 1000);
       if (!stdout.includes(`${count / 4} will run`)) throw new Error(`check said: ${stdout.slice(-200)}`);
     }

@@ -1,8 +1,8 @@
 import { Bed } from '../test/support/bed.ts';
 import { FEW_SEATS, floodWithJobs } from '../test/support/flood.ts';
 import { Installation } from '../test/support/installation.ts';
-import { timed } from './helm.ts';
 import { figure, judge, print } from './report.ts';
+import { timed } from './writes.ts';
 
 /** Forty writers, with the chart's priority level and then without it. */
 export async function flood(tools) {

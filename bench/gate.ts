@@ -9,12 +9,9 @@ import { HELM_3 } from '../test/support/installers.ts';
 import { deployment } from '../test/support/objects.ts';
 import { app, migration, podsOf, release } from '../test/support/rollout.ts';
 import { until } from '../test/support/until.ts';
-import { timed } from './helm.ts';
 import { figure, judge, median, print } from './report.ts';
 import { divertBaseline } from './rivals.ts';
-import { medians } from './writes.ts';
-
-const MIGRATION_MS = 20_000;
+import { medians, timed } from './writes.ts';
 
 export async function gate(tools) {
   const bed = await new Bed().start(tools);
@@ -27,16 +24,6 @@ export async function gate(tools) {
   judge('500 pods are released in', await timeRelease(crowd, 500), ' s', { max: 10 });
   await until(async () => (await podsOf(crowd)).every(({ status }) => status.phase === 'Running'), 120_000);
 
-  const [gated, hooked] = await Promise.all([
-    timeUpgrades(await bed.space(), false),
-    timeUpgrades(await bed.space(), true),
-  ]);
-  for (const [index, kind] of ['changed', 'unchanged'].entries())
-    print(
-      `An upgrade whose 20-second migration is ${kind}`,
-      `${figure(gated[index])} s; ${figure(hooked[index])} s with a pre-upgrade hook`,
-    );
-
   const space = await bed.space();
   await timeRelease(space, 1);
   const [{ metadata, spec }] = await podsOf(space);
@@ -47,7 +34,7 @@ export async function gate(tools) {
   };
   // In a dry run, so that the ReplicaSet does not delete the extra pods on the same two cores.
   const admit = (each) => timed(() => bed.api('POST', each.path('v1', 'pods?dryRun=All'), pod));
-  const [ours, floor] = await medians(admit, [space, await bed.space({ name: 'baseline' })]);
+  const [ours, floor] = await medians(admit, [space, await bed.space({ name: 'baseline' })], 300, 200);
   print('A pod of a cleared template', `${figure(ours)} ms; ${figure(floor)} ms with a webhook that always allows`);
   judge('  against that webhook', ours / floor, 'x', { max: 1.5 });
   await bed.stop();
@@ -73,30 +60,4 @@ async function timeRelease(space, replicas: number): Promise<number> {
   await until(() => times.released, 120_000);
   stopping.abort();
   return (times.released - times.succeeded) / 1000;
-}
-
-/** The seconds until the new version's pods all run, for a new image and then for a new setting alone. */
-async function timeUpgrades(space, isHook: boolean): Promise<number[]> {
-  const annotations = { 'helm.sh/hook': 'pre-install,pre-upgrade' };
-  const chart = (image, args) =>
-    isHook
-      ? [deployment('api', { image, args }), migration(image, { annotations, podLabels: {} })]
-      : [app(image, { replicas: 1, container: { args } }), migration(image)];
-  const deploy = (image, setting, migrationMs) =>
-    timed(async () => {
-      const migrating =
-        migrationMs !== undefined &&
-        space
-          .running(image)
-          .then(() => setTimeout(migrationMs))
-          .then(() => space.finish('succeed'));
-      await Promise.all([ok(HELM_3.deploy(space, chart(image, [setting]))), migrating]);
-      const isDone = ({ spec, status }) => spec.containers[0].args[0] === setting && status.phase === 'Running';
-      while (!(await podsOf(space)).some(isDone)) await setTimeout(50);
-    });
-  await deploy('shop:1', 'a', 0);
-  return [
-    (await deploy('shop:2', 'b', MIGRATION_MS)) / 1000,
-    (await deploy('shop:2', 'c', isHook ? MIGRATION_MS : undefined)) / 1000,
-  ];
 }

@@ -3,15 +3,9 @@ import { ok } from '../test/support/exec.ts';
 import { HELM_3, HELM_4 } from '../test/support/installers.ts';
 import { job } from '../test/support/objects.ts';
 import { figure, judge, print } from './report.ts';
-import { medians } from './writes.ts';
+import { medians, timed } from './writes.ts';
 
 const NAMES = Array.from({ length: 20 }, (_, index) => `${'abcdefghijklmnopqrst'[index]}-migrate`);
-
-export async function timed(action): Promise<number> {
-  const started = performance.now();
-  await action();
-  return performance.now() - started;
-}
 
 /** An upgrade of a chart with 20 migrations. Without jobgate a changed one first has its Jobs deleted, which is not timed. */
 export async function helm(tools) {

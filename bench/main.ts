@@ -2,18 +2,18 @@
 import { cpus } from 'node:os';
 import { run } from '../src/sandbox/run.ts';
 import { CONTROL_PLANE_TOOLS, findTools, versionOfEtcd } from '../src/sandbox/tools.ts';
-import { burst } from './burst.ts';
 import { check } from './check.ts';
 import { flood } from './flood.ts';
 import { gate } from './gate.ts';
 import { helm } from './helm.ts';
 import { history } from './history.ts';
-import { crowded, latency } from './latency.ts';
-import { scale } from './scale.ts';
+import { hook } from './hook.ts';
+import { gitrepo, latency } from './latency.ts';
+import { namespaces } from './namespaces.ts';
 import { startup } from './startup.ts';
 import { throughput } from './throughput.ts';
 
-const PARTS = { throughput, latency, crowded, helm, gate, flood, burst, startup, scale, history, check };
+const PARTS = { latency, gitrepo, helm, gate, hook, flood, startup, namespaces, history, check, throughput };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS);
 
 try {

@@ -37,9 +37,8 @@ export function startOpa(opa: string, certDir: string) {
 
 /**
  * Sends the namespace `baseline` to a webhook that always allows, through entries that are otherwise the same.
- * The namespace `bare` goes to no webhook.
  */
-export async function divertBaseline(bed, jobgate, rules = /^(migrations|gitrepos)\./) {
+export async function divertBaseline(bed, jobgate, rules: RegExp) {
   const { url, daemon } = await startAllower(jobgate.certDir);
   bed.onStop(() => daemon.stop());
   for (const phase of ['mutating', 'validating']) {
@@ -57,7 +56,7 @@ export async function divertBaseline(bed, jobgate, rules = /^(migrations|gitrepo
       failurePolicy: 'Fail',
     };
     await bed.api('PATCH', path, {
-      webhooks: [{ ...entry, namespaceSelector: selector('NotIn', ['baseline', 'bare']) }, allowing],
+      webhooks: [{ ...entry, namespaceSelector: selector('NotIn', ['baseline']) }, allowing],
     });
   }
 }

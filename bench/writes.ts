@@ -1,89 +1,61 @@
-// The two guarded writes, timed as a client of the real API server sees them.
-import assert from 'node:assert';
-import { fleetJobName } from '../src/fleet/names.ts';
-import { REPO } from '../test/fixtures/gitrepo-cases.ts';
-import { ok } from '../test/support/exec.ts';
-import { deployment, fleet, job } from '../test/support/objects.ts';
+// Writes, timed as a client of the real API server sees them.
+
+import assert from 'node:assert/strict';
 import { releaseRecord } from '../test/support/records.ts';
 import { stateOf } from '../test/support/space.ts';
 import { until } from '../test/support/until.ts';
 import { median } from './report.ts';
 import { migration } from './workload.ts';
 
-const SAMPLES = 300;
-const WARM_UP = 200;
-const COMMITS = ['a', 'b'];
-let serial = 0;
-
-/** Gives a namespace a release in mid-upgrade, a Deployment, and a GitRepo with a Job for each of its two commits. */
-export async function furnish(space) {
-  const jobs = COMMITS.map((commit) => job({ name: fleetJobName('app', REPO, commit), spec: { suspend: true } }));
-  const records = ['deployed', 'pending-upgrade'].map((status, index) =>
-    releaseRecord('shop', {}, { status, revision: index + 1 }),
-  );
-  await ok(space.apply([...jobs, ...records, deployment('api'), fleet('GitRepo', 'app', { spec: { repo: REPO } })]));
-  return space;
-}
-
-async function timed(write) {
+export async function timed(action): Promise<number> {
   const started = performance.now();
-  const result = await write();
-  return [performance.now() - started, result];
+  await action();
+  return performance.now() - started;
 }
 
-export async function writeStatus(space, turn: number) {
-  const status = { commit: COMMITS[turn % 2] };
-  const [milliseconds] = await timed(() =>
-    space.bed.api('PATCH', space.path('fleet.cattle.io/v1alpha1', 'gitrepos/app/status'), { status }),
-  );
-  return milliseconds;
-}
-
-/** Suspended, so that no pod competes for the machine, and then deleted, so that the namespace does not grow. */
-export async function createJob(space, _turn?: number, name?: string) {
-  const manifest = migration(String(++serial), { suspend: true });
-  // In letters, since Helm's Jobs keep a name that carries a number.
-  manifest.metadata.name = name ?? `shop-${String(serial).replace(/\d/g, (digit) => 'abcdefghij'[digit])}-migrate`;
-  manifest.metadata.annotations['meta.helm.sh/release-namespace'] = space.name;
-  const [milliseconds, { metadata }] = await timed(() =>
-    space.bed.api('POST', space.path('batch/v1', 'jobs?fieldManager=helm'), manifest),
-  );
-  assert.equal(
-    metadata.name === manifest.metadata.name,
-    !space.name.startsWith('case-'),
-    'only jobgate renames, and it always does',
-  );
-  await space.bed.api('DELETE', space.path('batch/v1', `jobs/${metadata.name}`), { propagationPolicy: 'Background' });
-  return milliseconds;
-}
-
-/** New content for a migration that has run before, which is what most deployments send. */
-export async function upgradeJob(space, turn: number) {
-  if (turn === 0 && space.name.startsWith('case-')) {
-    const first = migration('first');
-    first.metadata.name = 'shop-migrate';
-    first.metadata.annotations = {};
-    const { metadata } = await space.bed.api('POST', space.path('batch/v1', 'jobs?fieldManager=kubectl'), first);
-    await until(
-      async () => stateOf(await space.bed.api('GET', space.path('batch/v1', `jobs/${metadata.name}`))) === 'Complete',
-    );
-  }
-  return createJob(space, turn, 'shop-migrate');
-}
-
-/** The median time of a write in each namespace, taken in turns. */
-export async function medians(write, spaces, samples = SAMPLES, warmUp = WARM_UP): Promise<number[]> {
-  const times = spaces.map(() => []);
+/** The median of `measure` for each subject, taken in turns. */
+export async function medians(measure, subjects, samples: number, warmUp: number): Promise<number[]> {
+  const times = subjects.map(() => []);
   for (let turn = 0; turn < warmUp + samples; turn++) {
-    for (const [index, space] of spaces.entries()) times[index].push(await write(space, turn));
+    for (const [index, subject] of subjects.entries()) times[index].push(await measure(subject, turn));
   }
   return times.map((each) => median(each.slice(warmUp)));
 }
 
-export async function inParallel(from: number, to: number, create) {
-  let next = from;
+export async function inParallel(count: number, create) {
+  let next = 0;
   const worker = async () => {
-    while (next < to) await create(next++);
+    while (next < count) await create(next++);
   };
   await Promise.all(Array.from({ length: 8 }, worker));
+}
+
+/** A new namespace in which a release is being installed, so that no cache knows either. */
+export async function installing(bed, isEnabled: boolean) {
+  const space = await bed.space({ enabled: isEnabled });
+  const record = releaseRecord('shop', {}, { status: 'pending-install', revision: 1 });
+  await bed.api('POST', space.path('v1', 'secrets'), record);
+  if (isEnabled) await until(async () => (await space.names('rbac.authorization.k8s.io/v1', 'rolebindings')).length);
+  return space;
+}
+
+/** Times a migration's first create, and then lets its run end, so that the next sample has the machine to itself. */
+export async function timeCreate(space, { isEnabled, isRenamed }): Promise<number> {
+  const manifest = migration('first');
+  manifest.metadata.annotations['meta.helm.sh/release-namespace'] = space.name;
+  const path = space.path('batch/v1', `jobs?fieldManager=${isRenamed ? 'helm' : 'helm-controller'}`);
+  let stored;
+  const milliseconds = await timed(async () => {
+    stored = await space.bed.api('POST', path, manifest);
+  });
+  const { name, labels } = stored.metadata;
+  assert.deepEqual(['jobgate.io/hash' in labels, name !== manifest.metadata.name], [isEnabled, isEnabled && isRenamed]);
+  await until(async () => stateOf(await space.declared(manifest.metadata.name)) === 'Complete');
+  return milliseconds;
+}
+
+/** The medians with jobgate and with no webhook. */
+export function timeColdCreates(bed, isRenamed: boolean, samples = 30): Promise<number[]> {
+  const measure = async (isEnabled) => timeCreate(await installing(bed, isEnabled), { isEnabled, isRenamed });
+  return medians(measure, [true, false], samples, 10);
 }

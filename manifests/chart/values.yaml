@@ -1,47 +1,36 @@
-# No image is published. Build one from the Dockerfile and name it here.
 image:
+  # No image is published. Build one from the Dockerfile and name it here.
   repository: registry.example.com/jobgate
-  # The chart's appVersion when empty.
   tag: ""
-  # Wins over the tag.
+  # Wins over the tag, which is the chart's appVersion when empty.
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# A rule's mode is enforce, warn or "off". Permissions grow with the modes.
-# Every selector leaves out kube-system and jobgate's own namespace.
-# A list that is null takes the default of its flag.
 migrations:
+  # enforce, warn or "off", as for gitrepos and releases. The chart grants only what the modes need.
   mode: enforce
   # Confines the rule to these namespaces, which must exist. Roles there take the place of the cluster-wide rules.
   namespaces: []
-  # null selects the listed namespaces, or with no list those labelled jobgate.io/migrations=enabled. {} selects all.
+  # null selects the listed namespaces, or else those with the label. {} selects all but kube-system and jobgate's own.
   namespaceSelector: null
   # Under enforce, Fail blocks writes of Jobs in the selected namespaces while jobgate is down. Ignore admits them.
   failurePolicy: Ignore
+  # Like every list that is null, it takes the default of its flag.
   words: null
   keepRuns: 3
   # Lets jobgate read Secrets in enabled namespaces. Without it, inputs: All counts no Secret, and Helm's revisions go unseen.
   readHelmRecords: true
-  # Names of containers that do none of a migration's work, and never exit.
   sidecars: null
-  # How long a Migration outlives its Jobs.
   historyDays: 30
-  # Policies for the whole cluster, which a Namespace or a Job can override.
+  # The cluster's policies: concurrency, inputs, ignore, ttl, rollback, jobs and runWhen.
   defaults:
-    # Queue or Replace.
     concurrency: Queue
-    # All, ConfigMaps or None.
     inputs: All
-    # Any of labels, resources, scheduling, annotations, annotations/KEY, env/NAME, secrets/NAME and all.
     ignore: [labels, resources, scheduling]
-    # KeepLatest or Honor.
     ttl: KeepLatest
-    # Skip or Run.
     rollback: Skip
-    # Migrations or All.
     jobs: Migrations
-    # AsDeclared, Changed or Always.
     runWhen: AsDeclared
 
 gate:
@@ -75,11 +64,10 @@ audit:
 certificate:
   # jobgate, cert-manager or secret.
   source: jobgate
-  # For `secret`: holds tls.crt, tls.key and ca.crt, valid for jobgate.<namespace>.svc.
+  # For `secret`: holds tls.crt, tls.key and ca.crt, valid for `jobgate.NAMESPACE.svc`.
   secretName: ""
   # For `cert-manager`. When empty, the chart makes a self-signed Issuer.
   issuerRef: {}
-  # Time between the steps of a rotation.
   overlap: 10m
 
 # The CA of the client certificate that the API server presents to webhooks. With it, the token is off.

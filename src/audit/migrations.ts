@@ -32,7 +32,7 @@ async function* run({ cluster, namespace, own, words }: Scope): AsyncGenerator<F
   for await (const job of cluster.each(JOBS, { namespace })) {
     const home = namespaces.get(refOf(job).namespace);
     const declaredName = labelOf(job, NAME_LABEL) ?? nameOf(job);
-    const wasHandled = isManaged(job) || isRun(job);
+    const wasHandled = labelOf(job, NAME_LABEL) !== undefined;
     if (!home || !(wasHandled || isHandled(job, recognize(job, words), DEFAULT_POLICY))) continue;
     const subject = `Job ${formatRef(refOf(job))}`;
 
@@ -52,7 +52,7 @@ async function* run({ cluster, namespace, own, words }: Scope): AsyncGenerator<F
         problem: `${lostCover(wasHandled)}; ${whereToLabel(home)}`,
         remedy: command('kubectl', 'label', 'namespace', nameOf(home), '--overwrite', ...wanted),
       };
-    } else if (coverage?.enforcedSince && !wasHandled) {
+    } else if (coverage?.enforcedSince && !isManaged(job) && !isRun(job)) {
       const created = job.metadata.creationTimestamp ?? '';
       const isLabelledSince =
         labelOf(job, MIGRATION_LABEL) && !JSON.stringify(installerEntries(job)).includes(MIGRATION_LABEL);

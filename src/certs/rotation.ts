@@ -79,7 +79,7 @@ function pairOf({ cert, key }: KeyPair): KeyPair {
   return { cert, key };
 }
 
-/** A stored format: see docs/configuration.md. */
+/** A stored format: see docs/reference.md. */
 export function keysFrom(data: StringMap | null | undefined): Keys {
   const text = (key: string): string | undefined =>
     data?.[key] ? Buffer.from(data[key], 'base64').toString() : undefined;

@@ -132,9 +132,7 @@ function sightOf(namespace: string, { subject: { names, verdict }, snapshot, ass
   );
   const entry = 'entry' in assessment.state ? assessment.state.entry : undefined;
   const isUnsure = verdict.is !== 'pending' && snapshot.migration && (isBehind || stored.phase !== verdict.phase);
-  // Only the leader knows that a migration's own label holds it up, and why.
-  const ready = stored.conditions?.[0]?.message ?? '';
-  if (verdict.is === 'pending' && ready.includes(CIRCLE)) return { is: 'shut', words: `${title}: ${ready}` };
+  if (verdict.message.includes(CIRCLE)) return { is: 'shut', words };
   return { is: verdict.is, words, isUnsure: Boolean(isUnsure), run: entry && { entry, snapshot } };
 }
 

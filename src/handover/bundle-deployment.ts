@@ -1,4 +1,4 @@
-// The state of a handover, which its BundleDeployment carries. It is a stored format: see docs/configuration.md.
+// The state of a handover, which its BundleDeployment carries. It is a stored format: see docs/reference.md.
 import { type Changes, removing } from '../cluster/edit.ts';
 import { annotationOf, formatRef, nameOf } from '../cluster/metadata.ts';
 import { installedRelease, isApplied, ownershipConflict } from '../fleet/deployments.ts';

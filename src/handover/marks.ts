@@ -1,4 +1,4 @@
-// The signs that an object came from another release. They are a stored format: see docs/configuration.md.
+// The signs that an object came from another release. They are a stored format: see docs/reference.md.
 import { annotationOf, formatRef, type KubeObject, type NamespacedRef } from '../cluster/metadata.ts';
 
 /** Names the bundle that an object is reserved for. While jobgate is down, the agent cannot delete such an object. */

@@ -1,4 +1,4 @@
-// Notes live in jobgate's own namespace, where tenants cannot write. They are a stored format: see docs/configuration.md.
+// Notes live in jobgate's own namespace, where tenants cannot write. They are a stored format: see docs/reference.md.
 import { createHash } from 'node:crypto';
 import type { Cluster } from '../cluster/client.ts';
 import { hasStatus } from '../cluster/errors.ts';

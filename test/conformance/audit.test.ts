@@ -176,7 +176,7 @@ describe.concurrent('audit', () => {
       `--kubeconfig=${await bed.kubeconfigOf(space.name, 'viewer')}`,
     );
     expect(report.findings).toMatchObject([{ check: 'unguarded-migrations' }]);
-    expect(report.skipped.map(({ reason }) => reason)).toEqual(Array(7).fill(expect.stringContaining('forbidden')));
+    expect(report.skipped.map(({ reason }) => reason)).toEqual(Array(6).fill(expect.stringContaining('forbidden')));
   });
 
   test.for([

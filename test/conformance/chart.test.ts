@@ -3,6 +3,7 @@ import yaml from 'js-yaml';
 import { describe, expect, test } from 'vitest';
 import manifest from '../../package.json';
 import { CHART, INSTALL_FILE, installText, WEBHOOKS_FILE, webhooksText } from '../../scripts/generated.ts';
+import { REFERENCE_FILE, referenceText } from '../../scripts/reference.ts';
 import { GRANT } from '../../src/admission/grants.ts';
 import { describe as describeNeed, enabledNeeds, permissionOf } from '../../src/admission/needs.ts';
 import { webhookEntry } from '../../src/admission/webhooks.ts';
@@ -90,8 +91,9 @@ const SETTINGS = {
 };
 
 describe.concurrent('the chart', () => {
-  test('has not drifted from the declarations, install.yaml or the package; else run `npm run manifests`', async () => {
+  test('has not drifted from the declarations, install.yaml, the reference or the package; else run `npm run manifests`', async () => {
     expect(readFileSync(WEBHOOKS_FILE, 'utf8')).toBe(webhooksText());
+    expect(readFileSync(REFERENCE_FILE, 'utf8')).toBe(referenceText());
     expect(readFileSync(INSTALL_FILE, 'utf8')).toBe(await installText(tools.helm4));
     expect(yaml.load(readFileSync(`${CHART}/Chart.yaml`, 'utf8')).appVersion).toBe(manifest.version);
   });

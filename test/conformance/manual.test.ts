@@ -8,7 +8,6 @@ import { CLI, ROOT } from '../../src/sandbox/paths.ts';
 import { exec } from '../support/exec.ts';
 import { useFolders } from '../support/folders.ts';
 import { Installation } from '../support/installation.ts';
-import { preset } from '../support/presets.ts';
 import { needTools, useBed } from '../support/suite.ts';
 import { retry } from '../support/until.ts';
 
@@ -87,15 +86,15 @@ describe('the README', () => {
     symlinkSync(CLI, join(bin, 'jobgate'));
     for (const each of under('Install it')) await play(each, env);
     // The sandbox runs no containers, so the chart's pod is played by a process.
-    await new Installation(bed).install(preset('recommended'), 1);
-    for (const each of under('jobgate', 'Use it', 'Remove it')) await play(each, env);
+    await new Installation(bed).install({}, 1);
+    for (const each of under('Use it', 'Remove it')) await play(each, env);
     expect((await bed.api('GET', '/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations')).items).toEqual(
       [],
     );
   });
 
   test('has no other commands than those that CI and the tutorial run', () => {
-    const others = commands.filter((each) => !under('jobgate', 'Install it', 'Use it', 'Remove it').includes(each));
+    const others = commands.filter((each) => !under('Install it', 'Use it', 'Remove it').includes(each));
     expect(others.length).toBeGreaterThan(0);
     for (const { command } of others) expect(`npm start\n${read('.ci/run')}`).toContain(command.replace(/ *#.*/, ''));
   });

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { describe } from 'vitest';
 import { testBehaviours } from '../support/behaviours.ts';
 import { fromEnvironment } from '../support/controller.ts';
-import { patiently } from '../support/gitops.ts';
+import { App, patiently } from '../support/gitops.ts';
 import { startPipeline } from '../support/pipeline.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';

@@ -6,7 +6,7 @@ import { freePort } from '../../src/sandbox/ports.ts';
 import type { Bed } from './bed.ts';
 import { accountFor, startController } from './controller.ts';
 import { exec, ok } from './exec.ts';
-import { blockYaml, type Files, patiently } from './gitops.ts';
+import { App, blockYaml, type Files, patiently } from './gitops.ts';
 import { object } from './objects.ts';
 import type { Space } from './space.ts';
 import { until } from './until.ts';

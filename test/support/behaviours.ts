@@ -2,6 +2,7 @@
 import { expect, test } from 'vitest';
 import { eventually } from './eventually.ts';
 import { ok } from './exec.ts';
+import type { App } from './gitops.ts';
 import { patiently } from './gitops.ts';
 import { configMap, inputs, job, READING } from './objects.ts';
 import { app as application, isTold, migration, rollout } from './rollout.ts';

@@ -9,7 +9,7 @@ import { grant, job, object } from './objects.ts';
 /** So few that the writers take every seat of the level that service accounts share. */
 export const FEW_SEATS = ['--max-requests-inflight=30', '--max-mutating-requests-inflight=20'];
 
-/** Resolves to how many Jobs were stored, and to how many of those jobgate had no full say in. */
+/** Resolves to how many Jobs were stored, and to how many of those jobgate did not handle. */
 export async function floodWithJobs(bed: Bed, writers: number, writesEach: number) {
   const space = await bed.space();
   const account = object('v1', 'ServiceAccount', 'ci', { metadata: { namespace: space.name } });
@@ -28,7 +28,7 @@ export async function floodWithJobs(bed: Bed, writers: number, writesEach: numbe
       };
       const { metadata } = JSON.parse(await transport.send(call, 120_000));
       result.stored++;
-      if (metadata.labels['jobgate.io/role'] !== 'run' || metadata.annotations['jobgate.io/hold']) result.unchecked++;
+      if (!metadata.labels['jobgate.io/hash']) result.unchecked++;
     }
   };
   await Promise.all(Array.from({ length: writers }, write));

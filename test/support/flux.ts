@@ -6,7 +6,7 @@ import type { Bed } from './bed.ts';
 import { accountFor, startController } from './controller.ts';
 import { exec, ok } from './exec.ts';
 import { startFileServer } from './files.ts';
-import { blockYaml, type Files, patiently } from './gitops.ts';
+import { App, blockYaml, type Files, patiently } from './gitops.ts';
 import { object } from './objects.ts';
 import type { Space } from './space.ts';
 

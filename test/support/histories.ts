@@ -191,7 +191,7 @@ export async function wasTried({ space, path }: Subject, { release, flaw }: Comm
   return flaw === 'unrenderable' || (newest?.uid !== before && newest?.labels.status === 'failed');
 }
 
-/** Whether a BundleDeployment needs nothing from the leader, by the table of phases in docs/release-handover.md. */
+/** Whether a BundleDeployment needs nothing from the leader. */
 function isAtRest({ metadata, spec, status = {} }, role: Subject['role']) {
   const { 'jobgate.io/handover': phase, 'jobgate.io/last-release': last } = metadata.annotations ?? {};
   const previous = metadata.annotations?.['jobgate.io/previous-release'];

@@ -121,7 +121,8 @@ export class Space {
       const hasSeenHelm =
         newest === 0 ||
         Object.values(status.observed.versions).some((seen) => new RegExp(`^${newest} (?!pending)`).test(seen));
-      const isSettled = status.settled === String(jobs.reduce(addToFingerprint, 0));
+      const hasEnded = status.goneAt && /Succeeded|Failed|Skipped/.test(status.phase);
+      const isSettled = hasEnded || status.settled === String(jobs.reduce(addToFingerprint, 0));
       return isSettled && hasSeenHelm && status;
     });
   }

@@ -9,6 +9,7 @@ import {
   type Manifest,
   type Move,
   NUMBERED,
+  PLAIN,
   type Policies,
   type Setup,
   type Step,
