@@ -345,14 +345,14 @@ rules:
   # jobgate binds itself the other role in each enabled namespace. The fence allows no other binding.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
-    resourceNames: [jobgate-migrations]
+    resourceNames: [jobgate-enabled]
     verbs: [get, bind]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings]
     verbs: [create]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings]
-    resourceNames: [jobgate-migrations]
+    resourceNames: [jobgate-enabled]
     verbs: [get, list, watch, delete]
   # The GitRepo guard: whether a status has its Job.
   - apiGroups: [batch]
@@ -372,7 +372,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: jobgate-migrations
+  name: jobgate-enabled
   labels:
     app.kubernetes.io/name: jobgate
     app.kubernetes.io/version: "0.1.0"
@@ -925,11 +925,11 @@ spec:
       message: jobgate may take its rights only in an enabled namespace
       reason: Forbidden
     - expression: >-
-        object.metadata.name == 'jobgate-migrations' && object.roleRef.kind == 'ClusterRole' &&
-        object.roleRef.name == 'jobgate-migrations' && object.?subjects.orValue([]).all(subject,
+        object.metadata.name == 'jobgate-enabled' && object.roleRef.kind == 'ClusterRole' &&
+        object.roleRef.name == 'jobgate-enabled' && object.?subjects.orValue([]).all(subject,
         subject.kind == 'ServiceAccount' && subject.name == 'jobgate' &&
         subject.?namespace.orValue('') == 'jobgate-system')
-      message: jobgate may bind only the role jobgate-migrations, and only to itself
+      message: jobgate may bind only the role jobgate-enabled, and only to itself
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -15,7 +15,7 @@ import { type NamespacedRef, refOf, uidOf } from '../cluster/metadata.ts';
 import type { Coverage } from './coverage.ts';
 
 /** The name of the ClusterRole, and of each RoleBinding. */
-export const GRANT = 'jobgate-migrations';
+export const GRANT = 'jobgate-enabled';
 const RBAC = 'rbac.authorization.k8s.io';
 const CLUSTER_ROLES = kind(`${RBAC}/v1`, 'clusterroles', {});
 const ROLE_BINDINGS = kind(`${RBAC}/v1`, 'rolebindings', {

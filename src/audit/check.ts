@@ -18,6 +18,8 @@ export interface Scope {
   /** Set when the server audits, since it may read no installation but its own. */
   own?: { namespace: string; configuration: string };
   words: Words;
+  /** The server may be told to read no Secret. */
+  readsSecrets?: boolean;
   inventory: Inventory;
 }
 

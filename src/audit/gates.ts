@@ -11,8 +11,8 @@ const GRACE_MS = 10_000;
 
 export const overdueGates: Check = { name: 'overdue-gates', absent: 'the Migration resource is not installed', run };
 
-async function* run({ cluster, namespace, words }: Scope): AsyncGenerator<Finding> {
-  for (const judged of await surveyGates(cluster, namespace, { ...COMMAND_SETTINGS, words })) {
+async function* run({ cluster, namespace, words, readsSecrets = true }: Scope): AsyncGenerator<Finding> {
+  for (const judged of await surveyGates(cluster, namespace, { ...COMMAND_SETTINGS, words, readsSecrets })) {
     const { version, decision } = judged;
     const home = refOf(version.first).namespace;
     const isOverdue = decision.do !== 'wait' && Date.now() - version.since > GRACE_MS;

@@ -34,7 +34,7 @@ export async function auditOwn(given: Omit<Scope, 'namespace' | 'own'>, settings
       if (++total <= MAX_EXAMPLES) tally.examples.push(finding);
     };
     for (const namespace of namespaces.length > 0 ? namespaces : [undefined]) {
-      const scope = scopes.get(namespace) ?? { ...given, namespace, own };
+      const scope = scopes.get(namespace) ?? { ...given, namespace, own, readsSecrets: settings.readHelmRecords };
       scopes.set(namespace, scope);
       if (await runCheck(check, scope, note)) tally.isSkipped = true;
     }

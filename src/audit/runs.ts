@@ -73,6 +73,7 @@ export const heldMigrations: Check = {
       const { snapshot, assessment } = await readStanding(scope.cluster, ref, {
         ...COMMAND_SETTINGS,
         words: scope.words,
+        readsSecrets: scope.readsSecrets ?? true,
       });
       const { state, declared } = assessment;
       const since =

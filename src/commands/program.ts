@@ -2,6 +2,7 @@
 
 import { Command } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
+import { printable } from '../basics/text.ts';
 import { addCheckFlags } from './check-flags.ts';
 import { clusterFlags, OWN_NAMESPACE, outputFlag, parseDuration, parseName, wordsFlag } from './flags.ts';
 import { addServeFlags } from './serve-flags.ts';

@@ -12,7 +12,7 @@ const RECHECK_MS = 20_000;
 const FIRST_RETRY_MS = 1000;
 /** An answer outlasts a slow or throttling API server, but not one that jobgate has lost for good. */
 const TRUSTED_FOR_MS = 120_000;
-const FIRST_ANSWER_MS = 1000;
+const FIRST_ANSWER_MS = 3000;
 
 /** Keeps asking whether jobgate has what its settings need, and reports what it lacks in the log and in a gauge. */
 export class Permissions {

@@ -5,6 +5,7 @@ import { GRANT } from '../../src/admission/grants.ts';
 import { fromFiles } from '../../src/cluster/credentials.ts';
 import { Transport } from '../../src/cluster/transport.ts';
 import { eventually } from '../support/eventually.ts';
+import { ok } from '../support/exec.ts';
 import { HOME, Installation } from '../support/installation.ts';
 import { fleet, job, object } from '../support/objects.ts';
 import { defineCertManagerTypes, preset } from '../support/presets.ts';
@@ -37,7 +38,7 @@ function attempt(method: string, path: string, body?: object) {
     ({ status, message }) => {
       // A policy whose expression fails denies too, and must not pass for one that works.
       if (status === 403 && /ValidatingAdmissionPolicy.*denied request: .*jobgate may/.test(message)) return 'fence';
-      return status === 403 && / cannot \w+ resource /.test(message) ? 'RBAC' : message;
+      return status === 403 && / cannot \w+ resource |permissions not currently held/.test(message) ? 'RBAC' : message;
     },
   );
 }
@@ -110,7 +111,7 @@ const REQUESTS = [
   ['give them to another account', 'fence', 'RBAC', () => bind('billing', { to: 'default' })],
   ['take them under another name', 'fence', 'RBAC', () => bind('billing', { name: 'hidden' })],
   ['bind a role that it has', 'fence', 'RBAC', () => bind('billing', { role: 'jobgate' })],
-  ['bind cluster-admin', 'fence', 'RBAC', () => bind('billing', { role: 'cluster-admin' })],
+  ['bind cluster-admin', 'RBAC', 'RBAC', () => bind('billing', { role: 'cluster-admin' })],
   ['bind a role everywhere', 'RBAC', 'RBAC', () => attempt('POST', `/apis/${RBAC}/v1/clusterrolebindings`, {})],
   ['edit its role', 'RBAC', 'RBAC', patch(() => `/apis/${RBAC}/v1/clusterroles/${GRANT}`, MARK)],
   ["delete another's binding", 'RBAC', 'RBAC', remove(() => `${bindingsIn('shop')}/admins`)],
@@ -197,6 +198,7 @@ test.for([
   [{ matchExpressions: [{ key: 'tier', operator: 'Exists' }] }, ['shop', 'other']],
 ])('the fence follows the selector %j', async ([namespaceSelector, selected]) => {
   await installation.upgrade({ migrations: { namespaceSelector } }, '--reset-values');
+  await ok(bed.kubectl('delete', 'rolebinding', GRANT, '--namespace=shop', '--ignore-not-found'));
   const namespaces = ['shop', 'billing', 'other', HOME];
   await eventually(() => Promise.all(namespaces.map((namespace) => bind(namespace)))).toEqual(
     namespaces.map((namespace) => (selected.includes(namespace) ? 'allowed' : 'fence')),

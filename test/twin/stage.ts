@@ -37,7 +37,7 @@ export class Stage {
     proxy.fault = (call, answer, forward) => {
       if (isWrite(call) && this.#writesLeft-- === 0) this.#killing = this.crash().then(() => this.recover());
       if (isWrite(call) && this.#writesLeft === -1) return answer.destroy();
-      if (/^\/api\/v1\/secrets\?.*owner.*watch=1/.test(call.url)) this.#watchesRecords = true;
+      if (/^\/api\/v1\/secrets\?.*watch=1/.test(call.url)) this.#watchesRecords = true;
       const fault = this.#faults.get(/\/namespaces\/([^/?]+)/.exec(call.url)?.[1]);
       return fault ? fault(call, answer, forward) : forward();
     };

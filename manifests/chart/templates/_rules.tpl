@@ -36,14 +36,14 @@
 # jobgate binds itself the other role in each enabled namespace. The fence allows no other binding.
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [clusterroles]
-  resourceNames: [jobgate-migrations]
+  resourceNames: [jobgate-enabled]
   verbs: [get, bind]
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [rolebindings]
   verbs: [create]
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [rolebindings]
-  resourceNames: [jobgate-migrations]
+  resourceNames: [jobgate-enabled]
   verbs: [get, list, watch, delete]
 {{- end }}
 {{- end }}

@@ -13,11 +13,11 @@
       message: jobgate may take its rights only in an enabled namespace
       reason: Forbidden
     - expression: >-
-        object.metadata.name == 'jobgate-migrations' && object.roleRef.kind == 'ClusterRole' &&
-        object.roleRef.name == 'jobgate-migrations' && object.?subjects.orValue([]).all(subject,
+        object.metadata.name == 'jobgate-enabled' && object.roleRef.kind == 'ClusterRole' &&
+        object.roleRef.name == 'jobgate-enabled' && object.?subjects.orValue([]).all(subject,
         subject.kind == 'ServiceAccount' && subject.name == '{{ include "jobgate.serviceAccount" . }}' &&
         subject.?namespace.orValue('') == '{{ .Release.Namespace }}')
-      message: jobgate may bind only the role jobgate-migrations, and only to itself
+      message: jobgate may bind only the role jobgate-enabled, and only to itself
       reason: Forbidden
 ---
 {{ include "jobgate.fence.policy" (dict "root" . "name" "jobs") }}

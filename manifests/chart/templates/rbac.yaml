@@ -43,7 +43,7 @@ subjects: [{ kind: ServiceAccount, name: {{ include "jobgate.serviceAccount" $ |
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: jobgate-migrations
+  name: jobgate-enabled
   labels:
     {{- include "jobgate.labels" . | nindent 4 }}
 rules:

@@ -20,7 +20,7 @@ import { migrationNameOf, seemsToVary } from '../recognise/naming.ts';
 import { nameLessRelease, recognize } from '../recognise/recognition.ts';
 import { noticeOf } from '../report/events.ts';
 import { obstacleTo } from './support.ts';
-import { isOurs, patched, type Review, type Write } from './write.ts';
+import { type AdmissionSettings, isOurs, patched, type Review, type Write } from './write.ts';
 
 /** Clients that go on with the name in the API server's answer. */
 const FOLLOWING_CLIENTS = /^(helm|helm[-_.]?v?\d.*|kubectl-create|kubectl-client-side-apply)$/;
@@ -88,7 +88,7 @@ async function rename(write: Write, declared: Job, review: Review): Promise<Verd
   const [name, isCovered, isFirst] = await Promise.all([
     freeRunName(cluster, job, hash),
     settings.coverage?.selectedLately(cluster, ref.namespace),
-    isFirstDeployment(cluster, job),
+    isFirstDeployment(cluster, job, settings),
   ]);
   if (!isFirst) return undefined;
   const unconfirmed = withDeclaration(withMetadata(declared, {}, { [LAST_APPLIED]: undefined }), {
@@ -118,9 +118,9 @@ async function rename(write: Write, declared: Job, review: Review): Promise<Verd
  * If Helm makes a missing Job again in an upgrade and gets another name back, it takes the declared name for one that
  * the chart has dropped, and deletes it.
  */
-async function isFirstDeployment(cluster: Cluster, job: Job): Promise<boolean> {
+async function isFirstDeployment(cluster: Cluster, job: Job, { readsSecrets }: AdmissionSettings): Promise<boolean> {
   const release = owningRelease(job);
-  if (!release) return true;
+  if (!release || !readsSecrets) return !release;
   const record = await cluster
     .get(RECORD_METADATA, { ...release, name: recordName(release.name, 1) })
     .catch(ignoreStatus(403));
