@@ -7,8 +7,8 @@ import type { Logger } from 'pino';
 import * as v from 'valibot';
 import { optionalString } from '../basics/wire.ts';
 import { amAllowed } from '../cluster/access.ts';
-import type { Cluster } from '../cluster/client.ts';
-import { ignoreStatus } from '../cluster/errors.ts';
+import type { Cluster, WriteOptions } from '../cluster/client.ts';
+import { ApiError, ignoreStatus } from '../cluster/errors.ts';
 import { follow } from '../cluster/follow.ts';
 import { kind, type ObjectOf } from '../cluster/kinds.ts';
 import { type NamespacedRef, refOf, uidOf } from '../cluster/metadata.ts';
@@ -61,12 +61,12 @@ export class Grants extends EventEmitter<{ granted: [namespace: string]; revoked
     return this.#held.has(namespace);
   }
 
-  /** Whether jobgate has its rights there, or has just got them. A review that may not write waits for the leader. */
+  /** Whether jobgate has its rights there, or has just got them. A dry run waits for the leader, and else goes by whether it could. */
   async obtain(cluster: Cluster, namespace: string, mayWrite: boolean): Promise<boolean> {
     if (this.has(namespace)) return true;
     if (!(await this.#coverage.selectsNamed(cluster, namespace))) return false;
-    if (mayWrite) await this.#bind(cluster, namespace);
-    return this.#awaitEffect(cluster, namespace);
+    await this.#bind(cluster, namespace, { dryRun: !mayWrite });
+    return (await this.#awaitEffect(cluster, namespace)) || !mayWrite;
   }
 
   async giveUp(cluster: Cluster, namespace: string): Promise<void> {
@@ -75,15 +75,15 @@ export class Grants extends EventEmitter<{ granted: [namespace: string]; revoked
     this.#set(namespace, false);
   }
 
-  async #bind(cluster: Cluster, namespace: string): Promise<void> {
+  async #bind(cluster: Cluster, namespace: string, options: WriteOptions): Promise<void> {
     const ref = { namespace, name: GRANT };
     const [role, existing] = await Promise.all([
       cluster.get(CLUSTER_ROLES, { name: GRANT }),
       cluster.get(ROLE_BINDINGS, ref),
     ]);
-    if (!role) throw new Error(`the ClusterRole ${GRANT} does not exist`);
+    if (!role) throw new ApiError(403, `the ClusterRole ${GRANT} does not exist`);
     // It is left from an account of another name.
-    if (existing && !this.#isOurs(existing)) await cluster.delete(ROLE_BINDINGS, existing);
+    if (existing && !this.#isOurs(existing) && !options.dryRun) await cluster.delete(ROLE_BINDINGS, existing);
     const owner = { apiVersion: CLUSTER_ROLES.apiVersion, kind: 'ClusterRole', name: GRANT, uid: uidOf(role) };
     const binding = {
       // An uninstall deletes the role, and the garbage collector then deletes every binding.
@@ -91,7 +91,7 @@ export class Grants extends EventEmitter<{ granted: [namespace: string]; revoked
       roleRef: { apiGroup: RBAC, kind: 'ClusterRole', name: GRANT },
       subjects: [{ kind: 'ServiceAccount', ...this.#account }],
     };
-    await cluster.create(ROLE_BINDINGS, binding).catch(ignoreStatus(409));
+    await cluster.create(ROLE_BINDINGS, binding, options).catch(ignoreStatus(409));
   }
 
   async #awaitEffect(cluster: Cluster, namespace: string): Promise<boolean> {

@@ -1,11 +1,12 @@
 // Without its key or its permission, jobgate counts no Secret. That runs nothing, blocks nothing, and is reported.
+
 import { expect, test } from 'vitest';
+import { eventually } from '../support/eventually.ts';
 import { ok } from '../support/exec.ts';
 import { HOME, Installation } from '../support/installation.ts';
 import { HELM_4 } from '../support/installers.ts';
 import { job, object } from '../support/objects.ts';
 import { useBed } from '../support/suite.ts';
-import { until } from '../support/until.ts';
 
 const bed = useBed(() => installation.install({}, 1));
 const installation = new Installation(bed);
@@ -32,9 +33,9 @@ test('a Secret that may not be read is no change', async () => {
   await space.ran();
   await installation.upgrade({ migrations: { readHelmRecords: false } });
   await installation.restart();
-  expect((await ok(HELM_4.deploy(space, release('new')))).stderr).toContain('cannot read the Secret database');
-  expect(await space.ran()).toHaveLength(1);
-  await until(async () =>
-    (await bed.findings(`--namespace=${space.name}`)).some(({ problem }) => problem.includes('cannot read')),
+  await ok(HELM_4.deploy(space, release('new')));
+  await eventually(async () => (await space.events('MigrationInputsUnread'))[0]?.message).toContain(
+    'cannot read the Secret database',
   );
+  expect(await space.ran()).toHaveLength(1);
 });

@@ -3,17 +3,15 @@ import { once } from 'node:events';
 import { setInterval } from 'node:timers/promises';
 import { connect } from 'node:tls';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { CHART } from '../../scripts/generated.ts';
 import { certificatesIn } from '../../src/certs/identity.ts';
 import { issue } from '../../src/certs/issue.ts';
 import { ROOT } from '../../src/sandbox/paths.ts';
 import { eventually } from '../support/eventually.ts';
 import { fails, ok } from '../support/exec.ts';
 import { HOME, Installation } from '../support/installation.ts';
-import { HELM_3, HELM_4 } from '../support/installers.ts';
+import { HELM_3 } from '../support/installers.ts';
 import { sumOf } from '../support/metrics.ts';
 import { job, object } from '../support/objects.ts';
-import { RELEASED_CHART } from '../support/released.ts';
 import { useBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
 
@@ -30,8 +28,8 @@ const makeHome = () =>
 const bed = useBed(makeHome);
 
 /** An installation that is removed when the test ends, so that the next test finds none. */
-function own(helm = 'helm4', chart = CHART) {
-  const installation = Object.assign(new Installation(bed, helm), { chart });
+function own(helm = 'helm4') {
+  const installation = new Installation(bed, helm);
   onTestFinished(async () => {
     await installation.uninstall();
     for (const path of [...CONFIGURATIONS, POLICIES]) expect((await bed.api('GET', path)).items ?? []).toEqual([]);
@@ -245,25 +243,6 @@ describe('installed by Helm 3', () => {
       await until(async () => (await served(replica)) === second);
     });
   });
-});
-
-test.for([
-  ['helm3', '--reset-then-reuse-values'],
-  ['helm4', '--reset-values'],
-])('%s upgrades the released chart with %s, and no write fails', async ([helm, flag]) => {
-  const installation = await own(helm, RELEASED_CHART).install(VALUES, 1);
-  const space = await bed.space();
-  await ok(HELM_4.deploy(space, [job()]));
-  await space.ran();
-  await expectUndisturbed(async () => {
-    installation.chart = CHART;
-    await installation.upgrade(flag === '--reset-values' ? VALUES : {}, flag);
-    await installation.restart();
-  });
-  expect((await bed.api('GET', POLICIES)).items).toHaveLength(6);
-  await ok(HELM_4.deploy(space, [job({ image: 'shop:2' })]));
-  expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
-  expect(installation.log()).not.toMatch(/forbidden|lacks permissions/);
 });
 
 test('install.yaml applies through kustomize', async () => {

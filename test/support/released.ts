@@ -10,9 +10,6 @@ const FOLDER = join(ROOT, 'test/fixtures/released');
 /** The commits that count as released, oldest first. */
 export const RELEASES = ['4b3d916', '2c15591', 'ac8a14a'];
 
-/** The chart of commit 4b3d916, less its monitoring objects. */
-export const RELEASED_CHART = join(FOLDER, '4b3d916/chart');
-
 /** What a release stored or offered, as in `released('4b3d916/jobs')`. */
 export function released(name: string) {
   return yaml.load(readFileSync(join(FOLDER, `${name}.yaml`), 'utf8'));

@@ -68,7 +68,7 @@ describe.for(RELEASES)('since %s', (commit) => {
   });
 });
 
-test.for(['4b3d916/chart/values', '2c15591/values'])('the chart keeps the defaults of %s', (values) => {
+test.for(['4b3d916/values', '2c15591/values'])('the chart keeps the defaults of %s', (values) => {
   expect(yaml.load(readFileSync(`${CHART}/values.yaml`, 'utf8'))).toMatchObject(promisedOf(released(values)));
 });
 

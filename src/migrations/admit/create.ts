@@ -2,6 +2,7 @@
 // review makes the declared Job beside it.
 
 import { randomUUID } from 'node:crypto';
+import PQueue from 'p-queue';
 import { allow, unchecked, type Verdict, withWarnings } from '../../admission/verdict.ts';
 import type { Cluster } from '../../cluster/client.ts';
 import { removing, withMetadata } from '../../cluster/edit.ts';
@@ -28,6 +29,9 @@ const FOLLOWING_CLIENTS = /^(helm|helm[-_.]?v?\d.*|kubectl-create|kubectl-client
 const TRACKING_MARKS =
   /^(applyset\.kubernetes\.io|objectset\.rio\.cattle\.io|skaffold\.dev|(project\.)?werf\.io|argocd\.argoproj\.io\/tracking-id|moniker\.spinnaker\.io)/;
 
+/** A rename takes calls to the API server, and keeping the name takes none. So a flood keeps its names. */
+const renames = new PQueue({ concurrency: 8 });
+
 export async function reviewCreate(write: Write, review: Review): Promise<Verdict> {
   const { job, ref, requester } = write;
   // Only the leader starts a run, and its own writes are not reviewed.
@@ -44,7 +48,9 @@ export async function reviewCreate(write: Write, review: Review): Promise<Verdic
   const obstacle = await obstacleTo(job, review);
   if (obstacle) return unchecked(`Job ${ref.name} is not handled: ${obstacle}`);
   const verdict =
-    (followsRename(write) && (await rename(write, declared, review))) ||
+    (followsRename(write) &&
+      renames.pending < renames.concurrency &&
+      (await renames.add(() => rename(write, declared, review)))) ||
     patched('labelled', `Job ${ref.name} is a migration`, write, declared);
   return withWarnings(verdict, policyOf(job, undefined).warnings);
 }

@@ -4,6 +4,7 @@ import * as v from 'valibot';
 import { apiPath } from '../../cluster/client.ts';
 import { ignoreStatus } from '../../cluster/errors.ts';
 import { JOBS, type Job } from '../../cluster/kinds.ts';
+import { shared } from '../../cluster/lookup.ts';
 import { refOf } from '../../cluster/metadata.ts';
 import { MANAGER } from '../keys.ts';
 import { isManaged } from '../model/declared.ts';
@@ -22,17 +23,19 @@ export async function obstacleTo(job: Job, review: Review): Promise<string | und
     return 'jobgate lacks a permission to run it. See: jobgate audit';
   if (!isTrusted || supported.has(settings)) return undefined;
   const probe = bare(withSpec(job, { managedBy: MANAGER }));
-  const [definition, stored] = await Promise.all([
-    cluster.getPath(apiPath(MIGRATION_RESOURCES.apiVersion), apiSchema).catch(ignoreStatus(404)),
-    // A Job that is refused shows nothing, and its own write is about to be refused too.
-    cluster
-      .create(
-        JOBS,
-        { ...probe, metadata: { ...probe.metadata, name: undefined, generateName: 'jobgate-probe-' } },
-        { dryRun: true },
-      )
-      .catch(ignoreStatus(400, 403, 422)),
-  ]);
+  const [definition, stored] = await shared(cluster, 'support', () =>
+    Promise.all([
+      cluster.getPath(apiPath(MIGRATION_RESOURCES.apiVersion), apiSchema).catch(ignoreStatus(404)),
+      // A Job that is refused shows nothing, and its own write is about to be refused too.
+      cluster
+        .create(
+          JOBS,
+          { ...probe, metadata: { ...probe.metadata, name: undefined, generateName: 'jobgate-probe-' } },
+          { dryRun: true },
+        )
+        .catch(ignoreStatus(400, 403, 422)),
+    ]),
+  );
   if (!definition) return "the Migration resource is not installed; jobgate's chart installs it";
   if (stored && !isManaged(stored))
     return 'the API server drops spec.managedBy, which needs Kubernetes 1.32 and the feature gate JobManagedBy';
