@@ -31,7 +31,7 @@ export async function inParallel(count: number, create) {
 }
 
 /** A new namespace in which a release is being installed, so that no cache knows either. */
-export async function installing(bed, isEnabled: boolean) {
+async function installing(bed, isEnabled: boolean) {
   const space = await bed.space({ enabled: isEnabled });
   const record = releaseRecord('shop', {}, { status: 'pending-install', revision: 1 });
   await bed.api('POST', space.path('v1', 'secrets'), record);
@@ -40,7 +40,7 @@ export async function installing(bed, isEnabled: boolean) {
 }
 
 /** Times a migration's first create, and then lets its run end, so that the next sample has the machine to itself. */
-export async function timeCreate(space, { isEnabled, isRenamed }): Promise<number> {
+async function timeCreate(space, { isEnabled, isRenamed }): Promise<number> {
   const manifest = migration('first');
   manifest.metadata.annotations['meta.helm.sh/release-namespace'] = space.name;
   const path = space.path('batch/v1', `jobs?fieldManager=${isRenamed ? 'helm' : 'helm-controller'}`);

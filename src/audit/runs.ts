@@ -40,7 +40,7 @@ export const unhealthyMigrations: Check = {
   },
 };
 
-export function adviceOnStatus(
+function adviceOnStatus(
   ref: NamespacedRef,
   { phase, since, conditions = [], history = [] }: MigrationStatus,
   now: number,

@@ -4,7 +4,7 @@ import type { MigrationVerdict } from '../migrations/report/verdict.ts';
 import { repositoryOf, selectsName, type Version } from './pods.ts';
 
 /** The one guess: where nothing says whether a Job follows its workload, it is given this long to come. */
-export const GUESS_MS = 5000;
+const GUESS_MS = 5000;
 
 /** Something that a label may select: a migration, a hook, or a Job that Helm has yet to write. */
 export interface Subject {

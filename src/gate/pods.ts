@@ -60,7 +60,7 @@ export function marksOf(images: string[], version: string | undefined): string[]
   return version ? [...images, `${VERSION_LABEL}:${version}`] : images;
 }
 
-export function marksOfPod(pod: Pod): string[] {
+function marksOfPod(pod: Pod): string[] {
   return marksOf(imagesIn(pod.spec), labelOf(pod, VERSION_LABEL));
 }
 

@@ -1,6 +1,6 @@
 import type { Cluster } from '../cluster/client.ts';
 import { withMetadata } from '../cluster/edit.ts';
-import { CONFIG_MAPS, type Kind, metadataOf, SECRETS } from '../cluster/kinds.ts';
+import { type Kind, metadataOf, SECRETS } from '../cluster/kinds.ts';
 import {
   annotationOf,
   createdAt,
@@ -50,12 +50,6 @@ export async function readRecords(
   const labelSelector = selectorFor({ ...RECORD_LABELS, name });
   const secrets = await cluster.list(metadataOf(store), { namespace, labelSelector });
   return secrets.flatMap((secret) => recordOf(secret) ?? []).sort((a, b) => b.revision - a.revision);
-}
-
-/** Whether a release is installed with `HELM_DRIVER=configmap`. */
-export async function hasConfigMapRecords(cluster: Cluster, { namespace, name }: NamespacedRef): Promise<boolean> {
-  const labelSelector = `${selectorFor({ ...RECORD_LABELS, name })},status notin (superseded,uninstalling,uninstalled)`;
-  return (await cluster.list(metadataOf(CONFIG_MAPS), { namespace, labelSelector })).length > 0;
 }
 
 export function isPending(status: string | undefined): boolean {

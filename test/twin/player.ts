@@ -309,9 +309,8 @@ export class Player implements Scene {
     if (!this.#owed) return;
     const { turn, twin, gated } = this;
     const { command, turn: owedSince } = this.#owed;
-    const isUpgrade = turn.move.do === 'deploy' || !twin.installer.isHelm;
     const hasKilled = gated.runs.some(({ state, to }) => state === 'killed' && to === turn.number);
-    const replaces = turn.policies.concurrency === 'Replace' && owedSince === turn && isUpgrade && hasKilled;
+    const replaces = turn.policies.concurrency === 'Replace' && owedSince === turn && hasKilled;
     if (twin.running.length > 0 && !replaces) return;
     this.#owed = undefined;
     turn.caughtUpWith = owedSince;

@@ -1,3 +1,4 @@
+import { ignoreStatus } from '../../src/cluster/errors.ts';
 import { addToFingerprint } from '../../src/migrations/report/status.ts';
 import { OUTCOME_ANNOTATION } from '../../src/sandbox/kubelet.ts';
 import { backupOf } from '../support/backup.ts';
@@ -22,6 +23,8 @@ export interface Run {
   /** How many ran once it had started, itself included. */
   atOnce: number;
   wasSkipped?: boolean;
+  /** Its Job was created without jobgate. */
+  isPlain: boolean;
   /** It has been paired with a run of the other side, or excused. */
   isAccounted?: boolean;
   /** The gated side had the same work queued. */
@@ -104,6 +107,7 @@ export class Side {
         work: workOf(spec),
         trim: `cpu ${spec.containers[0].resources.requests.cpu}, ${metadata.labels['helm.sh/chart']}`,
         script: this.script,
+        isPlain: !metadata.labels['jobgate.io/run'],
         from: this.#step,
         atOnce: this.running.length + 1,
         state: 'running',
@@ -209,7 +213,11 @@ export class Side {
       for (const { apiVersion, plural, item } of backup) {
         const path = this.space.path(apiVersion, plural);
         const { name, managedFields } = item.metadata;
-        await this.space.bed.api('POST', `${path}?fieldManager=restorer`, backupOf(item));
+        // Like a real restore, it passes over what is there already, such as a run that the leader has just started.
+        const stored = await this.space.bed
+          .api('POST', `${path}?fieldManager=restorer`, backupOf(item))
+          .catch(ignoreStatus(409));
+        if (!stored) continue;
         // Otherwise the restorer owns every field, and each later server-side apply conflicts on both sides.
         await this.space.bed.api('PATCH', `${path}/${name}`, { metadata: { managedFields } }).catch(ignoreMissing);
       }

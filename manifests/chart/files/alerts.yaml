@@ -13,7 +13,7 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: No jobgate replica leads, so held Jobs do not start, receipts do not settle and releases are not retired.
+          summary: No jobgate replica leads, so no run starts, no gate opens and no release is retired.
       - alert: JobgateFailingOpen
         expr: sum by (rule) (rate(jobgate_failed_open_total[10m])) > 0
         for: 15m
@@ -82,7 +82,7 @@ groups:
         expr: max(jobgate_migration_longest_phase_seconds{phase="Queued"}) > 3600
         labels: { severity: warning }
         annotations:
-          summary: A migration has been held for {{ $value | humanizeDuration }}. Run jobgate status to see what it waits for.
+          summary: A migration has been queued for {{ $value | humanizeDuration }}. Run jobgate status to see what it waits for.
       - alert: JobgateMigrationHeldWithoutRun
         expr: max(jobgate_migrations_held_without_run) > 0
         for: 5m

@@ -19,7 +19,7 @@ import { changesOf, inputWrites, questionFor, withAnswer } from './question.ts';
 import { type Question, whyRun } from './why.ts';
 
 /** An installer writes a release's ConfigMaps, Secrets and Jobs well within this of each other. */
-export const SETTLING_MS = 3000;
+const SETTLING_MS = 3000;
 
 export type State =
   /** A review has changed the declared Job, and the write that it was for has not been stored. */

@@ -46,7 +46,7 @@ export function commandOf({ command, args }: Container): string {
 }
 
 /** The containers that do the migration's work, as opposed to sidecars. */
-export function workingContainers({ initContainers, containers }: PodSpec, sidecars: string[]): Container[] {
+function workingContainers({ initContainers, containers }: PodSpec, sidecars: string[]): Container[] {
   const main = (containers ?? []).filter(({ name }) => !sidecars.includes(name ?? ''));
   const init = (initContainers ?? []).filter(({ restartPolicy }) => restartPolicy !== 'Always');
   // If every container has a proxy's name, one of them is the migration after all.

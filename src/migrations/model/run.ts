@@ -121,7 +121,7 @@ export function ownersOf(migration: KubeObject | undefined, declared: Job | unde
 }
 
 /** The declared Job that a run was made from, as far as the run shows it. */
-export function sourceOf(run: Job): Job {
+function sourceOf(run: Job): Job {
   const own = removing([NAME_LABEL, MIGRATION_NAME_LABEL, RUN_LABEL, ROLE_LABEL]);
   const { metadata, spec } = withTemplateLabels(withMetadata(bare(run), own, { [RUN]: undefined }), own);
   const name = labelOf(run, NAME_LABEL);
