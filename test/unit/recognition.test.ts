@@ -2,7 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { COMMAND_SETTINGS } from '../../src/migrations/io/settings.ts';
 import { harmfulCommandIn } from '../../src/migrations/recognise/commands.ts';
 import { workloadSelects } from '../../src/migrations/recognise/dependents.ts';
-import { recognize } from '../../src/migrations/recognise/recognition.ts';
+import { reasonToSuspect, recognize } from '../../src/migrations/recognise/recognition.ts';
 import { deployment, job } from '../support/objects.ts';
 
 const running = (name, script = '', more = {}) =>
@@ -33,6 +33,29 @@ test.for([
   ['db-migrate', 'rsync -a /static /shared && python manage.py migrate', 'migration'],
 ])('%s, running "%s", is %s', ([name, script, is]) => {
   expect(recognize(running(name, script), COMMAND_SETTINGS.words).is).toBe(is);
+});
+
+test.for([
+  ['initializer', './bin/run-migrations.sh', 'shop:1', 'migration'],
+  ['seeder', 'shop migrate --yes', 'shop:1', 'migration'],
+  ['system-update', '', 'example.com:5000/shop-migrator:1', 'migration'],
+  ['initializer', './start.sh', 'shop:1', 'candidate'],
+  ['seeder', '', 'migrations/shop:1', 'candidate'],
+  ['system-update', '', 'os-upgrade:1', 'candidate'],
+  ['setup', './wait-for-migrations.sh && ./create-admin', 'shop:1', 'candidate'],
+  ['setup', 'echo migrations are done; ./create-admin', 'shop:1', 'candidate'],
+  ['setup', 'shop migrate --dry-run', 'shop:1', 'candidate'],
+  ['setup', '', 'pv-migrate:1', 'candidate'],
+  ['tables', 'psql -f /tables.sql', 'postgres:17', 'candidate'],
+  ['accounts', './migrate-accounts', 'shop:1', 'candidate'],
+  ['setup', 'pg_restore -d shop /dump', 'shop-migrator:1', 'other'],
+  ['db-backup', '', 'shop:1', 'other'],
+  ['bucket-setup', '', 'shop:1', 'other'],
+  ['report', '', 'shop:1', 'other'],
+])('%s, running "%s" in %s, counts as: %s', ([name, script, image, expected]) => {
+  const subject = running(name, script, { image });
+  const { is } = recognize(subject, COMMAND_SETTINGS.words);
+  expect(is === 'migration' ? is : reasonToSuspect(subject) ? 'candidate' : 'other').toBe(expected);
 });
 
 test('the label makes a copy a migration', () => {

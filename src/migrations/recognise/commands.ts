@@ -59,7 +59,30 @@ function withoutFlags(command: string | undefined): string | undefined {
 }
 
 export function migrationCommandIn(job: Job): string | undefined {
-  return find(job, /--(check|dry-run|plan)\b/) ? undefined : withoutFlags(find(job, MIGRATES));
+  return onlyChecks(job) ? undefined : withoutFlags(find(job, MIGRATES));
+}
+
+/** The last part of each image's repository, and of the first two words of what it runs: `app`, `app.sh`, `migrate`. */
+export function programsIn(job: Job): string[] {
+  return (containersOf(job).containers ?? []).flatMap((container) => {
+    const command = commandOf(container).slice(0, MAX_LENGTH).trim();
+    const words = command.replace(/^(?:\S*sh -\w*c\s+)?(?:exec )?/, '').split(/\s+/, 2);
+    const programs = /^(echo|until|while|#)/.test(words[0] ?? '')
+      ? []
+      : words.filter((word) => /^[\w./][\w./-]*$/.test(word));
+    return [container.image ?? '', ...programs].map(
+      (each) => each.slice(each.lastIndexOf('/') + 1).split(/[:@]/)[0] ?? '',
+    );
+  });
+}
+
+/** Whether a command speaks of a schema at all, if only to wait for it. */
+export function mentionsMigrating(job: Job): boolean {
+  return commandsOf(job).some((command) => /migrat|schema|\.sql\b|create (database|table)/i.test(command));
+}
+
+export function onlyChecks(job: Job): boolean {
+  return find(job, /--(check|dry-run|plan)\b/) !== undefined;
 }
 
 export function harmfulCommandIn(job: Job): string | undefined {

@@ -1,4 +1,5 @@
 import { literalPattern, truncate } from '../../basics/text.ts';
+import { withMetadata } from '../../cluster/edit.ts';
 import type { Job } from '../../cluster/kinds.ts';
 import { annotationOf, controllerOf, labelOf, nameOf } from '../../cluster/metadata.ts';
 import { releaseNameOf } from '../../helm/records.ts';
@@ -7,7 +8,14 @@ import { HOOK_ANNOTATION, isHook } from '../model/job.ts';
 import { isJobName } from '../model/name.ts';
 import type { Policy } from '../model/policy.ts';
 import { isArgoCd } from '../model/requester.ts';
-import { beginsByCopying, harmfulCommandIn, migrationCommandIn } from './commands.ts';
+import {
+  beginsByCopying,
+  harmfulCommandIn,
+  mentionsMigrating,
+  migrationCommandIn,
+  onlyChecks,
+  programsIn,
+} from './commands.ts';
 
 /** A leading `*` lets the word be the end of a longer one, as in `automigrate`. */
 export const DEFAULT_WORDS = [
@@ -43,6 +51,17 @@ const STORAGE_WORDS = patternOf(
   'pv pvs pvc pvcs volume volumes disk disks storageclass storage-class storage-version'.split(' '),
 );
 
+/** Migrations go by these names, and so does much that must not be repeated. */
+const VAGUE_WORDS = patternOf(
+  'init initializer initialiser initialize seed seeder setup bootstrap prepare install upgrade update'.split(' '),
+);
+const MIGRATING_PROGRAMS = patternOf(['*migrate', '*migration', '*migrations', '*migrator']);
+const WAITING = patternOf(['wait', 'await', 'check']);
+/** What such a Job is about when it is no migration. */
+const OTHER_SUBJECTS = patternOf(
+  'admission webhook cert certs certgen tls crd crds secret secrets bucket buckets minio test tests'.split(' '),
+);
+
 const COMPONENT_LABELS = ['app.kubernetes.io/component', 'component'];
 
 export interface Words {
@@ -57,6 +76,7 @@ export interface Recognition {
   reason: string;
 }
 
+const LEFT_EVENTS = /test|delete/;
 const KUEUE_LABEL = 'kueue.x-k8s.io/queue-name';
 
 export function wordPattern(words: string[]): Words {
@@ -116,7 +136,36 @@ function infer(job: Job): string | undefined {
   const [database, verb] = [DATABASES, VERBS].map((words) => words.exec(nameLessRelease(job))?.[0]);
   if (database && verb) return `its name says "${database}" and "${verb}"`;
   const command = migrationCommandIn(job);
-  return command && `it runs "${command}"`;
+  if (command) return `it runs "${command}"`;
+  const name = nameLessRelease(job);
+  const vague = VAGUE_WORDS.exec(name)?.[0];
+  const program = programsIn(job).find((each) => MIGRATING_PROGRAMS.test(each));
+  if (!vague || !program || onlyChecks(job)) return undefined;
+  const isOther = [STORAGE_WORDS, OTHER_SUBJECTS, DESTRUCTIVE_WORDS, WAITING].some((words) =>
+    words.test(`${name} ${program}`),
+  );
+  return isOther ? undefined : `its name says "${vague}", and it runs "${truncate(program, 63)}"`;
+}
+
+/** Why a Job that nothing marks may be a migration all the same. Only a person can say that it is safe to repeat. */
+export function reasonToSuspect(job: Job): string | undefined {
+  const name = nameLessRelease(job);
+  const isOther = [DESTRUCTIVE_WORDS, STORAGE_WORDS, OTHER_SUBJECTS].some((words) => words.test(name));
+  if (isOther || harmfulCommandIn(job)) return undefined;
+  const isHinted = mentionsMigrating(job) || programsIn(job).some((each) => MIGRATING_PROGRAMS.test(each));
+  return (
+    findWord(job, VAGUE_WORDS) ??
+    findWord(job, DATABASES) ??
+    (isHinted ? 'its command or image speaks of a migration or a schema' : undefined)
+  );
+}
+
+/** The events of a migration's hook less those that have it left alone, if it runs on a deployment too. */
+export function eventsToKeep(job: Job, words: Words): string | undefined {
+  const events = (annotationOf(job, HOOK_ANNOTATION) ?? '').split(',').map((each) => each.trim());
+  const kept = events.filter((each) => !LEFT_EVENTS.test(each)).join();
+  if (!events.some((each) => LEFT_EVENTS.test(each)) || !/install|upgrade/.test(kept)) return undefined;
+  return recognize(withMetadata(job, {}, { [HOOK_ANNOTATION]: kept }), words).is === 'migration' ? kept : undefined;
 }
 
 function findWord(job: Job, words: RegExp): string | undefined {
@@ -135,7 +184,7 @@ function exclusionOf(job: Job, isFromArgoCd: boolean): string | undefined {
   const hook = annotationOf(job, HOOK_ANNOTATION);
   // Argo CD runs a chart's hooks as its own.
   if (hook !== undefined && isFromArgoCd) return 'it is an Argo CD hook';
-  if (hook !== undefined && /test|delete/.test(hook)) return 'it is a test or delete hook';
+  if (hook !== undefined && LEFT_EVENTS.test(hook)) return 'it is a test or delete hook';
   if (controllerOf(job)) return 'a controller owns it';
   if (metadata.generateName) return 'it uses generateName';
   if (spec.manualSelector) return 'it uses manualSelector';
