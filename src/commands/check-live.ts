@@ -1,11 +1,22 @@
 import type { Cluster } from '../cluster/client.ts';
 import { ignoreStatus } from '../cluster/errors.ts';
-import { JOBS, type Job, type Kind, metadataOf, NAMESPACES, ROLES, SERVICES, WORKLOADS } from '../cluster/kinds.ts';
+import {
+  JOBS,
+  type Job,
+  type Kind,
+  metadataOf,
+  NAMESPACES,
+  ROLES,
+  SECRETS,
+  SERVICES,
+  WORKLOADS,
+} from '../cluster/kinds.ts';
 import { ifKnown, look } from '../cluster/lookup.ts';
 import { controllerOf, type KubeObject, nameOf, refOf } from '../cluster/metadata.ts';
 import { selectorFor } from '../cluster/selectors.ts';
+import { readPayload } from '../helm/payload.ts';
 import { inRelease, RECORD_LABELS, RECORD_METADATA, type ReleaseRecord, recordOf } from '../helm/records.ts';
-import { placedIn, readRevisionFrom } from '../helm/revision.ts';
+import { placedIn, type Revision, readRevision, readRevisionFrom } from '../helm/revision.ts';
 import type { FileManifest } from '../manifests/files.ts';
 import { gather } from '../migrations/io/gather.ts';
 import { COMMAND_SETTINGS } from '../migrations/io/settings.ts';
@@ -15,6 +26,7 @@ import { isRun } from '../migrations/model/run.ts';
 import type { Assumptions, Forecast } from '../migrations/report/forecast/forecast.ts';
 import { type JobReport, jobReport } from '../migrations/report/forecast/report.ts';
 import { forecastUnchanged } from '../migrations/report/forecast/upgrade.ts';
+import type { Values } from './check-steps.ts';
 import { OWN_NAMESPACE } from './flags.ts';
 import { resolveMigration } from './incident.ts';
 
@@ -23,6 +35,8 @@ const OTHER_KINDS: Record<string, Kind> = { ...WORKLOADS, Service: SERVICES, Rol
 export interface LiveNamespace {
   home: KubeObject;
   manifests: FileManifest[];
+  /** The Jobs of each release's revision before, which show what its chart renders anew each time. */
+  earlier: FileManifest[];
   /** The deployed record of each release, if the user may read those. */
   records: ReleaseRecord[];
 }
@@ -48,7 +62,10 @@ export async function readNamespaceAsManifests(cluster: Cluster, namespace: stri
   ]);
   const records = secrets.flatMap((secret) => recordOf(secret) ?? []);
   // A Job that a TTL has removed is still declared. So is a hook that a delete policy has.
-  const declared = (await Promise.all(records.map((record) => declaredIn(cluster, record)))).flat();
+  const [declared, earlier] = await Promise.all([
+    declaredIn(records, ({ release, revision }) => readRevisionFrom(cluster, release, revision)),
+    declaredIn(records, ({ release }) => readRevision(cluster, release, 1)),
+  ]);
   const live = jobs
     .filter((job) => !controllerOf(job) && !isRun(job))
     .map((job) => ({
@@ -61,14 +78,31 @@ export async function readNamespaceAsManifests(cluster: Cluster, namespace: stri
     ...[...byName.values()].map((job) => asManifest('Job', JOBS.apiVersion, job)),
     ...others.flat(),
   ];
-  return { home, manifests, records };
+  return { home, manifests, earlier: earlier.map((job) => asManifest('Job', JOBS.apiVersion, job)), records };
 }
 
-async function declaredIn(cluster: Cluster, record: ReleaseRecord): Promise<Job[]> {
-  const { namespace, name } = record.release;
-  const revision = ifKnown(await look(readRevisionFrom(cluster, record.release, record.revision)));
-  const jobs = placedIn(namespace, [...(revision?.jobs ?? []), ...(revision?.hooks ?? [])]);
-  return jobs.map((job) => inRelease({ ...job, metadata: { ...job.metadata, namespace } }, name));
+async function declaredIn(
+  records: ReleaseRecord[],
+  read: (record: ReleaseRecord) => Promise<Revision | undefined>,
+): Promise<Job[]> {
+  const jobsOf = async (record: ReleaseRecord): Promise<Job[]> => {
+    const { namespace, name } = record.release;
+    const revision = ifKnown(await look(read(record)));
+    const jobs = placedIn(namespace, [...(revision?.jobs ?? []), ...(revision?.hooks ?? [])]);
+    return jobs.map((job) => inRelease({ ...job, metadata: { ...job.metadata, namespace } }, name));
+  };
+  return (await Promise.all(records.map(jobsOf))).flat();
+}
+
+/** By the name of the release. */
+export async function readValues(cluster: Cluster, records: ReleaseRecord[]): Promise<Map<string, Values>> {
+  const values = new Map<string, Values>();
+  for (const { release, secret } of records) {
+    const stored = ifKnown(await look(cluster.get(SECRETS, refOf(secret))));
+    const payload = stored && ifKnown(await look(readPayload(stored)));
+    if (payload) values.set(release.name, { chartValues: payload.chartValues, userValues: payload.userValues });
+  }
+  return values;
 }
 
 /** The policies of an installed jobgate, except where a flag gives another. */

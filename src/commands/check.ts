@@ -6,6 +6,7 @@ import { wordPattern } from '../migrations/recognise/recognition.ts';
 import type { Assumptions } from '../migrations/report/forecast/forecast.ts';
 import { type JobReport, type Report, reportOn, type WarningReport } from '../migrations/report/forecast/report.ts';
 import type { CheckOptions } from './check-flags.ts';
+import { stepsFor } from './check-steps.ts';
 import { policyFrom } from './flags.ts';
 import { plural, printJson, printLines } from './output.ts';
 
@@ -35,9 +36,11 @@ export async function check(paths: string[], options: CheckOptions): Promise<voi
       ...gates.flatMap(describeGate),
       ...suggestions.flatMap((each) => describeAdvice('Suggestion', each)),
       ...warnings.flatMap((each) => describeAdvice('Warning', each)),
-      ...(steps?.length
+      ...(steps.length > 0
         ? [
-            'Take these steps, and then check again, since a chart may ignore a value:',
+            live
+              ? 'Take these steps, and then check again, since a chart may ignore a value:'
+              : 'Take these steps, unless you have already:',
             ...steps.map((step) => `  ${step}`),
             '',
           ]
@@ -53,7 +56,7 @@ export async function check(paths: string[], options: CheckOptions): Promise<voi
   else if (options.strict && (willFail || warnings.length > 0)) process.exitCode = 1;
 }
 
-type Checked = Report & { gate: GateForecast; isEmpty?: boolean; steps?: string[] };
+type Checked = Report & { gate: GateForecast; isEmpty?: boolean; steps: string[] };
 
 function assumptionsOf(options: CheckOptions, defaults = policyFrom(options)): Assumptions {
   const { migrationWords, sidecars, serverSide = false } = options;
@@ -69,16 +72,13 @@ async function checkFiles(paths: string[], options: CheckOptions): Promise<Check
     against === undefined ? undefined : await loadManifests([against]),
     assumptionsOf(options),
   );
-  return { ...report, gate: forecastGates(loaded.manifests, forecasts), isEmpty: loaded.manifests.length === 0 };
+  const gate = forecastGates(loaded.manifests, forecasts);
+  return { ...report, gate, steps: stepsFor(forecasts, gate), isEmpty: loaded.manifests.length === 0 };
 }
 
 async function checkLive(namespace: string, options: CheckOptions): Promise<Checked> {
   // Checking files needs none of the client's code.
-  const [{ connect }, live, { stepsFor }] = await Promise.all([
-    import('./incident.ts'),
-    import('./check-live.ts'),
-    import('./check-steps.ts'),
-  ]);
+  const [{ connect }, live] = await Promise.all([import('./incident.ts'), import('./check-live.ts')]);
   const cluster = connect(options);
   const [found, defaults] = await Promise.all([
     live.readNamespaceAsManifests(cluster, namespace),
@@ -86,15 +86,15 @@ async function checkLive(namespace: string, options: CheckOptions): Promise<Chec
   ]);
   const { report, forecasts } = reportOn(
     { manifests: found.manifests, problems: [] },
-    undefined,
+    found.earlier.length > 0 ? { manifests: found.earlier, problems: [] } : undefined,
     assumptionsOf(options, defaults),
   );
   const gate = forecastGates(found.manifests, forecasts);
-  const [jobs, steps] = await Promise.all([
+  const [jobs, values] = await Promise.all([
     live.reportOnLiveJobs(cluster, forecasts, assumptionsOf(options, defaults)),
-    stepsFor(cluster, found, gate, wordPattern(options.migrationWords)),
+    live.readValues(cluster, found.records),
   ]);
-  return { ...report, jobs, gate, steps };
+  return { ...report, jobs, gate, steps: stepsFor(forecasts, gate, { home: found.home, values }) };
 }
 
 function place({ file, line }: { file?: string; line?: number }): string {
@@ -148,5 +148,7 @@ function summarize({ jobs, warnings }: Report, source: string): string {
     return count > 0 ? `${count} ${outcome}` : [];
   });
   const handled = `${jobs.filter(({ handled }) => handled).length} handled`;
-  return `${[plural(jobs.length, 'Job'), handled, ...outcomes].join(', ')}.${warned}`;
+  const candidates = jobs.filter(({ migration }) => migration === 'maybe').length;
+  const maybe = candidates > 0 ? [plural(candidates, 'candidate')] : [];
+  return `${[plural(jobs.length, 'Job'), handled, ...maybe, ...outcomes].join(', ')}.${warned}`;
 }

@@ -61,7 +61,7 @@ export interface GateForecast {
   warnings: WarningReport[];
   suggestions: WarningReport[];
   /** The workloads that should wait and do not, with the value for their label. */
-  unlabelled: { kind: string; name: string; waitFor: string }[];
+  unlabelled: { kind: string; name: string; release?: string; waitFor: string }[];
 }
 
 type Migration = Forecast & { name: string; names: string[] };
@@ -90,7 +90,12 @@ export function forecastGates(manifests: FileManifest[], jobs: Forecast[]): Gate
     if (!waitFor) {
       const wanted = labelFor(workload, migrations);
       if (!wanted) continue;
-      result.unlabelled.push({ kind: workload.kind, name: ref.name, waitFor: wanted });
+      result.unlabelled.push({
+        kind: workload.kind,
+        name: ref.name,
+        release: owningRelease(workload)?.name,
+        waitFor: wanted,
+      });
       result.suggestions.push(about(noWait(wanted)));
       continue;
     }
@@ -177,9 +182,10 @@ function labelFor({ kind, metadata, spec: { template } }: Workload, migrations: 
   const candidates = imagesIn(template.spec).flatMap((image) =>
     migrations.under(`image ${repositoryOf(image)}`, metadata.namespace),
   );
+  // Helm itself waits for a pre hook, and a post hook is meant to follow the workloads.
   const migration = candidates.find(
     ({ object, handling }) =>
-      sharesImage(object, template.spec) && !handling?.waiters.includes(`${kind}/${metadata.name}`),
+      !isHook(object) && sharesImage(object, template.spec) && !handling?.waiters.includes(`${kind}/${metadata.name}`),
   );
   return migration?.handling && migrationNameOf(migration.object, undefined);
 }
@@ -242,7 +248,7 @@ function postHook({ kind }: Workload, awaited: Migration[]): Warning | undefined
   return {
     code: 'waits-for-post-hook',
     problem: `It waits for the post hook ${hook.name}. Under --wait, as Flux and Argo CD deploy, that hook waits for it in turn.`,
-    cure: `Deploy without --wait, make the hook a pre hook or a plain Job, or take ${WAIT_FOR_LABEL} off this workload.`,
+    cure: `Deploy without --wait, or take ${WAIT_FOR_LABEL} off this workload.`,
   };
 }
 

@@ -52,8 +52,27 @@ Warning unhandled-job: Job backup (<stdin>:8)
   problem     It is not handled, so a change to its template fails as immutable, and the whole upgrade with it.
   cure        If it is safe to run again, annotate its Namespace with jobgate.io/jobs=All, which needs no change to the chart, or label it jobgate.io/migration: "true". If not, make it a hook, or label it "false" to leave it as it is.
 
+Take these steps, unless you have already:
+  kubectl label namespace NAMESPACE jobgate.io/migrations=enabled
+  in the pod template of Deployment/api, add the label jobgate.io/wait-for: db-migrate
+
 3 Jobs, 2 handled. 2 warnings.
 `);
+  });
+
+  test('says which Jobs are migrations, and which only look like one', async () => {
+    const hook = (events) => ({ annotations: { 'helm.sh/hook': events } });
+    const { jobs } = await check(
+      toYaml([
+        job(hook('pre-upgrade')),
+        job({ name: 'schema', ...hook('post-upgrade,post-delete') }),
+        job({ name: 'seeder' }),
+        job({ name: 'setup', ...hook('test') }),
+        job({ name: 'backup' }),
+      ]),
+    );
+    expect(jobs.map(({ migration }) => migration)).toEqual(['yes', 'yes', 'maybe', 'no', 'no']);
+    expect(jobs[2].reason).toMatch(/may be a migration, .*"seeder"; label it jobgate.io\/migration=true/);
   });
 
   test.for([

@@ -1,6 +1,11 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
+import { stepsFor } from '../../src/commands/check-steps.ts';
+import { forecastGates } from '../../src/gate/forecast.ts';
+import { COMMAND_SETTINGS } from '../../src/migrations/io/settings.ts';
+import { DEFAULT_POLICY } from '../../src/migrations/model/policy.ts';
 import { workloadWaitsFor } from '../../src/migrations/recognise/dependents.ts';
+import { reportOn } from '../../src/migrations/report/forecast/report.ts';
 import { SEEDED } from '../support/arbitraries.ts';
 import { configMap, deployment, job, object } from '../support/objects.ts';
 import { report } from '../support/reports.ts';
@@ -177,6 +182,108 @@ describe('an upgrade', () => {
   test('is not forecast from an earlier input that is broken', () => {
     const { jobs, errors } = report([job()], { before: [{ ...job(), spec: {} }] });
     expect([jobs[0].upgrade, errors.length]).toEqual([undefined, 1]);
+  });
+});
+
+describe('the steps', () => {
+  function steps(objects, { before = undefined, installed = undefined, ...policies } = {}) {
+    const load = (each) => ({
+      manifests: [each].flat().map((object) => ({ object, file: '', line: 1 })),
+      problems: [],
+    });
+    const assumptions = { ...COMMAND_SETTINGS, defaults: { ...DEFAULT_POLICY, ...policies } };
+    const { forecasts } = reportOn(load(objects), before && load(before), assumptions);
+    return stepsFor(forecasts, forecastGates(load(objects).manifests, forecasts), installed);
+  }
+  const hook = (events = 'pre-upgrade', name = 'db-migrate') => job({ name, annotations: { 'helm.sh/hook': events } });
+  const label = (name = 'NAMESPACE') => `kubectl label namespace ${name} jobgate.io/migrations=enabled`;
+  const annotate = (text, name = 'NAMESPACE') => `kubectl annotate namespace ${name} jobgate.io/${text}`;
+  const CHANGED = annotate('run-when=Changed');
+  const variable = (name, value, more = {}) => job({ container: { env: [{ name, value }] }, ...more });
+  const annotated = (key, value) => withPodAnnotations(job(), { [key]: value });
+  const enabled = (annotations) => namespace({ labels: { 'jobgate.io/migrations': 'enabled' }, annotations });
+  const labelling = (name) =>
+    `if the Job ${name} is a migration that is safe to repeat, label it jobgate.io/migration: "true"`;
+  const waiting = 'in the pod template of Deployment/api, add the label jobgate.io/wait-for: db-migrate';
+
+  test.for([
+    ['no migration', job({ name: 'backup' }), []],
+    ['a fixed name', [job(), deployment('api')], [label(), waiting]],
+    ['two namespaces', [inNamespace(job(), 'a'), inNamespace(job(), 'b')], [label('a'), label('b')]],
+    ['a namespace on one Job only', [inNamespace(job()), job({ name: 'schema' })], [label('shop')]],
+    ['a hook', hook(), [label(), CHANGED]],
+    ['a hook under Changed', [hook(), deployment('api')], [label()], { 'run-when': 'Changed' }],
+    ['a hook under Always', hook(), [label()], { 'run-when': 'Always' }],
+    ['a test hook', hook('test'), []],
+    [
+      'a hook that runs on deletion too',
+      hook('post-upgrade, post-delete'),
+      [label(), CHANGED, 'on the Job db-migrate, set the annotation helm.sh/hook: post-upgrade'],
+    ],
+    ['a revision in the name', job({ name: 'db-migrate-1' }), [label(), CHANGED]],
+    ['a random name', job({ name: 'migrate-qwert' }), [label(), CHANGED], { before: job({ name: 'migrate-asdfg' }) }],
+    ['a Namespace that is set up', [inNamespace(hook()), enabled({ 'jobgate.io/run-when': 'Changed' })], []],
+    [
+      'a Namespace with a list of its own',
+      [inNamespace(variable('REVISION', '1')), enabled({ 'jobgate.io/ignore': 'env/A' })],
+      [`${annotate('ignore=env/A,env/REVISION', 'shop')} --overwrite`],
+    ],
+    [
+      'a Job with a list of its own',
+      variable('REVISION', '1', policy('ignore', 'labels')),
+      [label(), 'on the Job db-migrate, set the annotation jobgate.io/ignore: labels,env/REVISION'],
+    ],
+    ['a candidate that is a hook', hook('pre-upgrade', 'setup'), [label(), CHANGED, labelling('setup')]],
+    [
+      'a candidate alone',
+      job({ name: 'seeder' }),
+      [label(), expect.stringMatching(/"true"; .* jobgate.io\/jobs=All$/)],
+    ],
+    ['a candidate beside a backup', [job({ name: 'seeder' }), job({ name: 'backup' })], [label(), labelling('seeder')]],
+  ])('for %s', ([, objects, expected, options]) => {
+    expect(steps(objects, options)).toEqual(expected);
+  });
+
+  const reading = (data) => [
+    job({ container: { envFrom: [{ secretRef: { name: 'app' } }] } }),
+    object('v1', 'Secret', 'app', { stringData: data }),
+  ];
+  const [ONE, OTHER] = ['Xk3fP9qLm2', 'b7TzR1wYc8'];
+
+  test.for([
+    ['env/APP_REVISION', variable('APP_REVISION', '1')],
+    ['env/DEPLOYED_AT', variable('DEPLOYED_AT', '1767225600')],
+    ['env/CHART_VERSION', variable('CHART_VERSION', '1.2.3')],
+    ['annotations/at', annotated('at', '2026-01-01T10:00:00Z')],
+    ['annotations/rollme', annotated('rollme', 'aB3dE')],
+    ['env/RUN', variable('RUN', ONE), variable('RUN', OTHER)],
+    ['secrets/app', reading({ key: ONE, host: 'a' }), reading({ key: OTHER, host: 'a' })],
+  ])('ignore %s, beside the defaults', ([item, objects, before]) => {
+    const ignore = [...DEFAULT_POLICY.ignore, item];
+    expect(steps(objects, { before })).toEqual([label(), annotate(`ignore=${ignore}`)]);
+    expect(steps(objects, { before, ignore })).toEqual([label()]);
+  });
+
+  test.for([
+    ["a schema's revision", variable('SCHEMA_REVISION', '12')],
+    ['a date to start from', variable('SINCE', '2026-01-01T10:00:00Z')],
+    ['a name that the list cannot hold', variable('A,REVISION', '1')],
+    ['another commit', variable('GIT_COMMIT', '3fa9c1d'), variable('GIT_COMMIT', 'b07e52a')],
+    ['another server', variable('SERVER', 'pg-2.internal'), variable('SERVER', 'pg-1.internal')],
+    ['a checksum', annotated('checksum/config', ONE), annotated('checksum/config', OTHER)],
+    ['a value that came with a new image', variable('RUN', ONE, { image: 'shop:2' }), variable('RUN', OTHER)],
+    ['a Secret that names another database', reading({ key: ONE, host: 'a' }), reading({ key: OTHER, host: 'b' })],
+  ])('do not ignore %s', ([, objects, before]) => {
+    expect(steps(objects, { before })).toEqual([label()]);
+  });
+
+  test('name the value that holds the events of a hook', () => {
+    const events = { 'helm.sh/hook': 'post-install,post-upgrade,post-delete' };
+    const values = new Map([['shop', { chartValues: { migrate: { annotations: events } } }]]);
+    const subject = job({ annotations: { ...events, 'meta.helm.sh/release-name': 'shop' } });
+    expect(steps(subject, { installed: { home: enabled({}), values } }).at(-1)).toContain(
+      String.raw`--set-string 'migrate.annotations.helm\.sh/hook=post-install\,post-upgrade'`,
+    );
   });
 });
 

@@ -25,6 +25,7 @@ export const CODES = [
   'waits-for-post-hook',
   'deadline-at-gate',
   'gate-guess',
+  'varying-value',
 ] as const;
 
 export type Code = (typeof CODES)[number];

@@ -3,11 +3,12 @@ import { formatRef, type KubeObject, nameOf } from '../../../cluster/metadata.ts
 import { owningRelease } from '../../../helm/records.ts';
 import type { FileProblem, Loaded } from '../../../manifests/files.ts';
 import type { Warning } from './codes.ts';
-import { type Assumptions, type Forecast, forecast } from './forecast.ts';
+import { type Assumptions, type Forecast, forecast, mayBeHandled } from './forecast.ts';
 import { Input, type Located } from './input.ts';
 import { misspeltOnJob, misspeltOnNamespace } from './spelling.ts';
 import { suggestionsFor } from './suggestions.ts';
-import { forecastUpgrade, type Rendering, type Upgrade } from './upgrade.ts';
+import { forecastUpgrade, predecessors, type Rendering, type Upgrade } from './upgrade.ts';
+import { type Varying, varyingIn } from './varying.ts';
 import { warningsOn } from './warnings.ts';
 
 interface Handled {
@@ -25,6 +26,8 @@ export type JobReport = {
   namespace?: string;
   name: string;
   reason: string;
+  /** `maybe`: it looks like one, and is not taken for one without the label. */
+  migration: 'yes' | 'maybe' | 'no';
   upgrade?: Upgrade;
 } & ({ handled: false } | Handled);
 
@@ -41,12 +44,14 @@ export interface Report {
   errors: FileProblem[];
 }
 
+export type Examined = Forecast & { varying: Varying };
+
 /** `deployed` is what the manifests replace, if that is known. */
 export function reportOn(
   loaded: Loaded,
   deployed: Loaded | undefined,
   assumptions: Assumptions,
-): { report: Report; forecasts: Forecast[] } {
+): { report: Report; forecasts: Examined[] } {
   const revisionOf = ({ manifests }: Loaded): Rendering => {
     const input = new Input(manifests);
     return { input, jobs: forecast(input, assumptions) };
@@ -56,6 +61,12 @@ export function reportOn(
   // A Job in a broken document would pass for a new one.
   const isComparable = before && earlierErrors.length === 0;
   const upgrades = isComparable ? forecastUpgrade(before, after) : [];
+  const olds = isComparable ? predecessors(before, after) : [];
+  const forecasts = after.jobs.map((job, index) => {
+    const old = olds[index];
+    const earlier = old && before && { job: old.object, input: before.input };
+    return { ...job, varying: mayBeHandled(job) ? varyingIn(job, after.input, earlier) : { name: false, items: [] } };
+  });
   const withMigrations = new Set(after.jobs.filter(({ handling }) => handling).map(releaseOf));
   const report = {
     jobs: after.jobs.map((job, index) => jobReport(job, upgrades[index])),
@@ -70,10 +81,10 @@ export function reportOn(
         ]),
       ),
     ],
-    suggestions: after.jobs.flatMap((job) => about('Job', job, suggestionsFor(job))),
+    suggestions: forecasts.flatMap((job) => about('Job', job, suggestionsFor(job, job.varying))),
     errors: [...loaded.problems, ...after.input.problems, ...earlierErrors],
   };
-  return { report, forecasts: after.jobs };
+  return { report, forecasts };
 }
 
 /** What is installed together: a Helm release, or else a namespace. */
@@ -88,9 +99,10 @@ function refOf(object: KubeObject): { namespace?: string; name: string } {
 }
 
 export function jobReport(forecast: Forecast, upgrade: Upgrade | undefined): JobReport {
-  const { file, line, object, reason, policy } = forecast;
-  const { handling } = forecast;
-  const subject = { file, line, ...refOf(object), reason };
+  const { file, line, object, reason, policy, handling, recognition, isCandidate, eventsToKeep } = forecast;
+  const isMigration = recognition === 'migration' || recognition === 'queued elsewhere' || eventsToKeep;
+  const migration: JobReport['migration'] = isMigration ? 'yes' : isCandidate ? 'maybe' : 'no';
+  const subject = { file, line, ...refOf(object), reason, migration };
   if (!handling) return { ...subject, handled: false, upgrade };
   return { ...subject, handled: true, ...handling, warnings: policy.warnings, upgrade };
 }

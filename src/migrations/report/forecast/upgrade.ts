@@ -28,7 +28,8 @@ export interface Rendering {
   jobs: Forecast[];
 }
 
-export function forecastUpgrade(before: Rendering, after: Rendering): Upgrade[] {
+/** For each Job, the earlier one of its name, or else the one whose name it takes the place of. */
+export function predecessors(before: Rendering, after: Rendering): (Forecast | undefined)[] {
   const keyOf = ({ object }: Forecast): string => formatRef(refOf(object));
   const earlier = new Map(before.jobs.map((old) => [keyOf(old), old]));
   const kept = new Set(after.jobs.map(keyOf));
@@ -36,14 +37,21 @@ export function forecastUpgrade(before: Rendering, after: Rendering): Upgrade[] 
     before.jobs.filter((old) => !kept.has(keyOf(old))),
     stemKeyOf,
   );
-  return after.jobs.map((next) => {
+  return after.jobs.map(
+    (next) =>
+      earlier.get(keyOf(next)) ??
+      renamed.get(stemKeyOf(next))?.find(({ object }) => isRenameOf(nameOf(next.object), nameOf(object))),
+  );
+}
+
+export function forecastUpgrade(before: Rendering, after: Rendering): Upgrade[] {
+  const olds = predecessors(before, after);
+  return after.jobs.map((next, index) => {
     const idle = forecastOfHook(next);
     if (idle) return idle;
     if (!next.object.metadata.name) return upgrade('will run', next.reason);
     const old =
-      earlier.get(keyOf(next)) ??
-      (next.handling &&
-        renamed.get(stemKeyOf(next))?.find(({ object }) => isRenameOf(nameOf(next.object), nameOf(object))));
+      next.handling || nameOf(olds[index]?.object ?? next.object) === nameOf(next.object) ? olds[index] : undefined;
     if (old && hookOf(old) && !hookOf(next) && isLeftBehind(old)) {
       const { name, namespace } = refOf(next.object);
       const deletion = `kubectl delete job ${name}${namespace ? ` -n ${namespace}` : ''}`;

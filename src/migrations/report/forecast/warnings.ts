@@ -13,6 +13,7 @@ import { seemsToVary } from '../../recognise/naming.ts';
 import { nameLessRelease } from '../../recognise/recognition.ts';
 import type { Code, Warning } from './codes.ts';
 import { type Assumptions, type Forecast, reasonToExpire } from './forecast.ts';
+import { TIME } from './varying.ts';
 
 type Check = (forecast: Forecast, assumptions: Assumptions) => Omit<Warning, 'code'> | undefined;
 
@@ -127,9 +128,7 @@ function versionLabel({ object: job, policy }: Forecast): ReturnType<Check> {
 
 function timestamp({ object: job, policy }: Forecast): ReturnType<Check> {
   const [key] =
-    Object.entries(job.spec.template.metadata?.annotations ?? {}).find(([, value]) =>
-      /^\d{4}-\d\d-\d\d[ T]\d\d:\d\d/.test(value),
-    ) ?? [];
+    Object.entries(job.spec.template.metadata?.annotations ?? {}).find(([, value]) => TIME.test(value)) ?? [];
   if (!key || !counts(job, 'annotations', key, policy.ignore)) return undefined;
   const item = `annotations/${key}`;
   const orIgnore = counts(job, 'annotations', key, [item]) ? '' : `, or add ${list([item])} to jobgate.io/ignore`;
