@@ -121,6 +121,11 @@ describe('an upgrade', () => {
   const COUNTED = { inputs: 'ConfigMaps' };
   const [SCRIPT, LABEL] = [['configmaps/settings'], ['/spec/template/metadata/labels/a']];
   const labelled = (a) => job({ podLabels: { a } });
+  const named = (name, container = {}) => {
+    const each = job({ name, container: { name, ...container } });
+    each.spec.template.metadata.name = name;
+    return each;
+  };
 
   test.for([
     ['a new Job', configMap('a'), job(), {}, 'will run'],
@@ -158,6 +163,22 @@ describe('an upgrade', () => {
       job({ name: 'migrate-2' }),
       { 'run-when': 'Changed' },
       'will not run',
+    ],
+    [
+      'a new name that the template repeats',
+      named('migrate-1'),
+      named('migrate-2'),
+      { 'run-when': 'Changed' },
+      'will not run',
+      expect.arrayContaining(['/spec/template/metadata/name', '/spec/template/spec/containers/0/name']),
+    ],
+    [
+      'a new name that the command is given',
+      named('migrate-1', { args: ['migrate-1'] }),
+      named('migrate-2', { args: ['migrate-2'] }),
+      { 'run-when': 'Changed' },
+      'will run',
+      expect.anything(),
     ],
     ['no change under Always', job(), job(), { ...HELM, 'run-when': 'Always' }, 'will run'],
     ['a hook on upgrades', job(), hook('post-install,pre-upgrade'), {}, 'will run'],

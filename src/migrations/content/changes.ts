@@ -120,7 +120,14 @@ function whatCounts(job: Job, ignore: string[]): JsonObject {
         return isRead || !(ignores(map) || ignores(`${map}/${key}`));
       }),
     );
-  const kept = { ...metadata, labels: counted('labels'), annotations: counted('annotations') };
+  // Charts often repeat the Job's name as the template's, which no pod gets, and as a container's.
+  const kept = {
+    ...metadata,
+    name: undefined,
+    generateName: undefined,
+    labels: counted('labels'),
+    annotations: counted('annotations'),
+  };
   if (ignores('all')) return specOf({ metadata: {}, spec: { template: { metadata: kept } } });
 
   const resources = ignores('resources') ? { resources: undefined } : {};
@@ -128,6 +135,7 @@ function whatCounts(job: Job, ignore: string[]): JsonObject {
     objectsIn(list).map((container) => ({
       ...container,
       ...resources,
+      name: container.name === nameOf(job) ? undefined : container.name,
       env: objectsIn(container.env).filter(({ name }) => !ignores(`env/${name}`)),
     }));
   const spec = {
