@@ -23,7 +23,8 @@ export interface Rendered {
   input: Input;
 }
 
-export const TIME = /^\d{4}-\d\d-\d\d[ T]\d\d:\d\d/;
+/** A date and a time of day, in any of the usual layouts that a chart may give `date`. */
+export const TIME = /^([a-z]{3},? )?(\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2,4}|[a-z]{3,9} +\d\d?,?( \d{4})?),?[ T]\d\d?:\d\d/i;
 const STAMP = /^(1\d{9}|20\d{12})$/;
 const OF_RENDERING = /(timestamp|(deploy|release|render|restart|roll)[a-z]*[-_.]?(time|date|at))$/i;
 const OF_CHANCE = /(roll-?me|random|nonce|force[-_]?(re)?(deploy|restart|run))$/i;
