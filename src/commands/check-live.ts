@@ -15,7 +15,14 @@ import { ifKnown, look } from '../cluster/lookup.ts';
 import { controllerOf, type KubeObject, nameOf, refOf } from '../cluster/metadata.ts';
 import { selectorFor } from '../cluster/selectors.ts';
 import { readPayload } from '../helm/payload.ts';
-import { inRelease, RECORD_LABELS, RECORD_METADATA, type ReleaseRecord, recordOf } from '../helm/records.ts';
+import {
+  inRelease,
+  owningRelease,
+  RECORD_LABELS,
+  RECORD_METADATA,
+  type ReleaseRecord,
+  recordOf,
+} from '../helm/records.ts';
 import { placedIn, type Revision, readRevision, readRevisionFrom } from '../helm/revision.ts';
 import type { FileManifest } from '../manifests/files.ts';
 import { gather } from '../migrations/io/gather.ts';
@@ -72,7 +79,12 @@ export async function readNamespaceAsManifests(cluster: Cluster, namespace: stri
       ...manifestOf(job),
       metadata: { ...manifestOf(job).metadata, managedFields: job.metadata.managedFields },
     }));
-  const byName = new Map([...declared, ...live].map((job) => [nameOf(job), job]));
+  const byName = new Map(declared.map((job) => [nameOf(job), job]));
+  for (const job of live) {
+    // Helm does not write its release on a hook, so only the record tells it.
+    const release = owningRelease(byName.get(nameOf(job)) ?? job);
+    byName.set(nameOf(job), release ? inRelease(job, release.name) : job);
+  }
   const manifests = [
     asManifest('Namespace', 'v1', home),
     ...[...byName.values()].map((job) => asManifest('Job', JOBS.apiVersion, job)),

@@ -2,6 +2,7 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { SKIP_SCHEMA_CHECK } from '../support/bed.ts';
 import { fails, ok } from '../support/exec.ts';
 import { HELM_3 } from '../support/installers.ts';
 import { deployment, job } from '../support/objects.ts';
@@ -51,15 +52,45 @@ test('it finds a hook that left no Job, and offers no value that was tried alrea
   const space = await bed.space();
   const hook = { 'helm.sh/hook': 'pre-install', 'helm.sh/hook-delete-policy': 'hook-succeeded' };
   const chart = bed.chart([deployment('api'), job(), job({ name: 'schema', annotations: hook })]);
-  const values = { podLabels: {}, global: { podLabels: {} }, job: { annotations: hook } };
+  const values = { podLabels: {}, global: { podLabels: {} } };
   writeFileSync(join(chart, 'values.yaml'), JSON.stringify(values));
   const tried = '--set=podLabels.jobgate\\.io/wait-for=db-migrate';
   await ok(bed.run('helm3', ['install', 'shop', chart, '-n', space.name, '--disable-openapi-validation', tried]));
   const { stdout } = await ok(bed.jobgate('check', '--live', '-n', space.name, '-ojson'));
   expect(JSON.parse(stdout).steps).toEqual([
-    expect.stringMatching(/Helm hook schema .* --set '?job.annotations=null/),
+    `kubectl annotate namespace ${space.name} jobgate.io/run-when=Changed`,
     expect.stringMatching(/^for Deployment\/api, .* --set 'global.podLabels/),
   ]);
+});
+
+test('its steps stop a hook from running on every upgrade, and then there are none', async () => {
+  const space = await bed.space();
+  const env = [
+    { name: 'RELEASE_REVISION', value: '{{ .Release.Revision }}' },
+    { name: 'RUN', value: '7{{ randAlphaNum 16 }}x' },
+  ];
+  const labels = { 'jobgate.io/migration': '{{ index .Values.setupJob.labels `jobgate.io/migration` }}' };
+  const chart = bed.chart([
+    job({ name: 'setup', labels, annotations: { 'helm.sh/hook': 'pre-install,pre-upgrade' }, container: { env } }),
+  ]);
+  writeFileSync(join(chart, 'values.yaml'), JSON.stringify({ setupJob: { labels: {} } }));
+  const deploy = (...flags) =>
+    ok(bed.run('helm3', ['upgrade', '--install', 'shop', chart, '-n', space.name, SKIP_SCHEMA_CHECK, ...flags]));
+  const check = async () => JSON.parse((await ok(bed.jobgate('check', '--live', '-n', space.name, '-ojson'))).stdout);
+  for (const _ of [1, 2]) await deploy();
+
+  const { steps } = await check();
+  const value = 'setupJob.labels.jobgate\\.io/migration=true';
+  expect(steps).toEqual([
+    `kubectl annotate namespace ${space.name} jobgate.io/run-when=Changed`,
+    `kubectl annotate namespace ${space.name} jobgate.io/ignore=labels,resources,scheduling,env/RELEASE_REVISION,env/RUN`,
+    expect.stringContaining(`--set-string '${value}'`),
+  ]);
+  for (const step of steps.slice(0, 2)) await ok(bed.kubectl(...step.split(' ').slice(1)));
+  await deploy('--set-string', value);
+  const before = await space.ran();
+  await deploy('--set-string', value);
+  expect([await space.ran(), (await check()).steps]).toEqual([before, []]);
 });
 
 test.for([
