@@ -1,5 +1,7 @@
 // Whether a new version may start. It starts on a fact, and never because time has passed.
+import { truncate } from '../basics/text.ts';
 import type { Job } from '../cluster/kinds.ts';
+import { WAIT_FOR_LABEL } from '../migrations/keys.ts';
 import type { MigrationVerdict } from '../migrations/report/verdict.ts';
 import { repositoryOf, selectsName, type Version } from './pods.ts';
 
@@ -122,4 +124,20 @@ export function circleThrough(name: string, selectors: Map<string, string>, all:
   };
   const reached = reachedFrom(name);
   return reached.has(name) ? [...reached].filter((each) => reachedFrom(each).has(name)) : [];
+}
+
+export const CIRCLE = 'which waits for it in turn';
+
+/** Completes "it waits for". */
+export function describeWait(decision: Decision & { do: 'wait' }, selector: string): string {
+  switch (decision.for) {
+    case 'content':
+      return `the migration ${decision.on.names[0]}: ${decision.on.verdict.message}`;
+    case 'agreement':
+      return `the migration ${decision.on.names[0]} to have ${truncate(decision.mark, 200)} too, since the two used to agree. Deploy its Job, no later than this workload`;
+    case 'a migration':
+      return `a migration that ${WAIT_FOR_LABEL}=${selector} selects, and there is none. Give the label the name of a migration's Job or of its release, or take it off`;
+    case 'a guess':
+      return 'five seconds, in case a Job follows';
+  }
 }

@@ -9,11 +9,10 @@ import type { MigrationSettings } from '../migrations/io/settings.ts';
 import { WAIT_FOR_LABEL } from '../migrations/keys.ts';
 import { migrationOf } from '../migrations/model/declared.ts';
 import { contentIn, entryShownBy, type Ledger } from '../migrations/model/snapshot.ts';
-import { circleThrough, decideGate, type Subject } from './decide.ts';
+import { CIRCLE, circleThrough, decideGate, describeWait, type Subject } from './decide.ts';
 import { isEarlyHook, selectsName, versionsOf } from './pods.ts';
 import { type Asking, readLabelledPods, readSubjects } from './read-subjects.ts';
 import { marksOfEntry, marksOfJob } from './subjects.ts';
-import { CIRCLE, describeWait } from './words.ts';
 
 export async function readStanding(
   cluster: Cluster,

@@ -1,30 +1,13 @@
 // What people are told about gated pods. The pod's Event, `wait`, `status` and `audit` all say these.
-import { truncate } from '../basics/text.ts';
 import type { Notice } from '../cluster/events.ts';
 import { refOf } from '../cluster/metadata.ts';
-import { WAIT_FOR_LABEL } from '../migrations/keys.ts';
 import { VERSION_LABEL } from '../migrations/model/job.ts';
-import type { Decision, Subject } from './decide.ts';
+import { CIRCLE, describeWait, type Subject } from './decide.ts';
 import type { Judged } from './observe.ts';
 import type { Version } from './pods.ts';
 
-export const CIRCLE = 'which waits for it in turn';
 /** A Job that follows its workload has come well within this, so until then its absence is no cause for a warning. */
 const PATIENCE_MS = 30_000;
-
-/** Completes "it waits for". */
-export function describeWait(decision: Decision & { do: 'wait' }, selector: string): string {
-  switch (decision.for) {
-    case 'content':
-      return `the migration ${decision.on.names[0]}: ${decision.on.verdict.message}`;
-    case 'agreement':
-      return `the migration ${decision.on.names[0]} to have ${truncate(decision.mark, 200)} too, since the two used to agree. Deploy its Job, no later than this workload`;
-    case 'a migration':
-      return `a migration that ${WAIT_FOR_LABEL}=${selector} selects, and there is none. Give the label the name of a migration's Job or of its release, or take it off`;
-    case 'a guess':
-      return 'five seconds, in case a Job follows';
-  }
-}
 
 /** Whether it takes a person to end this wait, as far as can be told. */
 export function isTrouble({ version, decision, deadlock }: Judged, now: number): boolean {

@@ -114,7 +114,7 @@ function remarks(
     helm.is === 'failed' && {
       type: 'RecordsUnread',
       reason: 'NotRead',
-      message: `Helm's records cannot be read, so an unchanged upgrade retries no failure, and pods wait five seconds for a Job to follow them: ${helm.cause}`,
+      message: `Helm's records cannot be read, so a hook runs each time, an unchanged upgrade retries no failure, and pods wait five seconds for a Job to follow them: ${helm.cause}`,
     },
     ahead?.length && {
       type: 'WorkloadAhead',
