@@ -982,12 +982,17 @@ spec:
           (key in dyn(object.spec) && key in dyn(oldObject.spec) && dyn(object.spec)[key] == dyn(oldObject.spec)[key]))) &&
         [dyn(object.metadata), dyn(oldObject.metadata)].all(side, side.all(key, key in ["resourceVersion","generation","managedFields"] ||
           (key in dyn(object.metadata) && key in dyn(oldObject.metadata) && dyn(object.metadata)[key] == dyn(oldObject.metadata)[key])))))
+    # jobgate keeps the pod of a Job from before it, for its log.
+    - name: keepsItsLog
+      expression: |-
+        request.operation == 'UPDATE' && object.spec == oldObject.spec &&
+        'batch.kubernetes.io/job-name' in variables.podLabels && oldObject.?status.?phase.orValue('') in ['Succeeded', 'Failed']
   validations:
-    - expression: variables.endsItsGate || 'jobgate.io/name' in variables.podLabels
-      message: besides lifting its own gate, jobgate may change only the pods that have the label jobgate.io/name
+    - expression: variables.endsItsGate || variables.keepsItsLog || 'jobgate.io/name' in variables.podLabels
+      message: jobgate may change only the pods of runs, the finished pods of Jobs, and its own gate
       reason: Forbidden
     - expression: |-
-        variables.endsItsGate || request.operation == 'DELETE' || (object.spec == oldObject.spec &&
+        variables.endsItsGate || variables.keepsItsLog || request.operation == 'DELETE' || (object.spec == oldObject.spec &&
         [dyn(object.metadata), dyn(oldObject.metadata)].all(side, side.all(key, key in ["labels","annotations","resourceVersion","generation","managedFields"] ||
           (key in dyn(object.metadata) && key in dyn(oldObject.metadata) && dyn(object.metadata)[key] == dyn(oldObject.metadata)[key]))))
       message: jobgate may change only a pod's labels and annotations

@@ -102,6 +102,7 @@ const containers = v.nullish(
     v.object({
       name: optionalString,
       image: optionalString,
+      imagePullPolicy: optionalString,
       restartPolicy: optionalString,
       command: optionalStrings,
       args: optionalStrings,

@@ -20,6 +20,8 @@ export interface Subject {
   succeededAt: number;
   /** Helm's record speaks for all that its release wrote until then. */
   accountedUntil: number;
+  /** If its inputs were edited after its run began, when that was. The run did the work for older pods. */
+  staleAfter?: number;
   job?: Job;
 }
 
@@ -48,11 +50,12 @@ export function decideGate(waiter: Waiter, subjects: Subject[], now: number): De
     return own && selectsName(selector, own) ? { do: 'start' } : { do: 'wait', for: 'a migration' };
 
   const unfinished =
-    awaited.find(({ verdict }) => verdict.is === 'shut') ?? awaited.find(({ verdict }) => verdict.is === 'pending');
+    awaited.find(({ verdict, staleAfter = 0 }) => verdict.is === 'shut' && since >= staleAfter) ??
+    awaited.find(({ verdict }) => verdict.is === 'pending');
   if (unfinished) return { do: 'wait', for: 'content', on: unfinished };
 
   const unaccounted = awaited.filter(({ accountedUntil }) => accountedUntil < since);
-  for (const on of unaccounted) {
+  for (const on of unaccounted.filter((subject) => !agreesAnew(waiter, subject))) {
     const mark = disagreement(waiter, on);
     if (mark) return { do: 'wait', for: 'agreement', on, mark };
   }

@@ -60,8 +60,9 @@ export function marksOf(images: string[], version: string | undefined): string[]
   return version ? [...images, `${VERSION_LABEL}:${version}`] : images;
 }
 
+/** An init container's image is usually a tool, which a Job may share without sharing a version. */
 function marksOfPod(pod: Pod): string[] {
-  return marksOf(imagesIn(pod.spec), labelOf(pod, VERSION_LABEL));
+  return marksOf(imagesIn({ containers: pod.spec.containers }), labelOf(pod, VERSION_LABEL));
 }
 
 /** The installer finishes such a hook before it writes any Job, or runs it when no Job is to come. */

@@ -46,6 +46,7 @@ export function subjectOf(assessment: Assessment, snapshot: Snapshot): Subject |
     writtenAt: job ? createdAt(job) : 0,
     succeededAt: Date.parse(standing.at(-1)?.finishedAt ?? '') || 0,
     accountedUntil: helm ? accountedUntil(helm) : 0,
+    staleAfter: assessment.state.is === 'Stale' ? Date.parse(assessment.state.entry.createdAt ?? '') || 0 : undefined,
     job,
   };
 }

@@ -19,6 +19,7 @@ const hookSchema = v.object({
 });
 
 const payloadSchema = v.object({
+  namespace: optionalString,
   manifest: optionalString,
   info: v.nullish(
     v.object({ first_deployed: optionalString, last_deployed: optionalString, description: optionalString }),
@@ -32,6 +33,8 @@ const payloadSchema = v.object({
 });
 
 export interface Payload {
+  /** Where objects go that name no namespace. The record may lie elsewhere. */
+  namespace?: string;
   manifest: string;
   chartAnnotations: Record<string, string>;
   /** The chart's own defaults, without what the user set. */
@@ -81,8 +84,9 @@ async function textOf(secret: Secret): Promise<string> {
 
 async function decode(secret: Secret): Promise<Payload> {
   const json = parseJson(await textOf(secret), 'its payload');
-  const { manifest, info, hooks, chart, config, apply_method } = checked(payloadSchema, json, 'payload');
+  const { namespace, manifest, info, hooks, chart, config, apply_method } = checked(payloadSchema, json, 'payload');
   return {
+    namespace: namespace || undefined,
     manifest: manifest ?? '',
     chartAnnotations: chart?.metadata?.annotations ?? {},
     chartValues: chart?.values,

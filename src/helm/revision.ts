@@ -130,9 +130,25 @@ async function readDeclared(
   if (!stored) throw new ApiError(409, `the record of revision ${record.revision} is gone`);
   // A Secret holds the same text as a ConfigMap, in one more layer of base64.
   const secret = store === SECRETS ? stored : { ...stored, data: { release: btoa(stored.data?.release ?? '') } };
-  const { installedAt, isRollback, manifest, hookManifests } = await readPayload(secret);
-  const jobs = jobsIn(manifest.split(/^---.*$/m));
-  return { installedAt: String(installedAt), isRollback, jobs, hooks: jobsIn(hookManifests) };
+  const {
+    namespace = record.release.namespace,
+    installedAt,
+    isRollback,
+    manifest,
+    hookManifests,
+  } = await readPayload(secret);
+  // A Job anywhere may name this release, and must not be given the spec of one that belongs elsewhere.
+  const placed = (documents: string[]): Job[] =>
+    jobsIn(documents).map((job) => ({
+      ...job,
+      metadata: { ...job.metadata, namespace: job.metadata.namespace || namespace },
+    }));
+  return {
+    installedAt: String(installedAt),
+    isRollback,
+    jobs: placed(manifest.split(/^---.*$/m)),
+    hooks: placed(hookManifests),
+  };
 }
 
 /** Nothing else is parsed, so a release's Secrets never become objects here. */
@@ -144,5 +160,5 @@ export function jobsIn(documents: string[]): Job[] {
 
 /** Those of a revision's Jobs that go into this namespace. */
 export function placedIn(namespace: string, jobs: Job[]): Job[] {
-  return jobs.filter(({ metadata }) => (metadata.namespace || namespace) === namespace);
+  return jobs.filter(({ metadata }) => metadata.namespace === namespace);
 }

@@ -14,7 +14,7 @@ export const MIGRATION_NAME_LABEL = 'jobgate.io/migration-name';
 export const HASH_LABEL = 'jobgate.io/hash';
 /** `run` on a run. */
 export const ROLE_LABEL = 'jobgate.io/role';
-/** On a pod, the name of its run. */
+/** On a pod, the name of its run, or the UID of its plain Job. */
 export const RUN_LABEL = 'jobgate.io/run';
 
 /** Labels that the API server adds to a Job's template. */

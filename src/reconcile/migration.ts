@@ -5,11 +5,14 @@ import type { Cluster } from '../cluster/client.ts';
 import { mergePatchBetween } from '../cluster/edit.ts';
 import { type ApiError, hasStatus } from '../cluster/errors.ts';
 import { labelOf, type NamespacedRef } from '../cluster/metadata.ts';
+import { selectsName } from '../gate/pods.ts';
+import { readLabelledPods } from '../gate/read-subjects.ts';
 import { readStanding } from '../gate/standing.ts';
 import { next } from '../migrations/decide/next.ts';
+import { POLL_MS } from '../migrations/decide/tend.ts';
 import { act } from '../migrations/io/act.ts';
 import type { MigrationSettings } from '../migrations/io/settings.ts';
-import { NAME_LABEL } from '../migrations/keys.ts';
+import { NAME_LABEL, WAIT_FOR_LABEL } from '../migrations/keys.ts';
 import {
   MIGRATION_RESOURCES,
   type Migration,
@@ -64,6 +67,8 @@ export async function reconcile(
     (goneFor >= settings.historyDays * DAY_MS || !status.history) &&
     declared.length === 0;
   if (isForgotten) {
+    // The next version of a workload that waits for it would find nothing to wait for.
+    if (status.history && status.observed?.leaves && (await isAwaited(cluster, ref))) return DAY_MS;
     if (migration) await cluster.delete(MIGRATION_RESOURCES, migration, { ifUnchanged: true });
     return void listener.recorded(before, undefined);
   }
@@ -91,10 +96,18 @@ export async function reconcile(
       throw new Error(`the API server refused to create a Job, with HTTP ${error.status}`, { cause: error });
     }
   }
+  // A Job that is still being deleted may hold the name for a long time.
+  if (plan.actions.some((action) => action.do === 'RestoreJob')) return POLL_MS;
   if (plan.actions.some((action) => action.do !== 'Wait')) return 0;
   const times = plan.actions.flatMap((action) => (action.do === 'Wait' ? action.until - Date.now() : []));
   if (times.length > 0) return Math.max(0, Math.min(...times));
   return status.goneAt && runs.length === 0 ? settings.historyDays * DAY_MS - goneFor : undefined;
+}
+
+async function isAwaited(cluster: Cluster, { namespace, name }: NamespacedRef): Promise<boolean> {
+  return (await readLabelledPods(cluster, namespace)).some((pod) =>
+    selectsName(labelOf(pod, WAIT_FOR_LABEL) ?? '', name),
+  );
 }
 
 async function store(

@@ -1,10 +1,13 @@
 // What a team meets in its routine, with only the namespace's label and no policy set.
 
 import { describe, expect, test } from 'vitest';
+import { placedIn } from '../../src/helm/revision.ts';
+import { lookUpHelm } from '../../src/migrations/io/gather.ts';
 import { eventually } from '../support/eventually.ts';
 import { fails, jobgate, ok } from '../support/exec.ts';
 import { APPLY, APPLY_SERVER_SIDE, HELM_3, HELM_4, HELMS, MAIN_INSTALLERS } from '../support/installers.ts';
-import { configMap, job, jobQuota, object, slow, toYaml } from '../support/objects.ts';
+import { schedulePods } from '../support/logs.ts';
+import { configMap, inputs, job, jobQuota, object, READING, slow, toYaml } from '../support/objects.ts';
 import { stateOf } from '../support/space.ts';
 import { useSharedBed } from '../support/suite.ts';
 import { until } from '../support/until.ts';
@@ -419,9 +422,32 @@ test.concurrent('a plain Job from before jobgate is its own run, and is replaced
   await space.reaches('Running');
   expect(await fails(HELM_3.deploy(space, [job({ image: 'shop:2' })]))).toContain('has not ended');
   await space.finish('succeed');
-  await space.ran();
+  await space.settled();
   await ok(HELM_3.deploy(space, [slow('shop:1', { podLabels: { chart: '2' } })]));
   expect(await space.ran()).toEqual(['shop:1']);
+  await schedulePods(space);
+  expect((await ok(space.kubectl('logs', 'job/db-migrate'))).stdout).toContain('shop:1');
   await ok(HELM_3.deploy(space, [job({ image: 'shop:2' })]));
   expect(await space.ran()).toEqual(['shop:1', 'shop:2']);
+});
+
+test.concurrent('a Job with a finalizer is never deleted, and runs for its script once that is removed', async () => {
+  const space = await bed.space();
+  const held = job(READING);
+  held.metadata.finalizers = ['example.com/keep'];
+  await ok(APPLY_SERVER_SIDE.deploy(space, [...inputs(), held]));
+  await space.settled();
+  await ok(APPLY_SERVER_SIDE.deploy(space, inputs('ALTER')));
+  expect((await space.reaches('Queued')).conditions[0].message).toContain('take the finalizer example.com/keep off');
+  expect((await space.declared()).metadata.deletionTimestamp).toBeUndefined();
+  await ok(space.kubectl('patch', 'job', 'db-migrate', '--type=merge', '--patch={"metadata":{"finalizers":null}}'));
+  expect(await space.ranAtLeast(2)).toHaveLength(2);
+});
+
+test.concurrent("a Job that names another namespace's release learns nothing of it", async () => {
+  const [theirs, space] = [await bed.space(), await bed.space()];
+  await ok(HELM_3.deploy(theirs, [job()]));
+  const annotations = { 'meta.helm.sh/release-name': 'shop', 'meta.helm.sh/release-namespace': theirs.name };
+  const revision = await lookUpHelm(bed.sandbox.cluster, job({ annotations }));
+  expect([theirs, space].map(({ name }) => placedIn(name, revision.value.jobs).length)).toEqual([1, 0]);
 });

@@ -420,6 +420,19 @@ describe.concurrent('the gate', () => {
     await until(async () => (await uidsOf(space)).length === 2);
   });
 
+  test('opens after one run, although that run has written its own input', async () => {
+    const space = await bed.space();
+    await ok(APPLY.deploy(space, [app('shop:1')]));
+    await eventually(() => rollout(space)).toEqual(['shop:1 gated']);
+    await nextSecond();
+    await ok(APPLY.deploy(space, [...inputs(), migration('shop:1', READING)]));
+    await space.running();
+    await ok(space.kubectl('patch', 'configmap', 'script', '--patch={"data":{"sql":"written"}}'));
+    await space.finish('succeed');
+    await eventually(() => rollout(space)).toEqual(['shop:1 bound']);
+    expect(await space.ran()).toEqual(['shop:1']);
+  });
+
   test('holds a circle of migrations, and names it', async () => {
     const space = await bed.space();
     const waiting = (name, other) => job({ name, image: `${name}:1`, podLabels: { [WAIT_FOR]: other } });

@@ -293,6 +293,12 @@ describe.for([
   test.concurrent.for([
     ['a run under Honor', [job({ spec })], { 'jobgate.io/ttl': 'Honor' }],
     ['a run with a moving tag', [job({ spec, image: 'shop:latest' })], {}, 'moving tag'],
+    [
+      'a run of a branch',
+      [job({ spec, image: 'shop:main', container: { imagePullPolicy: 'Always' } })],
+      {},
+      'moving tag',
+    ],
     ['a run with an uncounted ConfigMap', shop({ ttl: 1 }), { 'jobgate.io/inputs': 'None' }, 'ConfigMap'],
   ])('%s expires', async ([, objects, annotations, why]) => {
     const space = await bed.space({ annotations });

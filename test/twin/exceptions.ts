@@ -75,14 +75,6 @@ const INHERENT: Record<string, Exception> = {
     excuses: ['again'],
     when: ({ gated }, { run }) => gated.installer.isHelm && before(gated, run)?.state === 'failed',
   },
-  'A refused change of a plain Job': {
-    // jobgate puts the Job back, but its pod went with it.
-    excuses: ['waits'],
-    when: ({ turns }, { run, waiter }) =>
-      waiter === 'a pod by its label' &&
-      run.isPlain &&
-      turns.some(({ move, number }) => move.refused && number > run.from),
-  },
   'A write that no replica answers': {
     // It cannot change the queued Job, and a Job that it creates is a plain one, which waits for nothing.
     excuses: ['succeeds', 'at once', 'again', 'killed'],

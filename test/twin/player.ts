@@ -119,11 +119,13 @@ export class Player implements Scene {
   /** The second half: lets both sides come to rest, and throws if an invariant is broken. */
   async judge() {
     const { move, results } = this.turn;
-    const isRemoval = ['uninstall', 'drop the Job'].includes(move.do) && results.gated.code === 0;
+    await this.#rest();
+    // After a failed revision, Helm's uninstall may leave the Job of the one before, on both sides.
+    const isLeft = this.twin.jobs.length > 0 && this.gated.declared.length > 0;
+    const isRemoval = ['uninstall', 'drop the Job'].includes(move.do) && results.gated.code === 0 && !isLeft;
     if (isRemoval || ['delete the namespace', 'restore'].includes(move.do))
       this.#installedAt = this.turn.installedAt = this.turn.number;
     this.turn.deployed = this.#releases.at(-1)?.manifest;
-    await this.#rest();
     await this.#catchUp();
     const unexcused = () => breachesIn(this).filter((breach) => !excuseFor(breach, this));
     // What background work may yet mend is waited for, and reported if the wait ends first.

@@ -23,8 +23,6 @@ export interface Run {
   /** How many ran once it had started, itself included. */
   atOnce: number;
   wasSkipped?: boolean;
-  /** Its Job was created without jobgate. */
-  isPlain: boolean;
   /** It has been paired with a run of the other side, or excused. */
   isAccounted?: boolean;
   /** The gated side had the same work queued. */
@@ -107,7 +105,6 @@ export class Side {
         work: workOf(spec),
         trim: `cpu ${spec.containers[0].resources.requests.cpu}, ${metadata.labels['helm.sh/chart']}`,
         script: this.script,
-        isPlain: !metadata.labels['jobgate.io/run'],
         from: this.#step,
         atOnce: this.running.length + 1,
         state: 'running',
@@ -160,7 +157,7 @@ export class Side {
   #looksAtRest(mayKeep: boolean): boolean {
     if (this.runs.some(({ state, wasSkipped }) => state === 'ending' || (wasSkipped && state === 'running')))
       return false;
-    const ownerOf = (pod) => pod.metadata.ownerReferences?.[0].uid;
+    const ownerOf = (pod) => pod.metadata.ownerReferences?.find(({ controller }) => controller)?.uid;
     const running = this.pods.filter(({ status }) => status.phase === 'Running');
 
     const podRests = (pod) =>

@@ -30,6 +30,8 @@ describe('a new version', () => {
     ['its content has succeeded', [subject('open')], 0, 'start'],
     ['its content is under way', [subject('pending')], 9e9, 'content'],
     ['its content has failed', [subject('shut')], 9e9, 'content'],
+    ['an input was edited during the run that it waited for', [subject('shut', { staleAfter: SINCE + 1 })], 0, 'start'],
+    ['an input was edited before it came', [subject('shut', { staleAfter: SINCE - 1 })], 9e9, 'content'],
     ['one of two has failed', [subject('open'), subject('shut', { names: ['shop-seed'] })], 9e9, 'content'],
     ['its label selects nothing', [subject('open', { names: ['other'] })], 9e9, 'a migration'],
     ['the Job still has the old tag', [behind()], 9e9, 'agreement'],
@@ -52,6 +54,11 @@ describe('a new version', () => {
       SINCE + laterMs,
     );
     expect(decision.for ?? (decision.isGuess ? 'a guessed start' : decision.do)).toBe(expected);
+  });
+
+  test('whose Job has its new image need not share the new version of a tool too', () => {
+    const waiter = { selector: 'shop', since: SINCE, marks: ['shop:2', 'tool:2'], follows: ['shop:1', 'tool:1'] };
+    expect(decideGate(waiter, [subject('open', { current: ['shop:2', 'tool:1'] })], SINCE).do).toBe('start');
   });
 
   test.for([

@@ -41,6 +41,13 @@ test.for([
   ['a failed Job and a new revision', '2', [failed], { shown: failed, ...UPGRADE }, 'run: retry'],
   ['a revision from before the failure', '2', [failed], { shown: failed, revision: { createdAt: 0 } }, 'show'],
   ['a failed Job that is made anew', '2', [failed], {}, 'run: retry'],
+  [
+    'a deployed input of a Job that was opted out',
+    '1',
+    [one],
+    { shown: one, content: content('1', EDITED), isOptedOut: true, ...UPGRADE },
+    'show',
+  ],
   ['an input that was edited', '1', [one], { shown: one, content: content('1', EDITED) }, 'stay stale'],
   [
     'an input that was deployed',

@@ -46,12 +46,17 @@
         object.spec.?schedulingGates.orValue([]).map(gate, gate.name) == variables.gates.filter(name, name != 'jobgate.io/wait-for') &&
         {{- include "jobgate.fence.agree" (dict "new" "object.spec" "old" "oldObject.spec" "except" (list "schedulingGates")) | nindent 8 }} &&
         {{- include "jobgate.fence.agree" (dict "new" "object.metadata" "old" "oldObject.metadata" "except" $bookkeeping) | nindent 8 }}))
+    # jobgate keeps the pod of a Job from before it, for its log.
+    - name: keepsItsLog
+      expression: |-
+        request.operation == 'UPDATE' && object.spec == oldObject.spec &&
+        'batch.kubernetes.io/job-name' in variables.podLabels && oldObject.?status.?phase.orValue('') in ['Succeeded', 'Failed']
   validations:
-    - expression: variables.endsItsGate || 'jobgate.io/name' in variables.podLabels
-      message: besides lifting its own gate, jobgate may change only the pods that have the label jobgate.io/name
+    - expression: variables.endsItsGate || variables.keepsItsLog || 'jobgate.io/name' in variables.podLabels
+      message: jobgate may change only the pods of runs, the finished pods of Jobs, and its own gate
       reason: Forbidden
     - expression: |-
-        variables.endsItsGate || request.operation == 'DELETE' || (object.spec == oldObject.spec &&
+        variables.endsItsGate || variables.keepsItsLog || request.operation == 'DELETE' || (object.spec == oldObject.spec &&
         {{- include "jobgate.fence.agree" (dict "new" "object.metadata" "old" "oldObject.metadata" "except" (concat (list "labels" "annotations") $bookkeeping)) | nindent 8 }})
       message: jobgate may change only a pod's labels and annotations
       reason: Forbidden

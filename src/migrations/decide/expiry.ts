@@ -20,10 +20,11 @@ export function reasonToLetExpire(job: Job, policy: Policy): string | undefined 
   return undefined;
 }
 
-/** Images with the tag `latest`, or none, and no digest. */
+/** Images with the tag `latest` or none, or with a word such as `main` that is always pulled. */
 export function movingImages(job: Job): string[] {
   const { initContainers, containers } = containersOf(job);
-  return [...(initContainers ?? []), ...(containers ?? [])]
-    .map(({ image }) => image ?? '')
-    .filter((image) => !image.includes('@') && defaultPullPolicy(image) === 'Always');
+  return [...(initContainers ?? []), ...(containers ?? [])].flatMap(({ image, imagePullPolicy }) => {
+    const isBranch = imagePullPolicy === 'Always' && /:[a-z_-]+$/i.test(image ?? '');
+    return !image?.includes('@') && (isBranch || defaultPullPolicy(image) === 'Always') ? (image ?? '') : [];
+  });
 }

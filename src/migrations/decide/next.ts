@@ -149,7 +149,7 @@ function advance(state: State, snapshot: Snapshot, ledger: Ledger): Action[] {
       {
         do: 'RenewJob',
         old: job,
-        job: renewed(job, { requester: declarationOf(job).requester }, intended(job, snapshot)),
+        job: renewed(job, {}, intended(job, snapshot)),
       },
     ];
 
@@ -179,7 +179,8 @@ function mirror(job: Job, snapshot: Snapshot, { history }: Ledger): Action[] {
   const [end, isOwnRun] = [endOfJob(job), entry?.uid === uidOf(job) && !isManaged(job)];
   const isOverruled =
     entry && isDone(entry) && (end ? end.result === 'Failed' : entry.result === 'Skipped' && !isManaged(job));
-  if (isOverruled) return [{ do: 'RenewJob', old: job, job: renewed(job, declarationOf(job)) }];
+  if (isOverruled && !job.metadata.finalizers?.length)
+    return [{ do: 'RenewJob', old: job, job: renewed(job, declarationOf(job)) }];
   if (end || isOwnRun || !isManaged(job)) return [];
   const status = statusToShow(job, entry, entry && jobOf(snapshot, entry), snapshot.now);
   return Object.keys(mergePatchBetween(job.status, status)).length > 0 ? [{ do: 'CopyStatus', job, status }] : [];

@@ -3,10 +3,11 @@
 import { hash } from 'node:crypto';
 import type { Job } from '../../cluster/kinds.ts';
 import { ifKnown } from '../../cluster/lookup.ts';
-import { createdAt, nameOf, uidOf } from '../../cluster/metadata.ts';
+import { createdAt, labelOf, nameOf, uidOf } from '../../cluster/metadata.ts';
 import { asksForRerun, RERUN_PATH } from '../content/changes.ts';
 import { contentHash } from '../content/hash.ts';
 import { changedInputs } from '../content/inputs.ts';
+import { MIGRATION_LABEL } from '../keys.ts';
 import { idOf, requestOn } from '../model/declared.ts';
 import { isHook } from '../model/job.ts';
 import { type Entry, type Reason, replacedJob } from '../model/migration.ts';
@@ -34,15 +35,18 @@ export function questionFor(job: Job, snapshot: Snapshot, { history, observed }:
     helm && helm.status !== 'failed' && lastRevision > 0 && helm.revision > lastRevision && !(shown && isHook(job));
   const installers = installerEntries(job).map(({ manager }) => manager);
   const isByInstaller = inputWrites(job, shown, snapshot).some(({ manager }) => installers.includes(manager));
+  // Pods from before the run do not count, or a migration that writes its own input would run for ever.
+  const isAwaitedAnew = (snapshot.awaitedSince ?? Number.NaN) >= (Date.parse(shown?.createdAt ?? '') || 0);
   return {
     content: contentIn(snapshot, job),
     policy: snapshot.policy,
+    isOptedOut: labelOf(job, MIGRATION_LABEL) === 'false',
     history: own,
     hasEarlierInstallation: history.length > 0,
     shown,
     request: history.some((entry) => entry.request === request?.id) ? undefined : request,
     revision: isNew ? { isRollback: helm.isRollback, createdAt: createdAt(helm.secret) } : undefined,
-    isDeployed: isNew || (isByInstaller && !isHook(job)) || snapshot.awaitedSince !== undefined,
+    isDeployed: isNew || (isByInstaller && !isHook(job)) || isAwaitedAnew,
     isStuck: (entry) => progressIn(snapshot, entry).isStuck,
   };
 }

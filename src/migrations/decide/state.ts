@@ -122,6 +122,8 @@ function announcement(job: Job, snapshot: Snapshot, { observed }: Ledger): State
 /** What a Job that needs a run has to wait for. */
 function whatHoldsUp(job: Job, { shown }: Question, snapshot: Snapshot, { history }: Ledger): string | undefined {
   // A Job that shows a run is first made anew, which a plain one cannot be while it runs.
+  const [finalizer] = job.metadata.finalizers ?? [];
+  if (shown && finalizer) return `someone to take the finalizer ${finalizer} off its Job`;
   if (shown) return isManaged(job) || shown.result ? undefined : `the run ${shown.job}`;
   if (isPaused(job)) return 'someone to resume its Job';
   const unfinished = history.filter(({ result }) => !result);

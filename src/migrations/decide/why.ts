@@ -8,17 +8,23 @@ import type { Policy } from '../model/policy.ts';
 
 export interface Question {
   content: Content;
+  /** By default it ignores labels, resources and scheduling, and a rollback is skipped. */
   policy: Policy;
-  /** The runs of this installation, newest first. Those of an earlier one may have been on another database. */
+  /** The Job has been labelled `jobgate.io/migration: "false"` since jobgate took it on. */
+  isOptedOut?: boolean;
+  /**
+   * The runs and skips of this installation, newest first. An installation ends when its Job is deleted, other than to be
+   * replaced, and the next one may have another database.
+   */
   history: Entry[];
   hasEarlierInstallation: boolean;
-  /** The run that this very Job shows already. A new Job shows none. */
+  /** The run that this very Job shows already. Each change of the template makes a new Job, which shows none. */
   shown?: Entry;
   /** What `jobgate rerun` or `jobgate skip` asked for, if nothing has answered it yet. */
   request?: Request;
   /** A Helm revision that has come since the migration was last settled. */
   revision?: { isRollback: boolean; createdAt: number };
-  /** Whether a change of inputs was part of a deployment, as opposed to an edit by hand or a rotated password. */
+  /** Whether changed inputs came from the Job's own installer, with a new Helm revision, or with new pods that wait. */
   isDeployed: boolean;
   /** Whether a run cannot start, or keeps failing. */
   isStuck(entry: Entry): boolean;
@@ -39,6 +45,7 @@ type Check = (question: Question) => Answer | false | undefined;
 const CHECKS: Check[] = [
   skipWasAskedFor,
   rerunWasAskedFor,
+  itWasOptedOut,
   inputsWereOnlyEdited,
   sameContentIsAtWork,
   everyRevisionRuns,
@@ -63,6 +70,10 @@ function skipWasAskedFor({ request }: Question): ReturnType<Check> {
 
 function rerunWasAskedFor({ request }: Question): ReturnType<Check> {
   return request?.do === 'rerun' && { do: 'run', reason: 'rerun', because: 'a rerun was asked for' };
+}
+
+function itWasOptedOut({ isOptedOut, shown }: Question): ReturnType<Check> {
+  return isOptedOut && shown && { do: 'show', entry: shown, because: 'it is no longer a migration' };
 }
 
 /** Only a deployment starts a run. */

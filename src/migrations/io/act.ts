@@ -49,6 +49,7 @@ export async function act(cluster: Cluster, action: Action, snapshot: Snapshot):
       // A write that has confirmed it since has changed its version.
       if (unconfirmed) await cluster.delete(JOBS, unconfirmed, { ifUnchanged: true });
       const restored = job && (await createFor(cluster, job));
+      if (!restored && !unconfirmed) return undefined;
       const outcome = restored ? 'the earlier Job is back' : 'nothing came of it';
       return {
         job: restored,

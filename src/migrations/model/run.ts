@@ -137,7 +137,7 @@ export function changesSince(run: Job, declared: Job): string[] {
 export function podsOf({ job, uid }: Pick<Entry, 'job' | 'uid'>, pods: Pod[]): Pod[] {
   return pods.filter((pod) => {
     const run = labelOf(pod, RUN_LABEL);
-    return run === undefined ? labelOf(pod, CONTROLLER_UID_LABEL) === uid : run === job;
+    return run === undefined ? labelOf(pod, CONTROLLER_UID_LABEL) === uid : run === job || run === uid;
   });
 }
 

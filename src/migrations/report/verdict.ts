@@ -71,10 +71,11 @@ export function verdictOf({ state, ledger }: Assessment, snapshot: Snapshot): Mi
       // A TTL takes a Job away, but not its result.
       if (entry?.result && ledger.observed.leaves) return verdictOnEnd(entry, snapshot, ledger);
       const isOpen = entry !== undefined && isDone(entry) && entry.hash === statusOf(snapshot.migration).hash;
+      const forget = `kubectl delete migration ${shellWord(ref.name)} -n ${shellWord(ref.namespace)}`;
       return told(
         isOpen ? 'open' : 'shut',
         'Removed',
-        `its Job was deleted ${isOpen ? 'after it had succeeded' : 'without a success. Deploy it again'}`,
+        `its Job was deleted ${isOpen ? 'after it had succeeded' : `without a success. Deploy it again, or if it is gone for good: ${forget}`}`,
       );
     }
     default:

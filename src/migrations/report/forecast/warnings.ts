@@ -151,7 +151,7 @@ function movingTag({ object: job }: Forecast): ReturnType<Check> {
   const images = movingImages(job);
   if (images.length === 0) return undefined;
   return {
-    problem: `The image ${list(images)} has the tag latest or none, and a new image behind it does not run the Job again.`,
+    problem: `The image ${list(images)} has a tag that moves, and a new image behind it does not run the Job again.`,
     cure: 'Pin the image to a version or a digest.',
   };
 }
