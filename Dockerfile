@@ -1,13 +1,14 @@
 ARG BUILD_BASE=docker.io/library/node:24-slim
 ARG RUNTIME_BASE=gcr.io/distroless/nodejs24-debian13:nonroot
 
-FROM ${BUILD_BASE} AS build
+# The bundle is the same on every platform, so no build needs emulation.
+FROM --platform=$BUILDPLATFORM ${BUILD_BASE} AS build
 WORKDIR /app
 COPY package.json package-lock.json ./
 RUN npm ci --ignore-scripts
 COPY scripts/build.js scripts/
 COPY src src
-COPY manifests/chart/files/migration-crd.json manifests/chart/files/outage-policies.json manifests/chart/files/
+COPY manifests/chart/files/migration-crd.json manifests/chart/files/
 RUN node scripts/build.js
 
 FROM ${RUNTIME_BASE}
