@@ -25,6 +25,8 @@ const CONTROLLERS = [
   'ttl-after-finished',
   'resourcequota',
 ];
+/** These give each namespace the account and the CA that a real pod mounts. */
+const ACCOUNT_CONTROLLERS = ['serviceaccount', 'root-ca-cert-publisher'];
 const MANAGER_KUBECONFIG = 'controller-manager.kubeconfig';
 
 /** etcd and the programs of Kubernetes on free loopback ports, with all their files in one folder. */
@@ -35,6 +37,7 @@ export class ControlPlane {
   readonly #daemons = new Map<keyof ControlPlaneTools, Daemon>();
   #apiServerFlags: string[] = [];
   #server: string;
+  #hasRealPods = false;
 
   /** `server` is the address of one that another process has started in this folder. */
   constructor(tools: ControlPlaneTools, folder: string, server = '') {
@@ -52,7 +55,8 @@ export class ControlPlane {
     return Promise.race([...this.#daemons.values()].map(({ failure }) => failure));
   }
 
-  async start(extraApiServerFlags: string[]): Promise<Cluster> {
+  async start(extraApiServerFlags: string[], { hasRealPods = false } = {}): Promise<Cluster> {
+    this.#hasRealPods = hasRealPods;
     const [clientPort, peerPort, port] = [await freePort(), await freePort(), await freePort()];
     const [etcd, peer] = [`http://127.0.0.1:${clientPort}`, `http://127.0.0.1:${peerPort}`];
     this.#server = `https://127.0.0.1:${port}`;
@@ -76,8 +80,8 @@ export class ControlPlane {
       '--anonymous-auth=false',
       // Real charts have privileged containers, and none of them runs here.
       '--allow-privileged=true',
-      // No controller makes default service accounts here, and no pod needs one.
-      '--disable-admission-plugins=ServiceAccount',
+      // A pod that never runs needs no service account.
+      ...(hasRealPods ? [] : ['--disable-admission-plugins=ServiceAccount']),
       // Streaming lists need etcd 3.5, and with 3.4 a watch with bookmarks fails.
       '--feature-gates=WatchList=false',
       // With 3.4 it also fails to size objects, and would make every list of a service account wait as a huge one.
@@ -142,7 +146,8 @@ export class ControlPlane {
   #startControllers(flags: string[]): Daemon {
     return this.#spawn('kube-controller-manager', [
       `--kubeconfig=${join(this.folder, MANAGER_KUBECONFIG)}`,
-      `--controllers=${CONTROLLERS.join(',')}`,
+      `--controllers=${[...CONTROLLERS, ...(this.#hasRealPods ? ACCOUNT_CONTROLLERS : [])].join(',')}`,
+      `--root-ca-file=${join(this.folder, 'ca.crt')}`,
       '--leader-elect=false',
       '--secure-port=0',
       '--kube-api-qps=500',

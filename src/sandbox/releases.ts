@@ -1,8 +1,16 @@
 // The programs that the sandbox, the tests and the benchmark run, at pinned versions, and where each is published.
 export type Tool =
-  'etcd' | 'kube-apiserver' | 'kube-controller-manager' | 'kube-scheduler' | 'kubectl' | 'helm3' | 'helm4' | 'opa';
+  | 'etcd'
+  | 'kube-apiserver'
+  | 'kube-controller-manager'
+  | 'kube-scheduler'
+  | 'kubelet'
+  | 'kubectl'
+  | 'helm3'
+  | 'helm4'
+  | 'opa';
 
-const KUBERNETES_VERSIONS = ['1.34.3', '1.33.4', '1.32.3', '1.31.4', '1.30.3'];
+const KUBERNETES_VERSIONS = ['1.34.3', '1.33.4', '1.32.3'];
 
 export interface Release {
   tool: Tool;
