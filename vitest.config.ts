@@ -39,6 +39,17 @@ export default defineConfig({
         test: { name: 'load', include: ['test/load/**/*.test.ts'], testTimeout: 240_000, sequence: { groupOrder: 1 } },
       },
       { test: { name: 'controllers', include: ['test/controllers/**/*.test.ts'], ...withControlPlane } },
+      // So does a real node, whose containers take what the control plane leaves.
+      {
+        test: {
+          name: 'node',
+          include: ['test/node/**/*.test.ts'],
+          globalSetup: 'test/node/setup.ts',
+          testTimeout: 600_000,
+          hookTimeout: 600_000,
+          sequence: { groupOrder: 2 },
+        },
+      },
     ],
   },
 });
