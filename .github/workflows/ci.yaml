@@ -4,6 +4,7 @@ on:
   push:
     branches: [main]
   pull_request:
+  workflow_call:
 
 permissions:
   contents: read
@@ -11,10 +12,13 @@ permissions:
 jobs:
   ci:
     runs-on: ubuntu-24.04
-    timeout-minutes: 25
+    timeout-minutes: 40
     strategy:
       matrix:
-        node: [20, 24]
+        # The oldest versions that are supported, and the newest.
+        include:
+          - { node: 20, kubernetes: "1.32" }
+          - { node: 24, kubernetes: "1.34" }
     steps:
       - uses: actions/checkout@v4
         with:
@@ -24,5 +28,5 @@ jobs:
       - uses: actions/setup-node@v4
         with:
           node-version: ${{ matrix.node }}
-      # As root, because the test of the image runs buildah in a chroot.
-      - run: sudo env "PATH=$PATH" .ci/run
+      # As root, because the tests run buildah and a kubelet.
+      - run: sudo env "PATH=$PATH" JOBGATE_KUBERNETES_VERSION=${{ matrix.kubernetes }} .ci/run
