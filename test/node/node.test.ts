@@ -51,6 +51,7 @@ describe.concurrent('a run', () => {
     await team.deploy({ version, feature: 'notes', databaseUrl: await team.createDatabase('first') }, sidecars);
     return team;
   }
+  const complaint = 'type "txet" does not exist';
   const logOf = async ({ space }: Team) => (await ok(space.kubectl('logs', 'job/db-migrate'))).stdout;
 
   test('has its output shown by kubectl logs job/NAME, after an upgrade too', async () => {
@@ -64,14 +65,19 @@ describe.concurrent('a run', () => {
   });
 
   test('that failed keeps its log, even after the fix', async () => {
-    const complaint = 'type "txet" does not exist';
     const team = await installed('failure', BROKEN_VERSION);
-    expect(await fails(team.verdict())).toContain(complaint);
+    await fails(team.verdict());
     expect(await logOf(team)).toContain(complaint);
     await team.deploy({ version: 6 });
     await team.settle();
     expect(await logOf(team)).not.toContain(complaint);
     expect((await ok(bed.jobgate('logs', 'failure/db-migrate', '--failed'))).stdout).toContain(complaint);
+    await ok(team.uninstall());
+  });
+
+  test('that fails while a pod waits has the end of its log printed by jobgate wait', async () => {
+    const team = await installed('pipeline', BROKEN_VERSION);
+    expect(await fails(team.verdict())).toContain(complaint);
     await ok(team.uninstall());
   });
 
