@@ -11,7 +11,7 @@ const VERSIONS = 9;
 /** Its migration misspells a type. */
 export const BROKEN_VERSION = 5;
 /** A program that does nothing until it is told to stop. */
-export const IDLE = ['sh', '-c', 'trap "exit 0" TERM; sleep 86400 & wait'];
+const IDLE = ['sh', '-c', 'trap "exit 0" TERM; sleep 86400 & wait'];
 
 export const imageOf = (version: number) => `localhost/shop:${version}`;
 
