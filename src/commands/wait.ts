@@ -101,9 +101,16 @@ async function lookAround(cluster: Cluster, namespace: string, name: string | un
     ),
     judge(cluster, namespace, waiting, COMMAND_SETTINGS),
   ]);
+  // A migration that is in sight reports its own failure, with its log.
+  const isInSight = ({ decision }: Judged): boolean =>
+    decision.do === 'wait' &&
+    decision.for === 'content' &&
+    found.some(({ subject }) => subject.names[0] === decision.on.names[0]);
   const pods = judged
     .filter(({ decision }) => decision.do === 'wait')
-    .map((each): Sight => ({ is: isHopeless(each) ? 'shut' : 'pending', words: describeGate(each) }));
+    .map(
+      (each): Sight => ({ is: isHopeless(each) && !isInSight(each) ? 'shut' : 'pending', words: describeGate(each) }),
+    );
   return [...found.map((each) => sightOf(namespace, each)), ...pods];
 }
 

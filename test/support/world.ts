@@ -196,7 +196,7 @@ export class World {
     if (action.job && /Renew|Restore/.test(action.do)) this.#store(action.job);
     if (action.do === 'StartRun') this.#store(runOf(action.job, `run-${this.#uids}`, action.note));
     if (action.do === 'Edit')
-      Object.assign(find(action.object), { metadata: action.edited.metadata, spec: action.edited.spec });
+      Object.assign(find(action.object) ?? {}, { metadata: action.edited.metadata, spec: action.edited.spec });
     if (action.do === 'Delete') this.#remove(action.object);
     if (action.do === 'CopyStatus') {
       if (endOfJob(find(action.job))) throw new Error('a declared Job ended twice');

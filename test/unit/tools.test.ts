@@ -70,6 +70,6 @@ test('the folder named in the environment comes first', async () => {
 });
 
 test('a Kubernetes version is chosen by its minor, and an unknown one is refused', () => {
-  expect(releaseOf('kubectl', { JOBGATE_KUBERNETES_VERSION: '1.30' }).official.version).toBe('1.30.3');
+  expect(releaseOf('kubectl', { JOBGATE_KUBERNETES_VERSION: '1.32' }).official.version).toBe('1.32.3');
   expect(() => releaseOf('kubectl', { JOBGATE_KUBERNETES_VERSION: '1.3' })).toThrow('must be one of');
 });
