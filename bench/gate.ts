@@ -1,4 +1,3 @@
-import { setTimeout } from 'node:timers/promises';
 import { pino } from 'pino';
 import { follow } from '../src/cluster/follow.ts';
 import { PODS } from '../src/cluster/kinds.ts';
@@ -6,8 +5,7 @@ import { isGated } from '../src/gate/pods.ts';
 import { Bed } from '../test/support/bed.ts';
 import { ok } from '../test/support/exec.ts';
 import { HELM_3 } from '../test/support/installers.ts';
-import { deployment } from '../test/support/objects.ts';
-import { app, migration, podsOf, release } from '../test/support/rollout.ts';
+import { podsOf, release } from '../test/support/rollout.ts';
 import { until } from '../test/support/until.ts';
 import { figure, judge, median, print } from './report.ts';
 import { divertBaseline } from './rivals.ts';

@@ -67,7 +67,7 @@ async function storeFinished(space, { metadata, ...manifest }) {
   const conditions = ['SuccessCriteriaMet', 'Complete'].map((type) => ({ type, status: 'True' }));
   const status = { succeeded: 1, startTime: time, completionTime: time, conditions };
   const store = async (job) => {
-    const stored = await space.bed.api('POST', space.path('batch/v1', 'jobs'), job);
+    await space.bed.api('POST', space.path('batch/v1', 'jobs'), job);
     return space.bed.api('PATCH', space.path('batch/v1', `jobs/${job.metadata.name}/status`), { status });
   };
   const declared = await store(declare({ ...manifest, metadata: { ...metadata, annotations: {} } }, metadata.name, {}));

@@ -13,6 +13,7 @@ const clearanceSchema = v.object({
   at: v.string(),
   workload: v.optional(v.string()),
   marks: v.optional(v.array(v.string())),
+  links: v.optional(v.array(v.string())),
   isUnproven: v.optional(v.boolean()),
 });
 
@@ -45,9 +46,9 @@ export async function writeClearances(
 ): Promise<void> {
   const textsOf = (all: Clearances): StringMap =>
     Object.fromEntries(
-      [...all].map(([template, { at, workload, marks, isUnproven }]) => [
+      [...all].map(([template, { at, workload, marks, links, isUnproven }]) => [
         template,
-        JSON.stringify({ at, workload, marks, isUnproven }),
+        JSON.stringify({ at, workload, marks, links, isUnproven }),
       ]),
     );
   const data = mergePatchBetween(textsOf(before), textsOf(cleared));

@@ -26,7 +26,7 @@ export interface Subject {
 }
 
 /** The pods of a version, or a declared Job whose run has yet to start. */
-export interface Waiter extends Pick<Version, 'selector' | 'since' | 'marks' | 'follows'> {
+export interface Waiter extends Pick<Version, 'selector' | 'since' | 'marks' | 'follows' | 'links'> {
   /** The name of the Job that it is, or that it belongs to. */
   own?: string;
 }
@@ -73,11 +73,13 @@ export function awaitedBy<T extends { names: string[] }>(selector: string, own: 
 
 /** A mark of the waiter's that it used to share with the Job, and that the Job has not reached. */
 function disagreement(
-  { marks, follows }: Waiter,
-  { marks: { current, earlier, standing } }: Subject,
+  { marks, follows, links = [] }: Waiter,
+  { names: [name], marks: { current, earlier, standing } }: Subject,
 ): string | undefined {
   return marks.find((mark) => {
-    const wasShared = follows.some((old) => repositoryOf(old) === repositoryOf(mark) && has(earlier, old));
+    const wasShared =
+      links.includes(linkOf(name, mark)) ||
+      follows.some((old) => repositoryOf(old) === repositoryOf(mark) && has(earlier, old));
     return (
       wasShared && current.some((other) => compare(mark, other) === 'differs') && !has([...current, ...standing], mark)
     );
@@ -87,6 +89,17 @@ function disagreement(
 /** Whether the waiter has a new mark that the Job has too. A Job that was deleted may yet come back with the same one. */
 function agreesAnew({ marks, follows }: Waiter, { marks: { current }, job }: Subject): boolean {
   return job !== undefined && marks.some((mark) => !has(follows, mark) && has(current, mark));
+}
+
+/** Where a waiter agrees with the migrations that it waits for. */
+export function linksOf({ selector, own, marks }: Waiter, subjects: Subject[]): string[] {
+  return awaitedBy(selector, own, subjects).flatMap(({ names: [name], marks: { current } }) =>
+    marks.filter((mark) => has(current, mark)).map((mark) => linkOf(name, mark)),
+  );
+}
+
+function linkOf(migration: string, mark: string): string {
+  return `${migration} ${repositoryOf(mark)}`;
 }
 
 function has(marks: string[], mark: string): boolean {

@@ -26,6 +26,7 @@ const noteSchema = v.object({
   template: v.optional(v.string()),
   /** The marks of the version that its workload ran before. */
   follows: v.optional(v.array(v.string())),
+  links: v.optional(v.array(v.string())),
 });
 type Note = v.InferOutput<typeof noteSchema>;
 
@@ -45,6 +46,8 @@ export interface Version {
   marks: string[];
   /** The marks of the version before it. */
   follows: string[];
+  /** Where that version agreed with a migration. A migration's own history may have been lost since. */
+  links?: string[];
 }
 
 export function noteOnPod(pod: Pod): Note | undefined {
@@ -150,6 +153,7 @@ export function versionsOf(pods: Pod[]): Version[] {
       running: all.filter((pod) => !isGated(pod)),
       since: createdAt(first),
       marks: marksOfPod(first),
+      links: noteOnPod(first)?.links,
       follows: noteOnPod(first)?.follows ?? (before ? marksOfPod(before) : []),
     };
   });

@@ -1,5 +1,6 @@
 // Which versions never wait: the one that serves, and the older ones that a rollback may return to.
 import { groupBy } from '../basics/groups.ts';
+import { linksOf, type Subject } from './decide.ts';
 import { isLasting, type Version } from './pods.ts';
 
 /** A Deployment keeps ten ReplicaSets by default, and an older one is made anew. */
@@ -10,6 +11,7 @@ export interface Clearance {
   at: string;
   workload?: string;
   marks?: string[];
+  links?: string[];
   /** It was found running, and nothing has shown yet that its content succeeded. */
   isUnproven?: boolean;
 }
@@ -40,11 +42,24 @@ export function withServing(stored: Clearances, versions: Version[], now: number
 }
 
 /** With the versions whose content has succeeded. The oldest that are not in use make room. */
-export function withProven(cleared: Clearances, proven: Version[], versions: Version[], now: number): Clearances {
+export function withProven(
+  cleared: Clearances,
+  proven: Version[],
+  versions: Version[],
+  subjects: Subject[],
+  now: number,
+): Clearances {
   const result: Clearances = new Map(cleared);
-  for (const { template, workload, marks, first } of proven) {
+  for (const version of proven) {
+    const { template, workload, marks, first } = version;
+    const links = linksOf(version, subjects);
     if (isLasting(first))
-      result.set(template, { at: cleared.get(template)?.at ?? new Date(now + 1).toISOString(), workload, marks });
+      result.set(template, {
+        at: cleared.get(template)?.at ?? new Date(now + 1).toISOString(),
+        workload,
+        marks,
+        links,
+      });
   }
   const inUse = new Set(versions.map(({ template }) => template));
   const unused = [...result]
@@ -54,9 +69,20 @@ export function withProven(cleared: Clearances, proven: Version[], versions: Ver
   return result;
 }
 
-/** The marks of the version that a workload was last let start. One that slipped through says less than that. */
-export function lastMarksOf(workload: string, cleared: Clearances): string[] | undefined {
+/** The version that a workload was last let start. One that slipped through says less than that. */
+export function predecessorOf(workload: string, cleared: Clearances): Partial<Pick<Version, 'follows' | 'links'>> {
   const own = [...cleared.values()].filter((each) => each.workload === workload);
   own.sort((a, b) => a.at.localeCompare(b.at));
-  return (own.findLast(({ isUnproven }) => !isUnproven) ?? own.at(-1))?.marks;
+  const last = own.findLast(({ isUnproven }) => !isUnproven) ?? own.at(-1);
+  return last?.marks ? { follows: last.marks, links: last.links } : {};
+}
+
+/** A pod that slipped through an outage has no note of the version before it, so that is looked up. */
+export function withPredecessors(versions: Version[], stored: Clearances): Version[] {
+  const proven = new Map([...stored].filter(([, { isUnproven }]) => !isUnproven));
+  return versions.map((version) =>
+    version.follows.length > 0 || proven.has(version.template)
+      ? version
+      : { ...version, ...predecessorOf(version.workload, proven) },
+  );
 }

@@ -13,7 +13,7 @@ import { type Judged, judge } from '../gate/observe.ts';
 import { carryOut } from '../gate/perform.ts';
 import { isLasting, versionsOf } from '../gate/pods.ts';
 import { readLabelledPods } from '../gate/read-subjects.ts';
-import { withProven, withServing } from '../gate/serving.ts';
+import { withPredecessors, withProven, withServing } from '../gate/serving.ts';
 import { wordsFor } from '../gate/words.ts';
 import type { MigrationSettings } from '../migrations/io/settings.ts';
 import { RUN_LABEL, WAIT_FOR_LABEL } from '../migrations/keys.ts';
@@ -102,7 +102,7 @@ export class GateWorker {
       readLabelledPods(cluster, namespace),
       readClearances(cluster, home, namespace).catch(ignoreStatus(403)),
     ]);
-    const versions = versionsOf(pods);
+    const versions = withPredecessors(versionsOf(pods), stored?.cleared ?? new Map());
     const cleared = withServing(stored?.cleared ?? new Map(), versions, Date.now());
     const open = versions.filter(({ template, gated, first }) =>
       cleared.has(template) ? cleared.get(template)?.isUnproven : gated.length > 0 || isLasting(first),
@@ -113,9 +113,16 @@ export class GateWorker {
 
     const { judged, found } = await judge(cluster, namespace, open, this.#settings);
     const proven = judged.filter(({ decision }) => decision.do === 'start').map(({ version }) => version);
+    const subjects = found.map(({ subject }) => subject);
     // First, so that a leader that dies halfway leaves no version half released.
     if (stored)
-      await writeClearances(cluster, home, namespace, stored, withProven(cleared, proven, versions, Date.now()));
+      await writeClearances(
+        cluster,
+        home,
+        namespace,
+        stored,
+        withProven(cleared, proven, versions, subjects, Date.now()),
+      );
     const gates = versions
       .filter(({ gated }) => gated.length > 0)
       .map(

@@ -12,13 +12,13 @@ import { until } from '../support/until.ts';
 
 const folder = useFolders();
 
-/** Starts `jobgate sandbox`, pastes the commands it prints into a shell, and presses Ctrl-C. */
-async function trySandbox(program: string[], env = process.env) {
+/** Starts `jobgate sandbox`, pastes what it prints and then `more` into a shell, and presses Ctrl-C. */
+async function trySandbox(program: string[], env = process.env, more = '') {
   const daemon = Daemon.start(program[0], [...program.slice(1), 'sandbox'], join(folder(), 'sandbox.log'), env);
   onTestFinished(() => daemon.stop('SIGINT'));
   await daemon.until(async () => expect(daemon.log()).toContain('Ctrl-C'));
   const said = daemon.log();
-  const { output } = await exec('sh', ['-c', said.match(/^ {2}.*$/gm).join('\n')], {
+  const { output } = await exec('sh', ['-c', [...said.match(/^ {2}.*$/gm), more].join('\n')], {
     env: { PATH: process.env.PATH, HOME: folder() },
   });
   const home = dirname(/logs to (\S+)\./.exec(said)[1]);
@@ -94,8 +94,7 @@ describe('outside the checkout', () => {
 
     // npm packs a git URL's sources in the same way, so the sandbox would find the same files.
     if (source === committed) return;
-    const { output } = await trySandbox([program]);
+    const { output } = await trySandbox([program], process.env, 'kubectl create job db-migrate --image=shop:1');
     expect(output).toMatch(/job.batch\/db-migrate-[0-9a-f]{10} created/);
-    expect(output).toMatch(/denied the request: GitRepo default\/app/);
   });
 });

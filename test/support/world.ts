@@ -2,7 +2,7 @@ import { ABSENT } from '../../src/cluster/lookup.ts';
 import { controllerOf, nameOf, timestampOf, uidOf } from '../../src/cluster/metadata.ts';
 import { decideGate } from '../../src/gate/decide.ts';
 import { templateOf, versionsOf, withGate, withPodNote, workloadOf } from '../../src/gate/pods.ts';
-import { lastMarksOf, withProven, withServing } from '../../src/gate/serving.ts';
+import { predecessorOf, withPredecessors, withProven, withServing } from '../../src/gate/serving.ts';
 import { subjectOf } from '../../src/gate/subjects.ts';
 import { contentHash } from '../../src/migrations/content/hash.ts';
 import { next } from '../../src/migrations/decide/next.ts';
@@ -228,21 +228,19 @@ export class World {
     };
     const pod = { metadata, spec: { containers: [{ image }] } };
     const isHeld = isReviewed && !this.cleared.has(templateOf(pod));
-    this.appPods.push(
-      isHeld ? withGate(withPodNote(pod, { follows: lastMarksOf(workloadOf(pod), this.cleared) })) : pod,
-    );
+    this.appPods.push(isHeld ? withGate(withPodNote(pod, predecessorOf(workloadOf(pod), this.cleared))) : pod);
     return isHeld;
   }
 
   /** One look by the gate's worker. Gives the images whose gates it lifted on a verdict. */
   leadGate(): string[] {
-    const versions = versionsOf(this.appPods);
+    const versions = withPredecessors(versionsOf(this.appPods), this.cleared);
     const cleared = withServing(this.cleared, versions, this.now);
     const snapshot = this.snapshot();
     const subjects = [subjectOf(stateOf(snapshot), snapshot)].filter(Boolean);
     const open = versions.filter(({ template }) => cleared.get(template)?.isUnproven ?? !cleared.has(template));
     const proven = open.filter((version) => decideGate(version, subjects, this.now).do === 'start');
-    this.cleared = withProven(cleared, proven, versions, this.now);
+    this.cleared = withProven(cleared, proven, versions, subjects, this.now);
     for (const pod of this.appPods)
       if (this.cleared.has(templateOf(pod))) pod.spec = { ...pod.spec, schedulingGates: undefined };
     return proven

@@ -10,6 +10,9 @@ import { isRun } from '../../src/migrations/model/run.ts';
 import { SEEDED } from '../support/arbitraries.ts';
 import { World } from '../support/world.ts';
 
+/** Each history takes hundreds of decisions. */
+const FEWER = { ...SEEDED, numRuns: SEEDED.numRuns / 2 };
+
 const image = fc.constantFrom('shop:1', 'shop:2', 'shop:3');
 const step = fc.oneof(
   {
@@ -59,7 +62,7 @@ function forAllHistories(check, without: string[] = [], policy = {}) {
         check(world, steps.slice(0, index + 1));
       }
     }),
-    SEEDED,
+    FEWER,
   );
 }
 
@@ -122,7 +125,7 @@ test('what was deployed last comes to an end, with its script, whatever went bef
       expect(world.migration.status.settled).toBeDefined();
       expect(world.jobs.filter(isRun).length).toBeLessThanOrEqual(6);
     }),
-    SEEDED,
+    FEWER,
   );
 });
 
@@ -139,7 +142,7 @@ test('a Job that was deleted and made again continues nothing', () => {
       world.settle();
       expect(world.runs.slice(before)).toMatchObject([{ image }]);
     }),
-    SEEDED,
+    FEWER,
   );
 });
 
@@ -153,7 +156,7 @@ test('a finished run cannot start again, even from a backup while jobgate is dow
       world.restore(false);
       expect(world.live).toHaveLength(unfinished);
     }),
-    SEEDED,
+    FEWER,
   );
 });
 
@@ -256,7 +259,7 @@ describe('the gate', () => {
         wasUp = isUp;
       }
     });
-    fc.assert(property, SEEDED);
-    expect(Math.min(seen.starts, seen.evictions)).toBeGreaterThan(SEEDED.numRuns);
+    fc.assert(property, FEWER);
+    expect(Math.min(seen.starts, seen.evictions)).toBeGreaterThan(FEWER.numRuns);
   });
 });

@@ -19,7 +19,7 @@ import {
   withPodNote,
   workloadOf,
 } from '../../gate/pods.ts';
-import { lastMarksOf } from '../../gate/serving.ts';
+import { predecessorOf } from '../../gate/serving.ts';
 import { WAIT_FOR_LABEL } from '../../migrations/keys.ts';
 import { GATE_RULE } from './declaration.ts';
 
@@ -70,7 +70,7 @@ async function review(
   const template = templateOf({ ...pod, metadata: { ...pod.metadata, namespace } });
   if (cleared.has(template))
     return { ...allow('its version is cleared'), patch: patchBetween(pod, withPodNote(pod, { template })) };
-  const gated = withGate(withPodNote(pod, { template, follows: lastMarksOf(workloadOf(pod), cleared) }));
+  const gated = withGate(withPodNote(pod, { template, ...predecessorOf(workloadOf(pod), cleared) }));
   return { outcome: 'gated', reason: `the pod waits for ${selector}`, patch: patchBetween(pod, gated) };
 }
 
