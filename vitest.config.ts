@@ -14,6 +14,16 @@ const withControlPlane = {
 
 const withSharedSandbox = { ...withControlPlane, globalSetup: 'test/support/shared-setup.ts' };
 
+// `.ci/run` has no time for these, so the workflow gives them a job of their own.
+const EXTENDED = [
+  ...['audit', 'confined', 'deletion-guard', 'external-certificate', 'faults', 'gitops', 'image', 'input-key'],
+  ...['installation', 'monitoring', 'package', 'policies', 'races', 'registration', 'release', 'replacement'],
+].map((name) => `test/conformance/${name}.test.ts`);
+
+// These get the machine to themselves. Beside other tests, their reviews would miss the API server's time limits.
+const TWIN = 'test/conformance/twin.test.ts';
+const FLOOD = 'test/conformance/flood.test.ts';
+
 export default defineConfig({
   test: {
     // A test often waits for its control plane. Four keep two cores busy.
@@ -33,7 +43,17 @@ export default defineConfig({
         },
       },
       { test: { name: 'core', include: ['test/core/**/*.test.ts'], ...withSharedSandbox } },
-      { test: { name: 'conformance', include: ['test/conformance/**/*.test.ts'], ...withSharedSandbox } },
+      {
+        test: {
+          name: 'conformance',
+          include: ['test/conformance/**/*.test.ts'],
+          exclude: [...EXTENDED, TWIN, FLOOD],
+          ...withSharedSandbox,
+        },
+      },
+      { test: { name: 'extended', include: EXTENDED, ...withSharedSandbox } },
+      { test: { name: 'twin', include: [TWIN], ...withControlPlane, sequence: { groupOrder: 3 } } },
+      { test: { name: 'flood', include: [FLOOD], ...withControlPlane, sequence: { groupOrder: 4 } } },
       // A flood gets the machine to itself. Beside other tests, its senders would miss the server's time limits.
       {
         test: { name: 'load', include: ['test/load/**/*.test.ts'], testTimeout: 240_000, sequence: { groupOrder: 1 } },

@@ -12,13 +12,14 @@ permissions:
 jobs:
   ci:
     runs-on: ubuntu-24.04
-    timeout-minutes: 40
+    timeout-minutes: 30
     strategy:
       matrix:
         # The oldest versions that are supported, and the newest.
         include:
-          - { node: 20, kubernetes: "1.32" }
-          - { node: 24, kubernetes: "1.34" }
+          - { node: 20, kubernetes: "1.32", part: main }
+          - { node: 24, kubernetes: "1.34", part: main }
+          - { node: 24, kubernetes: "1.34", part: extended }
     steps:
       - uses: actions/checkout@v4
         with:
@@ -29,4 +30,4 @@ jobs:
         with:
           node-version: ${{ matrix.node }}
       # As root, because the tests run buildah and a kubelet.
-      - run: sudo env "PATH=$PATH" JOBGATE_KUBERNETES_VERSION=${{ matrix.kubernetes }} .ci/run
+      - run: sudo env "PATH=$PATH" JOBGATE_KUBERNETES_VERSION=${{ matrix.kubernetes }} .ci/run ${{ matrix.part }}

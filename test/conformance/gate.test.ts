@@ -559,12 +559,13 @@ describe('while jobgate is', () => {
     await eventually(() => rollout(ended)).toEqual(['shop:2 bound']);
     await eventually(async () => (await running.events('WorkloadAhead'))[0]?.message).toContain('Deployment/api');
     expect(await rollout(running)).toContain('shop:2 gated');
+    const started = async () =>
+      (await podsOf(running)).filter(({ spec }) => !spec.schedulingGates && spec.containers[0].image === 'shop:2')
+        .length;
+    const inOutage = await started();
     await ok(running.kubectl('scale', 'deployment/api', '--replicas=8'));
     await until(async () => (await podsOf(running)).length >= 10);
-    const started = (await podsOf(running)).filter(
-      ({ spec }) => !spec.schedulingGates && spec.containers[0].image === 'shop:2',
-    );
-    expect(started).toHaveLength(1);
+    expect(await started()).toBe(inOutage);
     await running.finish('succeed');
     await eventually(() => rollout(running)).toEqual(['shop:2 bound']);
   });

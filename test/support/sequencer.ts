@@ -1,6 +1,6 @@
 import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
-const SMALL_BUT_SLOW = /\/(image|package|twin)\.test\.ts$/;
+const SMALL_BUT_SLOW = /\/(image|package|upgrade)\.test\.ts$/;
 
 /** In a fresh clone Vitest starts the largest files first, and a run would end with a small, slow one alone. */
 export default class SlowFirst extends BaseSequencer {
