@@ -116,6 +116,8 @@ async function see(cluster: Cluster, ref: NamespacedRef, request: Request, optio
     if (
       request.do === 'rerun' &&
       state.is === 'Queued' &&
+      // A run that starts between two reads shows as a pod without a Job.
+      !state.behind.startsWith('the pod') &&
       snapshot.policy.concurrency === 'Queue' &&
       !entryShownBy(assessment.ledger.history, state.job)
     )

@@ -580,10 +580,9 @@ describe('while jobgate is', () => {
       (await space.migration('shop-db-migrate')).status.conditions.map(({ type, reason }) => `${type} ${reason}`);
     await eventually(conditions).toEqual(['Ready NotRun', 'WorkloadAhead NotMigrated']);
     expect(JSON.stringify(await bed.findings(`--namespace=${space.name}`))).toContain('Deployment/api runs a version');
-    expect([(await installation.metric('jobgate_workloads_ahead')) > 0, (await act(space, 'wait')).code]).toEqual([
-      true,
-      1,
-    ]);
+    // Other tests leave workloads that were started by force.
+    const ahead = await installation.metric('jobgate_workloads_ahead');
+    expect([ahead > 0, (await act(space, 'wait')).code]).toEqual([true, 1]);
 
     // It serves, so the replacement of its pod does not wait.
     await ok(space.kubectl('delete', 'pods', '--selector=app=api'));
@@ -591,7 +590,7 @@ describe('while jobgate is', () => {
     await ok(HELM_4.deploy(space, release('shop:2')));
     await space.finish('succeed');
     await eventually(conditions).toEqual(['Ready Succeeded']);
-    await eventually(() => installation.metric('jobgate_workloads_ahead')).toEqual(0);
+    await until(async () => (await installation.metric('jobgate_workloads_ahead')) < ahead);
   });
 
   test('down under gate.failurePolicy=Fail, no labelled pod is created', async () => {

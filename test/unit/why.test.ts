@@ -115,10 +115,11 @@ describe('an unfinished run', () => {
     ['cannot pull its image', [pod({ waiting: { reason: 'ImagePullBackOff' } })], 0, 'Starting', true],
     ['is at work', [pod({ running: {} })], 600_000, 'Running', false],
     ['is at work on its second try', [ended('Failed', 1), pod({ running: {} })], 0, 'Running', false],
-    ['is backing off', [ended('Failed', 1)], 0, 'Starting', true],
+    ['is backing off', [ended('Failed', 1)], 0, 'Starting', true, 1],
+    ['awaits the verdict on a failure', [ended('Failed', 1)], 0, 'Terminating', false],
     ['awaits the verdict on its pod', [ended('Succeeded', 0)], 600_000, 'Terminating', false],
-  ])('that %s', ([, pods, laterMs, phase, isStuck]) => {
-    const run = { ...job(), status: { startTime: CREATED } };
+  ])('that %s', ([, pods, laterMs, phase, isStuck, failed]) => {
+    const run = { ...job(), status: { startTime: CREATED, failed } };
     expect(progressOf(run, pods, [], NOW + laterMs)).toMatchObject({ phase, isStuck });
   });
 });

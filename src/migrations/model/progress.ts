@@ -53,6 +53,11 @@ export function progressOf(job: Job | undefined, pods: Pod[], sidecars: string[]
   const isRefusedByKubelet = starting.some((pod) => statusesOf(pod, working).length > 0 && obstacleOf(pod, working));
   const since = Math.max(Date.parse(job.status?.startTime ?? '') || createdAt(job), ...starting.map(createdAt));
   const patience = starting.some((pod) => pod.spec.nodeName) ? PATIENCE_MS.placed : PATIENCE_MS.unplaced;
+  // Until the Job controller has counted a failure and let it pass, the run may be about to fail, with its log.
+  const failed = pods.filter((pod) => pod.status?.phase === 'Failed').length;
+  const isFailing =
+    failed > (job.status?.failed ?? 0) || job.status?.conditions?.some(({ type }) => type === 'FailureTarget');
+  if (isFailing && starting.length === 0) return { ...base, phase: 'Terminating' };
   const isBackingOff = hasFailures && starting.length === 0;
   return {
     ...base,
