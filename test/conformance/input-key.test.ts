@@ -1,7 +1,5 @@
 // Without its key or its permission, jobgate counts no Secret. That runs nothing, blocks nothing, and is reported.
-
 import { expect, test } from 'vitest';
-import { eventually } from '../support/eventually.ts';
 import { ok } from '../support/exec.ts';
 import { HOME, Installation } from '../support/installation.ts';
 import { HELM_4 } from '../support/installers.ts';
@@ -33,9 +31,6 @@ test('a Secret that may not be read is no change', async () => {
   await space.ran();
   await installation.upgrade({ migrations: { readHelmRecords: false } });
   await installation.restart();
-  await ok(HELM_4.deploy(space, release('new')));
-  await eventually(async () => (await space.events('MigrationInputsUnread'))[0]?.message).toContain(
-    'cannot read the Secret database',
-  );
+  expect((await ok(HELM_4.deploy(space, release('new')))).stderr).toContain('cannot read the Secret database');
   expect(await space.ran()).toHaveLength(1);
 });

@@ -1,5 +1,4 @@
 // A write that is refused, abandoned or cut off leaves the migration as it was. So does a time without jobgate.
-
 import { afterEach, describe, expect, test } from 'vitest';
 import { backupOf } from '../support/backup.ts';
 import { eventually } from '../support/eventually.ts';
@@ -303,11 +302,10 @@ describe('as the chart installs it', () => {
     ]);
     await installation.uninstall();
     await waiting.finish('succeed');
-    const status = await ok(act(waiting, 'status'));
-    expect([status.stderr, status.stdout]).toEqual([
-      expect.stringContaining('has had no leader'),
-      expect.stringContaining('about to run'),
-    ]);
+    await eventually(() => ok(act(waiting, 'status'))).toMatchObject({
+      stderr: expect.stringContaining('has had no leader'),
+      stdout: expect.stringContaining('about to run'),
+    });
     const finding = await until(async () =>
       (await bed.findings(`--namespace=${waiting.name}`)).find(({ check }) => check === 'held-migrations'),
     );

@@ -56,7 +56,7 @@ export async function reviewUpdate(write: Write, old: Job, review: Review): Prom
 
   const replacement = await planReplacement(review.cluster, write, old, changes, review.settings);
   if (changes.length > 0) return replace(review.cluster, write, old, replacement, review);
-  if (replacement.answer.do !== 'run') return kept;
+  if (replacement.answer.do !== 'run') return withWarnings(kept, replacement.warnings);
   // Without jobgate this write succeeds. If the Job cannot be replaced now, the leader does that later.
   const verdict = await replace(review.cluster, write, old, replacement, review);
   return verdict.isBegun ? verdict : kept;
