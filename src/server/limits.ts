@@ -8,10 +8,10 @@ export const MAX_DEPTH = 100;
 export const MAX_VALUES = 100_000;
 
 /** Smaller bodies need no budget: the number of connections bounds their sum. */
-export const SMALL_BODY_BYTES = 64 * 1024;
+export const SMALL_BODY_BYTES = 32 * 1024;
 export const LARGE_BODY_BUDGET_BYTES = MAX_BODY_BYTES;
 /** The API server opens one for each review, and Helm 3 creates all of a release's Jobs at once. */
-export const MAX_CONNECTIONS = 1024;
+export const MAX_CONNECTIONS = 768;
 
 /** No webhook of ours has a longer timeout, so nobody waits for a request that is slower to arrive. */
 export const REQUEST_TIMEOUT_MS = 10_000;
