@@ -28,5 +28,7 @@ describe('on an API server as it comes', () => {
     await ok(HELM_3.deploy(space, jobs, '--qps=1000', '--burst-limit=1000'));
     expect((await space.jobs()).filter(isManaged)).toHaveLength(500);
     expect(await installation.metric('process_resident_memory_bytes')).toBeLessThan(256 * 2 ** 20);
+    // One call then deletes them all, which has no time for 500 reviews.
+    await installation.uninstall();
   });
 });

@@ -5,7 +5,7 @@ import yaml from 'js-yaml';
 import { afterEach, beforeEach, expect, test } from 'vitest';
 import { CHART } from '../../scripts/generated.ts';
 import { Jobgate } from '../../src/sandbox/jobgate.ts';
-import { MAX_BODY_BYTES, MAX_CONNECTIONS, MAX_VALUES } from '../../src/server/limits.ts';
+import { MAX_BODY_BYTES, MAX_CONNECTIONS, MAX_VALUES, SMALL_BODY_BYTES } from '../../src/server/limits.ts';
 import { useFolders } from '../support/folders.ts';
 import { caOf, post, tokenOf } from '../support/https.ts';
 import { residentMiB } from '../support/memory.ts';
@@ -44,7 +44,7 @@ test.runIf(process.platform === 'linux').for([
       }),
   ],
 ])("slow senders and a flood of bodies with %s stay within the chart's memory limit", async ([, largest]) => {
-  const head = `POST /mutate/jobs HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: 65536\r\n\r\n`;
+  const head = `POST /mutate/jobs HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: ${SMALL_BODY_BYTES}\r\n\r\n`;
   const ca = caOf(server);
   const slow = Array.from({ length: MAX_CONNECTIONS - 40 }, () =>
     connect({ host: '127.0.0.1', port: server.port, ca })
@@ -53,7 +53,9 @@ test.runIf(process.platform === 'linux').for([
   );
   const cutOff = Promise.all(slow.map((socket) => new Promise((resolve) => socket.on('close', resolve))));
   await Promise.all(
-    slow.map((socket) => once(socket, 'secureConnect').then(() => socket.write(head + ' '.repeat(60_000)))),
+    slow.map((socket) =>
+      once(socket, 'secureConnect').then(() => socket.write(head + ' '.repeat(SMALL_BODY_BYTES - 1))),
+    ),
   );
 
   const body = Buffer.from(JSON.stringify(review(largest())));
