@@ -106,14 +106,15 @@ export function testBehaviours(create: (namespace?: object) => Promise<App>, tra
   test('a run under one name is not cut short by the next name', async () => {
     const app = await create();
     const version = (n, outcome) => [job({ name: `db-migrate-1-0-${n}`, image: `shop:${n}`, outcome })];
+    await app.deploy(version(0, 'succeed'));
     await app.commitSlow(version(1, 'run'));
     await app.space.running('shop:1');
     await app.commit(version(2, 'succeed'));
     await isQueued(app.space, 'shop:2');
     await app.space.finish('succeed', 'shop:1');
-    await hasStarted(app.space, 2);
+    await hasStarted(app.space, 3);
     const { history } = await app.space.reaches('Succeeded', 'shop:2');
-    expect(history.map(({ result }) => result)).toEqual(['Succeeded', 'Succeeded']);
+    expect(history.map(({ result }) => result)).toEqual(['Succeeded', 'Succeeded', 'Succeeded']);
   });
 
   test('an ignored change runs nothing and leaves no drift, and the next real one runs', async () => {
