@@ -117,11 +117,11 @@ async function see(cluster: Cluster, ref: NamespacedRef, request: Request, optio
       request.do === 'rerun' &&
       state.is === 'Queued' &&
       // A run that starts between two reads shows as a pod without a Job.
-      !state.behind.startsWith('the pod') &&
+      state.behind.by !== 'a pod' &&
       snapshot.policy.concurrency === 'Queue' &&
       !entryShownBy(assessment.ledger.history, state.job)
     )
-      return `It waits for ${state.behind}. To follow it: ${commandFor('status', ref)}`;
+      return `It waits for ${state.behind.words}. To follow it: ${commandFor('status', ref)}`;
     const isShown =
       state.is !== 'Unconfirmed' && declared.slice(-1).every((job) => endOfJob(job)?.result === 'Succeeded');
     if (entry && isShown) return `Skipped ${formatRef(ref)}. Its current content counts as done.`;

@@ -5,7 +5,6 @@ import { causeOf } from '../basics/errors.ts';
 import { printable } from '../basics/text.ts';
 import type { Cluster } from '../cluster/client.ts';
 import { formatRef, type NamespacedRef } from '../cluster/metadata.ts';
-import { CIRCLE } from '../gate/decide.ts';
 import { type Judged, judge } from '../gate/observe.ts';
 import { selectsName, versionsOf } from '../gate/pods.ts';
 import { type Found, readLabelledPods, readSubjects } from '../gate/read-subjects.ts';
@@ -140,7 +139,7 @@ function sightOf(namespace: string, { subject: { names, verdict }, snapshot, ass
   );
   const entry = 'entry' in assessment.state ? assessment.state.entry : undefined;
   const isUnsure = verdict.is !== 'pending' && snapshot.migration && (isBehind || stored.phase !== verdict.phase);
-  if (verdict.message.includes(CIRCLE)) return { is: 'shut', words };
+  if (verdict.reason === 'Circle') return { is: 'shut', words };
   return { is: verdict.is, words, isUnsure: Boolean(isUnsure), run: entry && { entry, snapshot } };
 }
 

@@ -142,8 +142,6 @@ export function circleThrough(name: string, selectors: Map<string, string>, all:
   return reached.has(name) ? [...reached].filter((each) => reachedFrom(each).has(name)) : [];
 }
 
-export const CIRCLE = 'which waits for it in turn';
-
 /** Completes "it waits for". */
 export function describeWait(decision: Decision & { do: 'wait' }, selector: string): string {
   switch (decision.for) {

@@ -8,8 +8,8 @@ import { type Gathered, gather } from '../migrations/io/gather.ts';
 import type { MigrationSettings } from '../migrations/io/settings.ts';
 import { WAIT_FOR_LABEL } from '../migrations/keys.ts';
 import { migrationOf } from '../migrations/model/declared.ts';
-import { contentIn, entryShownBy, type Ledger } from '../migrations/model/snapshot.ts';
-import { CIRCLE, circleThrough, decideGate, describeWait, type Subject } from './decide.ts';
+import { contentIn, entryShownBy, type Holdup, type Ledger } from '../migrations/model/snapshot.ts';
+import { circleThrough, decideGate, describeWait, type Subject } from './decide.ts';
 import { isEarlyHook, selectsName, versionsOf } from './pods.ts';
 import { type Asking, readLabelledPods, readSubjects } from './read-subjects.ts';
 import { marksOfEntry, marksOfJob } from './subjects.ts';
@@ -51,7 +51,7 @@ async function readBlocker(
   job: Job,
   { history }: Ledger,
   settings: MigrationSettings,
-): Promise<string | undefined> {
+): Promise<Holdup | undefined> {
   const selectorOf = (each: Job | undefined): string | undefined =>
     each?.spec.template.metadata?.labels?.[WAIT_FOR_LABEL];
   const [selector, own] = [selectorOf(job), nameOf(job)];
@@ -75,14 +75,14 @@ async function readBlocker(
   };
   const decision = decideGate(waiter, subjects, Date.now());
   if (decision.do !== 'wait') return undefined;
-  if (decision.for !== 'content' || !selectorOf(decision.on.job)) return describeWait(decision, selector);
+  const holdup: Holdup = { by: 'a migration', words: describeWait(decision, selector) };
+  if (decision.for !== 'content' || !selectorOf(decision.on.job)) return holdup;
 
   const all = await read(() => true);
   const selectors = new Map(
     all.flatMap(({ job: each }) => (each && selectorOf(each) ? [[nameOf(each), selectorOf(each) ?? ''] as const] : [])),
   );
   const others = circleThrough(own, selectors, all).filter((name) => name !== own);
-  return others.length > 0
-    ? `${others.join(', ')}, ${CIRCLE}. Take ${WAIT_FOR_LABEL} off the one that is to run first`
-    : describeWait(decision, selector);
+  const words = `${others.join(', ')}, which waits for it in turn. Take ${WAIT_FOR_LABEL} off the one that is to run first`;
+  return others.length > 0 ? { by: 'a circle', words } : holdup;
 }

@@ -2,23 +2,21 @@
 import type { Notice } from '../cluster/events.ts';
 import { refOf } from '../cluster/metadata.ts';
 import { VERSION_LABEL } from '../migrations/model/job.ts';
-import { CIRCLE, describeWait, type Subject } from './decide.ts';
+import { describeWait } from './decide.ts';
 import type { Judged } from './observe.ts';
 import type { Version } from './pods.ts';
 
 /** A Job that follows its workload has come well within this, so until then its absence is no cause for a warning. */
 const PATIENCE_MS = 30_000;
+const STALLED = ['Stuck', 'PostHook', 'CannotStart', 'Circle'];
 
 /** Whether it takes a person to end this wait, as far as can be told. */
 export function isTrouble({ version, decision, deadlock }: Judged, now: number): boolean {
   if (decision.do !== 'wait' || decision.for === 'a guess') return false;
   if (decision.for === 'content' && decision.on.verdict.is === 'shut') return true;
-  const isOdd = decision.for !== 'content' || deadlock !== undefined || isStalled(decision.on.verdict);
+  const isOdd =
+    decision.for !== 'content' || deadlock !== undefined || STALLED.includes(decision.on.verdict.reason ?? '');
   return isOdd && now - version.since >= PATIENCE_MS;
-}
-
-function isStalled({ reason, message }: Subject['verdict']): boolean {
-  return reason === 'Stuck' || reason === 'PostHook' || reason === 'CannotStart' || message.includes(CIRCLE);
 }
 
 /** A sentence about one pod. There is none where all goes as expected, within seconds. */

@@ -35,6 +35,9 @@ import {
 
 const HELM_RELEASES = kind('helm.toolkit.fluxcd.io/v2', 'helmreleases', {
   spec: v.object({ storageNamespace: optionalString }),
+  status: v.nullish(
+    v.object({ history: v.nullish(v.array(v.object({ status: v.string(), lastDeployed: v.string() }))) }),
+  ),
 });
 
 /** The part of a record that never changes. */
@@ -55,12 +58,26 @@ const remembered = new LRUCache<string, Promise<Declared>>({ max: 50, ttl: 10_00
 /** Where the records of an object's release are. */
 export async function locateRelease(cluster: Cluster, object: KubeObject): Promise<NamespacedRef | undefined> {
   const name = releaseNameOf(object);
-  const [owner, namespace] = ['name', 'namespace'].map((key) => labelOf(object, `helm.toolkit.fluxcd.io/${key}`));
+  const owner = helmReleaseOf(object);
   if (!name) return undefined;
-  if (!owner || !namespace) return owningRelease(object) ?? { ...refOf(object), name };
+  if (!owner) return owningRelease(object) ?? { ...refOf(object), name };
   // Flux keeps a release's records beside the HelmRelease, not beside what it installs.
-  const helmRelease = await cluster.get(HELM_RELEASES, { namespace, name: owner }).catch(ignoreStatus(403));
-  return { namespace: helmRelease?.spec.storageNamespace || namespace, name };
+  const helmRelease = await cluster.get(HELM_RELEASES, owner).catch(ignoreStatus(403));
+  return { namespace: helmRelease?.spec.storageNamespace || owner.namespace, name };
+}
+
+/** When the first upgrade began that has failed since the last deployed one. Flux says so without Helm's records. */
+export async function readFailingSince(cluster: Cluster, object: KubeObject): Promise<number | undefined> {
+  const owner = helmReleaseOf(object);
+  const helmRelease = owner && (await cluster.get(HELM_RELEASES, owner).catch(ignoreStatus(403)));
+  const newestFirst = helmRelease?.status?.history ?? [];
+  const first = newestFirst[newestFirst.findIndex(({ status }) => status !== 'failed') - 1];
+  return first && Date.parse(first.lastDeployed);
+}
+
+function helmReleaseOf(object: KubeObject): NamespacedRef | undefined {
+  const [name, namespace] = ['name', 'namespace'].map((key) => labelOf(object, `helm.toolkit.fluxcd.io/${key}`));
+  return name && namespace ? { namespace, name } : undefined;
 }
 
 /** Helm does not write its release on a hook, and a chart need not. So the namespace's newest records are searched. */

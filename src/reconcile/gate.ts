@@ -1,9 +1,9 @@
 // Lifts the gate of pods whose migrations are done, and reports versions that run without theirs. One pass looks at one
 // namespace.
 import type { Grants } from '../admission/grants.ts';
-import { WorkQueue } from '../basics/queue.ts';
+import type { WorkQueue } from '../basics/queue.ts';
 import type { Cluster } from '../cluster/client.ts';
-import { ignoreStatus, isConflict } from '../cluster/errors.ts';
+import { ignoreStatus } from '../cluster/errors.ts';
 import { follow } from '../cluster/follow.ts';
 import { metadataOf, PODS, type Pod } from '../cluster/kinds.ts';
 import { createdAt, type KubeObject, type NamespacedRef, nameOf, refOf, uidOf } from '../cluster/metadata.ts';
@@ -18,7 +18,7 @@ import { wordsFor } from '../gate/words.ts';
 import type { MigrationSettings } from '../migrations/io/settings.ts';
 import { RUN_LABEL, WAIT_FOR_LABEL } from '../migrations/keys.ts';
 import { MIGRATION_RESOURCES, statusOf } from '../migrations/model/migration.ts';
-import type { Reporter } from './reporter.ts';
+import { leaderQueue, type Reporter } from './reporter.ts';
 
 const DEBOUNCE_MS = 30;
 /** No watch tells of a StatefulSet's rollback or of a hook. Polls slow down as a wait goes on. */
@@ -66,9 +66,7 @@ export class GateWorker {
     this.#signal = signal;
     this.#onDue = onDue;
     const handle = (namespace: string): Promise<number | undefined> => this.#reconcile(namespace);
-    const onFailure = (): void => reporter.count('failure');
-    const worker = { name: 'gate', handle, concurrency: 4, maxBackoffMs: 5000, isRoutine: isConflict, onFailure };
-    this.#queue = new WorkQueue(worker, reporter.log);
+    this.#queue = leaderQueue({ name: 'gate', handle, concurrency: 4, maxBackoffMs: 5000 }, reporter);
   }
 
   async run(): Promise<void> {

@@ -38,8 +38,7 @@ export function newsBetween(before: MigrationStatus, after: MigrationStatus): De
   );
   const conditions = fresh.flatMap(({ type, reason, message = '' }): Deed[] => {
     if (reason === 'CannotStart') return [{ type: 'Warning', reason: 'MigrationCannotStart', message }];
-    if (reason === 'Queued' && message.startsWith('it waits'))
-      return [{ type: 'Normal', reason: 'MigrationQueued', message }];
+    if (reason === 'Queued' || reason === 'Circle') return [{ type: 'Normal', reason: 'MigrationQueued', message }];
     const event = CONDITION_EVENTS[type];
     return event ? [{ type: 'Warning', reason: event, message }] : [];
   });

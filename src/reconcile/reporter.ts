@@ -1,4 +1,6 @@
 import type { Logger } from 'pino';
+import { type Worker, WorkQueue } from '../basics/queue.ts';
+import { isConflict } from '../cluster/errors.ts';
 import type { EventRecorder } from '../cluster/events.ts';
 import type { Phase, RESULTS } from '../migrations/model/migration.ts';
 
@@ -32,4 +34,9 @@ export interface Reporter {
   showGates(gates: (() => Gates) | undefined): void;
   gateLifted(seconds: number): void;
   audited(check: string, findings: number, wasSkipped: boolean): void;
+}
+
+/** A queue for the leader. A conflict only means that somebody else wrote first, and any other failure is counted. */
+export function leaderQueue(worker: Worker, { log, count }: Reporter): WorkQueue {
+  return new WorkQueue({ ...worker, isRoutine: isConflict, onFailure: () => count('failure') }, log);
 }

@@ -2,10 +2,9 @@
 import type { Grants } from '../admission/grants.ts';
 import { causeOf } from '../basics/errors.ts';
 import { backoffMs, pause } from '../basics/pause.ts';
-import { WorkQueue } from '../basics/queue.ts';
+import type { WorkQueue } from '../basics/queue.ts';
 import type { StringMap } from '../basics/wire.ts';
 import type { Cluster, Query } from '../cluster/client.ts';
-import { isConflict } from '../cluster/errors.ts';
 import { type Follower, follow } from '../cluster/follow.ts';
 import { CONFIG_MAPS, JOBS, type Kind, metadataOf, NAMESPACES, PODS, SECRETS } from '../cluster/kinds.ts';
 import {
@@ -29,7 +28,7 @@ import { convert } from '../migrations/upgrade/convert.ts';
 import { isOldForm } from '../migrations/upgrade/old-forms.ts';
 import { type ReconcileSettings, reconcile } from './migration.ts';
 import { endedBetween, newsBetween, standingOf } from './news.ts';
-import type { Reporter, Standing } from './reporter.ts';
+import { leaderQueue, type Reporter, type Standing } from './reporter.ts';
 import { watchSources } from './sources.ts';
 
 /** A Job changes several times in quick succession. */
@@ -85,16 +84,7 @@ export class RunWorker {
     this.#signal = signal;
     this.#onChange = onChange;
     const handle = (key: string): Promise<number | undefined> => this.#reconcile(key);
-    const onFailure = (): void => reporter.count('failure');
-    const worker = {
-      name: 'runs',
-      handle,
-      concurrency: CONCURRENCY,
-      maxBackoffMs: 10_000,
-      isRoutine: isConflict,
-      onFailure,
-    };
-    this.#queue = new WorkQueue(worker, reporter.log);
+    this.#queue = leaderQueue({ name: 'runs', handle, concurrency: CONCURRENCY, maxBackoffMs: 10_000 }, reporter);
   }
 
   async run(): Promise<void> {

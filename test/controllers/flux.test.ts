@@ -70,14 +70,43 @@ describe.concurrent.each(MODES)('with server-side apply $serverSide and drift de
   });
 
   // Client-side, Helm patches from the last revision that was deployed, and so removes nothing here by itself.
-  test('a field that a failed upgrade added is gone from the next run', async () => {
-    const app = await create();
-    await app.deploy([job({ image: 'shop:1' })]);
-    await app.commit([job({ image: 'shop:2', outcome: 'fail', container: { args: ['--reset'] } })]);
-    await eventually(() => app.report()).toMatchObject({ reason: 'UpgradeFailed' });
-    await app.deploy([job({ image: 'shop:3', outcome: 'succeed' })]);
-    const containers = (await app.space.jobs()).map(({ spec }) => spec.template.spec.containers[0]);
-    expect(containers.find(({ image }) => image === 'shop:3').args).toBeUndefined();
+  describe.each([
+    ['a failed migration', { outcome: 'fail' }, []],
+    ['a migration that succeeded in a failed upgrade', {}, [job({ name: 'other', outcome: 'fail' })]],
+  ])('a field that came with %s', (_, outcome, others) => {
+    const fix = [job({ image: 'shop:3', outcome: 'succeed' })];
+    async function failUpgrade(app: HelmRelease) {
+      await app.deploy([job({ image: 'shop:1' })]);
+      await app.commit([job({ image: 'shop:2', container: { args: ['--reset'] }, ...outcome }), ...others]);
+      await eventually(() => app.report()).toMatchObject({ reason: 'UpgradeFailed' });
+      await eventually(async () => (await app.read()).status.history[0].status).toEqual('failed');
+      await app.space.idle();
+    }
+    async function expectGone(app: HelmRelease) {
+      const containers = (await app.space.runs()).map(({ spec }) => spec.template.spec.containers[0]);
+      expect(containers.filter(({ image }) => image === 'shop:3').map(({ args }) => args)).toEqual([undefined]);
+    }
+
+    test("is gone from the next run, if jobgate may read Helm's records", async () => {
+      const app = new HelmRelease(flux, await bed.space(), { ...mode, storesInTarget: true });
+      await failUpgrade(app);
+      await app.deploy(fix);
+      await expectGone(app);
+    });
+
+    test('is in no later run, even if it may not', async () => {
+      const app = await create();
+      await failUpgrade(app);
+      if (!mode.serverSide) {
+        await app.commit(fix);
+        await eventually(() => app.report()).toMatchObject({
+          message: expect.stringContaining('Helm keeps /spec/template/spec/containers/0/args from a failed upgrade'),
+        });
+        await app.space.bed.api('DELETE', app.space.path('batch/v1', 'jobs/db-migrate'));
+      }
+      await app.deploy(fix);
+      await expectGone(app);
+    });
   });
 
   describe('with remediation', () => {

@@ -131,6 +131,8 @@ export class Kustomization extends FluxApp {
 export interface HelmMode {
   serverSide: boolean;
   drift: boolean;
+  /** Whether Helm's records lie beside what it installs, and not beside the HelmRelease. */
+  storesInTarget?: boolean;
 }
 
 export class HelmRelease extends FluxApp {
@@ -159,7 +161,7 @@ export class HelmRelease extends FluxApp {
   }
 
   commitFiles(files: Files, spec = {}, upgrade = {}) {
-    const { serverSide, drift } = this.#mode;
+    const { serverSide, drift, storesInTarget } = this.#mode;
     const mode = serverSide ? 'enabled' : 'disabled';
     const chartOf = (version: string) => ({
       ...files,
@@ -170,6 +172,7 @@ export class HelmRelease extends FluxApp {
     return this.publish(chartRef.name, chartOf, {
       timeout: '2m',
       targetNamespace: this.space.name,
+      ...(storesInTarget && { storageNamespace: this.space.name }),
       chartRef,
       install: { serverSideApply: serverSide },
       upgrade: { serverSideApply: mode, ...upgrade },

@@ -124,6 +124,9 @@ export class DeliveredInstallation extends Installation {
       );
       return {
         generations: configurations.map(({ metadata }) => metadata.generation),
+        ownWrites: configurations.map(
+          ({ metadata }) => metadata.managedFields.find(({ manager }) => manager === 'jobgate').time,
+        ),
         clients: configurations.flatMap(({ webhooks }) => webhooks.map(({ clientConfig }) => clientConfig)),
         certificates: (await this.bed.api('GET', `/api/v1/namespaces/${HOME}/secrets/jobgate-certs`)).data,
       };
@@ -139,8 +142,12 @@ export class DeliveredInstallation extends Installation {
     };
     await this.upgrade({ migrations: { namespaceSelector }, podLabels: { mark } });
     await this.app.expectNoDrift();
-    // Had the upgrade removed jobgate's fields, putting them back would have been a second write.
-    expect(await read()).toEqual({ ...before, generations: before.generations.map((each) => each + 1) });
+    // Had the upgrade removed jobgate's fields, putting them back would have been a write of its own. The tool may write
+    // twice, as Argo CD does when it first applies on the server.
+    const after = await read();
+    expect(after).toEqual({ ...before, generations: after.generations });
+    for (const [index, generation] of before.generations.entries())
+      expect(after.generations[index]).toBeGreaterThan(generation);
     await this.bed.untilCalled();
   }
 }

@@ -1,11 +1,12 @@
 // What a replacement would be, and what would come of it. It reads objects by name, and lists nothing.
 import type { Cluster } from '../../cluster/client.ts';
 import { pick } from '../../cluster/edit.ts';
-import type { Job } from '../../cluster/kinds.ts';
+import { JOBS, type Job } from '../../cluster/kinds.ts';
 import { ifKnown, look, readNamespace } from '../../cluster/lookup.ts';
-import { labelOf, type NamespacedRef, parseRef, uidOf } from '../../cluster/metadata.ts';
+import { labelOf, type NamespacedRef, parseRef, refOf, uidOf } from '../../cluster/metadata.ts';
 import { isPending } from '../../helm/records.ts';
-import { readRevisionFrom } from '../../helm/revision.ts';
+import { readFailingSince, readRevisionFrom } from '../../helm/revision.ts';
+import { addedPaths, changedPaths } from '../content/changes.ts';
 import { IMMUTABLE_FIELDS } from '../content/hash.ts';
 import { changedInputs } from '../content/inputs.ts';
 import { ledgerOf } from '../decide/ledger.ts';
@@ -15,7 +16,7 @@ import { readInputs } from '../io/inputs.ts';
 import { HASH_LABEL, MIGRATION_NAME_LABEL } from '../keys.ts';
 import { declare, idOf, manifestOf } from '../model/declared.ts';
 import { endOfJob, withSpec } from '../model/job.ts';
-import { MIGRATION_RESOURCES } from '../model/migration.ts';
+import { type Entry, MIGRATION_RESOURCES } from '../model/migration.ts';
 import { policyOf } from '../model/policy.ts';
 import { installerEntries } from '../model/requester.ts';
 import { entryShownBy, manifestIn, storedLedger } from '../model/snapshot.ts';
@@ -30,6 +31,8 @@ export interface Replacement {
   /** What the leader is expected to make of it. */
   answer: Answer;
   changes: string[];
+  /** Fields of the new Job that its manifest may not have. */
+  leftovers: string[];
   warnings: string[];
 }
 
@@ -54,11 +57,10 @@ export async function planReplacement(
     readInputs(cluster, write.job, policy, settings, observed),
   ]);
 
-  const isHelmsPatch =
-    !requester.isServerSideApply &&
-    isPending(ifKnown(helm)?.status) &&
-    installerEntries(old).some(({ manager }) => manager === requester.client);
-  const recorded = isHelmsPatch ? manifestIn({ helm, ref }, ref.name) : undefined;
+  const isInstallersPatch =
+    !requester.isServerSideApply && installerEntries(old).some(({ manager }) => manager === requester.client);
+  const recorded =
+    isInstallersPatch && isPending(ifKnown(helm)?.status) ? manifestIn({ helm, ref }, ref.name) : undefined;
   const manifest =
     changes.length > 0 ? afresh(write.job, old, recorded) : withSpec(write.job, pick(old.spec, IMMUTABLE_FIELDS));
   const declaration = { requester: requester.username };
@@ -99,6 +101,23 @@ export async function planReplacement(
     job,
     answer,
     changes: [...changes, ...changedInputs(asked.history[0]?.inputs, inputs.digests)],
+    leftovers: isInstallersPatch && !recorded ? await readLeftovers(cluster, write.job, old, asked.history) : [],
     warnings: [...policy.warnings, ...inputs.problems],
   };
+}
+
+/**
+ * Client-side, Helm patches from its last deployed revision, so it never removes what a failed one added. Only its
+ * record says whether the chart still has those fields.
+ */
+async function readLeftovers(cluster: Cluster, job: Job, old: Job, history: Entry[]): Promise<string[]> {
+  const since = await readFailingSince(cluster, old);
+  if (since === undefined) return [];
+  const runs = history.filter(({ startedAt }) => startedAt);
+  // Times are whole seconds, so the first run may seem no older than the upgrade after it.
+  const name = (runs.find(({ createdAt }) => Date.parse(createdAt ?? '') < since) ?? runs.at(-1))?.job;
+  const deployed = name && (await cluster.get(JOBS, { ...refOf(old), name }));
+  if (!deployed) return [];
+  const untouched = (path: string): boolean => !changedPaths(old, job).some((each) => each.startsWith(path));
+  return addedPaths(deployed, old).filter(untouched);
 }

@@ -54,7 +54,7 @@ export async function replace(
   ]);
   if (isCovered === false || obstacle)
     return notReplaced(obstacle ?? `the webhook does not select namespace ${ref.namespace}`);
-  const refusal = checkOld(old) ?? refusals.find(Boolean);
+  const refusal = checkOld(old) ?? checkLeftovers(replacement) ?? refusals.find(Boolean);
   if (refusal) return refusal;
   if (!review.mayWrite) return verdict;
 
@@ -75,6 +75,13 @@ function checkOld(old: Job): Verdict | undefined {
   if (isIdle) return undefined;
   return refuse(
     `Job ${nameOf(old)} was created without jobgate and has not ended, so it cannot be replaced yet. Apply it again once it has, or delete it`,
+  );
+}
+
+function checkLeftovers({ job, leftovers }: Replacement): Verdict | undefined {
+  if (leftovers.length === 0) return undefined;
+  return refuse(
+    `Job ${nameOf(job)} was left in place: Helm keeps ${listPaths(leftovers)} from a failed upgrade, and only its records say whether the chart still has that. Enable the namespace that holds them, or delete the Job, and upgrade again`,
   );
 }
 

@@ -67,6 +67,13 @@ export function onlyAdds(before: Job, after: Job): boolean {
   return operationsBetween(specOf(before), specOf(after)).every(({ op }) => op === 'add');
 }
 
+/** The fields that only `after` has. One more word in a command is no new field. */
+export function addedPaths(before: Job, after: Job): string[] {
+  return operationsBetween(specOf(before), specOf(after))
+    .filter(({ op, path }) => op === 'add' && !/\/(args|command)\/\d+$/.test(path))
+    .map(({ path }) => path);
+}
+
 /** Variables are compared by name, which says more than a place in the list and is what `ignore: env/NAME` needs. */
 function operationsBetween(before: JsonObject, after: JsonObject): { op: string; path: string }[] {
   const byName = (spec: JsonObject): JsonObject =>

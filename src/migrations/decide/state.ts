@@ -11,7 +11,15 @@ import { type Entry, isDone, type Reason, statusOf } from '../model/migration.ts
 import { isLive } from '../model/pods.ts';
 import { countingOf } from '../model/policy.ts';
 import { podsOf } from '../model/run.ts';
-import { contentIn, entryShownBy, type Ledger, manifestIn, progressIn, type Snapshot } from '../model/snapshot.ts';
+import {
+  contentIn,
+  entryShownBy,
+  type Holdup,
+  type Ledger,
+  manifestIn,
+  progressIn,
+  type Snapshot,
+} from '../model/snapshot.ts';
 import { isRenameOf } from '../recognise/naming.ts';
 import { counts, unconfirmedUntil } from './confirmation.ts';
 import { ledgerOf } from './ledger.ts';
@@ -28,7 +36,7 @@ export type State =
   | { is: 'Announced'; revision: number; isPending: boolean }
   /** It needs a run. Until `at`, its installer may still be about to write the Job. */
   | { is: 'Due'; job: Job; cause: Cause; at: number }
-  | { is: 'Queued'; job: Job; cause: Cause; behind: string }
+  | { is: 'Queued'; job: Job; cause: Cause; behind: Holdup }
   | { is: 'Running' | 'Succeeded' | 'Failed' | 'Skipped'; entry: Entry }
   /** Its inputs have changed since it succeeded, and nothing has deployed them. */
   | { is: 'Stale'; entry: Entry; changes: string[] }
@@ -119,22 +127,21 @@ function announcement(job: Job, snapshot: Snapshot, { observed }: Ledger): State
   return isThere ? undefined : announced;
 }
 
-/** What a Job that needs a run has to wait for. */
-function whatHoldsUp(job: Job, { shown }: Question, snapshot: Snapshot, { history }: Ledger): string | undefined {
+function whatHoldsUp(job: Job, { shown }: Question, snapshot: Snapshot, { history }: Ledger): Holdup | undefined {
   // A Job that shows a run is first made anew, which a plain one cannot be while it runs.
   const [finalizer] = job.metadata.finalizers ?? [];
-  if (shown && finalizer) return `someone to take the finalizer ${finalizer} off its Job`;
-  if (shown) return isManaged(job) || shown.result ? undefined : `the run ${shown.job}`;
-  if (isPaused(job)) return 'someone to resume its Job';
+  if (shown && finalizer) return { by: 'a person', words: `someone to take the finalizer ${finalizer} off its Job` };
+  if (shown) return isManaged(job) || shown.result ? undefined : { by: 'a run', words: `the run ${shown.job}` };
+  if (isPaused(job)) return { by: 'a person', words: 'someone to resume its Job' };
   const unfinished = history.filter(({ result }) => !result);
   // A plain Job that cannot start is not jobgate's to stop, and must not hold up its own fix.
   const isPassedOver = (entry: Entry): boolean =>
     snapshot.declared.some((each) => uidOf(each) === entry.uid) && progressIn(snapshot, entry).isStuck;
   const run = unfinished.find((entry) => !isPassedOver(entry));
-  if (run) return `the run ${run.job}`;
+  if (run) return { by: 'a run', words: `the run ${run.job}` };
   const passedOver = unfinished.flatMap((entry) => podsOf(entry, snapshot.pods));
   const pod = snapshot.pods.find((each) => isLive(each, snapshot.now) && !passedOver.includes(each));
-  return pod ? `the pod ${nameOf(pod)} to end` : snapshot.blocker;
+  return pod ? { by: 'a pod', words: `the pod ${nameOf(pod)} to end` } : snapshot.blocker;
 }
 
 /** A Job that is due without having been written gets a moment, in case its installer is about to write it. */

@@ -34,7 +34,7 @@ export interface Snapshot {
   /** When the oldest pod was created that waits at the gate for this migration. */
   awaitedSince?: number;
   /** What the declared Job's own label `jobgate.io/wait-for` has it wait for. */
-  blocker?: string;
+  blocker?: Holdup;
 }
 
 /** The ConfigMaps and Secrets that a Job reads. */
@@ -53,6 +53,13 @@ export interface InputWrite {
 }
 
 /** What a Migration remembers. */
+/** What a Job that needs a run has to wait for. */
+export interface Holdup {
+  by: 'a run' | 'a pod' | 'a person' | 'a migration' | 'a circle';
+  /** Completes "it waits for". */
+  words: string;
+}
+
 export interface Ledger {
   /** Newest first. */
   history: Entry[];

@@ -37,19 +37,21 @@ export function verdictOf({ state, ledger }: Assessment, snapshot: Snapshot): Mi
   });
   switch (state.is) {
     case 'Unconfirmed':
-      return told('pending', 'Queued', 'its Job is being written');
+      return told('pending', 'Queued', 'its Job is being written', 'Deploying');
     case 'Announced':
       return state.isPending
-        ? told('pending', 'Queued', `Helm is about to write the Job of revision ${state.revision}`)
+        ? told('pending', 'Queued', `Helm is about to write the Job of revision ${state.revision}`, 'Deploying')
         : told(
             'shut',
             'NotRun',
             `Helm's revision ${state.revision} failed before its Job was stored. Deploy again, or roll back`,
           );
     case 'Due':
-      return told('pending', 'Queued', `it is about to run, because ${state.cause.because}`);
-    case 'Queued':
-      return told('pending', 'Queued', `it waits for ${state.behind}`, isPaused(state.job) ? 'Suspended' : 'Queued');
+      return told('pending', 'Queued', `it is about to run, because ${state.cause.because}`, 'Due');
+    case 'Queued': {
+      const reason = isPaused(state.job) ? 'Suspended' : state.behind.by === 'a circle' ? 'Circle' : 'Queued';
+      return told('pending', 'Queued', `it waits for ${state.behind.words}`, reason);
+    }
     case 'Running': {
       const { entry } = state;
       const { phase, obstacle = snapshot.refusal } = progressIn(snapshot, entry);
