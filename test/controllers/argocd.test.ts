@@ -72,6 +72,34 @@ function testMode(mode) {
     expect(await app.space.names('v1', 'configmaps')).toEqual(['later']);
   });
 
+  test('a script in an earlier wave runs when the sync reaches its Job, and never with the old image', async () => {
+    const app = await application(mode);
+    const version = (script, image) => [
+      { ...configMap('script'), data: { script } },
+      job({ name: `warm-up-${script}`, image: `warm-up:${script}`, outcome: 'run' }),
+      job({
+        image,
+        container: { envFrom: [{ configMapRef: { name: 'script' } }] },
+        annotations: { 'argocd.argoproj.io/sync-wave': '1' },
+      }),
+    ];
+    const migrations = async () => (await app.space.started()).filter((image) => image.startsWith('shop'));
+    const expected = [];
+    for (const [script, image] of Object.entries({ a: 'shop:1', b: 'shop:2', c: 'shop:2' })) {
+      await app.commit(version(script, image));
+      await app.space.running(`warm-up:${script}`);
+      if (script !== 'a')
+        await eventually(async () => [
+          await migrations(),
+          (await app.space.migration()).status.conditions[0].message,
+        ]).toEqual([expected, expect.stringContaining('sync wave')]);
+      await app.space.finish('succeed', `warm-up:${script}`);
+      await app.ready();
+      expected.push(image);
+      expect(await migrations()).toEqual(expected);
+    }
+  });
+
   test('self-heal undoes an edit without a run, and runs a deleted Job again', async () => {
     const app = await application(mode);
     await app.deploy([job()]);

@@ -25,7 +25,7 @@ export class World {
   jobs = [];
   pods = [];
   migration;
-  script = { digest: '1', at: 0, manager: 'installer' };
+  script = { digest: '1', at: 0, manager: 'installer', wave: 0 };
   /** Each run that started, as `image/script`, with how it ended. */
   readonly runs = [];
   appPods = [];

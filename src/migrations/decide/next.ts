@@ -143,7 +143,7 @@ function advance(state: State, snapshot: Snapshot, ledger: Ledger): Action[] {
       : [{ do: 'Wait', until: now + POLL_MS }];
   if (state.is !== 'Due') return [];
   const { job, cause, at } = state;
-  if (now < at) return [{ do: 'Wait', until: at }];
+  if (now < at) return [...(state.awaitsWave ? invitingWrite(job) : []), { do: 'Wait', until: at }];
   if (entryShownBy(ledger.history, job))
     return [
       {
@@ -164,6 +164,16 @@ function advance(state: State, snapshot: Snapshot, ledger: Ledger): Action[] {
     requester: request?.by ?? described.requester,
   };
   return [{ do: 'StartRun', job, note: { entry }, unstarted: unstartedRunOf(snapshot, job) }];
+}
+
+/**
+ * A client-side apply sends nothing for an unchanged Job, so nobody would learn that its wave has come. It does send a
+ * write to put back the newline at the end of its own annotation.
+ */
+function invitingWrite(job: Job): Action[] {
+  const applied = lastApplied(job);
+  if (!applied?.endsWith('\n')) return [];
+  return [{ do: 'Edit', object: job, edited: withMetadata(job, {}, { [LAST_APPLIED]: applied.trimEnd() }) }];
 }
 
 /** Helm 3 takes away only what its last deployed revision declared, so a Job keeps what a failed one added. */

@@ -10,6 +10,7 @@ import { isHook, isPaused } from '../model/job.ts';
 import { type Entry, isDone, type Reason, statusOf } from '../model/migration.ts';
 import { isLive } from '../model/pods.ts';
 import { countingOf } from '../model/policy.ts';
+import { isArgoCd, syncWaveOf } from '../model/requester.ts';
 import { podsOf } from '../model/run.ts';
 import {
   contentIn,
@@ -28,6 +29,8 @@ import { type Question, whyRun } from './why.ts';
 
 /** An installer writes a release's ConfigMaps, Secrets and Jobs well within this of each other. */
 const SETTLING_MS = 3000;
+/** Between two sync waves lies a whole rollout, for which Kubernetes allows this long. */
+const WAVE_MS = 10 * 60_000;
 
 export type State =
   /** A review has changed the declared Job, and the write that it was for has not been stored. */
@@ -35,7 +38,7 @@ export type State =
   /** Helm's newest revision declares content that is not in the cluster. If it is pending, that may yet come. */
   | { is: 'Announced'; revision: number; isPending: boolean }
   /** It needs a run. Until `at`, its installer may still be about to write the Job. */
-  | { is: 'Due'; job: Job; cause: Cause; at: number }
+  | { is: 'Due'; job: Job; cause: Cause; at: number; awaitsWave: boolean }
   | { is: 'Queued'; job: Job; cause: Cause; behind: Holdup }
   | { is: 'Running' | 'Succeeded' | 'Failed' | 'Skipped'; entry: Entry }
   /** Its inputs have changed since it succeeded, and nothing has deployed them. */
@@ -99,7 +102,7 @@ function stateOfJob(job: Job, snapshot: Snapshot, ledger: Ledger): [State, Ledge
     };
     const behind = whatHoldsUp(job, question, snapshot, ledger);
     return [
-      behind ? { is: 'Queued', job, cause, behind } : { is: 'Due', job, cause, at: dueAt(job, question, snapshot) },
+      behind ? { is: 'Queued', job, cause, behind } : { is: 'Due', job, cause, ...dueAt(job, question, snapshot) },
       ledger,
     ];
   }
@@ -145,10 +148,17 @@ function whatHoldsUp(job: Job, { shown }: Question, snapshot: Snapshot, { histor
 }
 
 /** A Job that is due without having been written gets a moment, in case its installer is about to write it. */
-function dueAt(job: Job, { shown, request, revision }: Question, snapshot: Snapshot): number {
-  if (!shown || request || (revision && ifKnown(snapshot.helm)?.status === 'deployed')) return 0;
-  const writes = inputWrites(job, shown, snapshot).map(({ at }) => at);
-  return Math.max(...writes, revision?.createdAt ?? 0, snapshot.awaitedSince ?? 0) + SETTLING_MS;
+function dueAt(
+  job: Job,
+  { shown, request, revision }: Question,
+  snapshot: Snapshot,
+): { at: number; awaitsWave: boolean } {
+  if (!shown || request || (revision && ifKnown(snapshot.helm)?.status === 'deployed'))
+    return { at: 0, awaitsWave: false };
+  const writes = inputWrites(job, shown, snapshot);
+  const awaitsWave = writes.some(({ manager, wave }) => isArgoCd(manager) && wave < syncWaveOf(job));
+  const last = Math.max(...writes.map(({ at }) => at), revision?.createdAt ?? 0, snapshot.awaitedSince ?? 0);
+  return { at: last + (awaitsWave ? WAVE_MS : SETTLING_MS), awaitsWave };
 }
 
 function showing(entry: Entry): State {

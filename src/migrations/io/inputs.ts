@@ -8,6 +8,7 @@ import { type KubeObject, refOf } from '../../cluster/metadata.ts';
 import { configMapsOf, digestsOf, secretDigestsOf, secretsOf } from '../content/inputs.ts';
 import type { Observed } from '../model/migration.ts';
 import type { Policy } from '../model/policy.ts';
+import { syncWaveOf } from '../model/requester.ts';
 import type { Inputs, InputWrite } from '../model/snapshot.ts';
 import type { MigrationSettings } from './settings.ts';
 
@@ -71,6 +72,7 @@ function writesOf({ plural }: Kind, objects: Map<string, KubeObject | undefined>
       version: object?.metadata.resourceVersion ?? '',
       manager: last?.manager ?? undefined,
       at: Date.parse(last?.time ?? '') || 0,
+      wave: syncWaveOf(object),
     };
     return [`${plural}/${name}`, write];
   });

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import * as v from 'valibot';
 import { isJsonObject, jsonObject, readJson } from '../../basics/wire.ts';
 import type { Job } from '../../cluster/kinds.ts';
-import type { ManagedFieldsEntry } from '../../cluster/metadata.ts';
+import { annotationOf, type KubeObject, type ManagedFieldsEntry } from '../../cluster/metadata.ts';
 import { owningRelease } from '../../helm/records.ts';
 import { lastApplied } from './job.ts';
 
@@ -41,6 +41,11 @@ export function requesterOf(request: Sender, job: Job, old?: Job): Requester {
 
 export function isArgoCd(manager: string | null | undefined): boolean {
   return manager === ARGO_CD_MANAGER || manager === 'argocd-application-controller';
+}
+
+/** Argo CD writes the objects of one wave, and waits until they are healthy before it begins the next. */
+export function syncWaveOf(object: KubeObject | undefined): number {
+  return Number(object && annotationOf(object, 'argocd.argoproj.io/sync-wave')) || 0;
 }
 
 /** The API server has already entered this write in `managedFields`, as the newest entry that is new or changed. */

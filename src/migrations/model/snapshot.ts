@@ -50,9 +50,9 @@ export interface InputWrite {
   version: string;
   manager?: string;
   at: number;
+  wave: number;
 }
 
-/** What a Migration remembers. */
 /** What a Job that needs a run has to wait for. */
 export interface Holdup {
   by: 'a run' | 'a pod' | 'a person' | 'a migration' | 'a circle';
@@ -60,6 +60,7 @@ export interface Holdup {
   words: string;
 }
 
+/** What a Migration remembers. */
 export interface Ledger {
   /** Newest first. */
   history: Entry[];

@@ -47,6 +47,8 @@ export function verdictOf({ state, ledger }: Assessment, snapshot: Snapshot): Mi
             `Helm's revision ${state.revision} failed before its Job was stored. Deploy again, or roll back`,
           );
     case 'Due':
+      if (state.awaitsWave)
+        return told('pending', 'Queued', 'it waits for Argo CD to reach its sync wave', 'Deploying');
       return told('pending', 'Queued', `it is about to run, because ${state.cause.because}`, 'Due');
     case 'Queued': {
       const reason = isPaused(state.job) ? 'Suspended' : state.behind.by === 'a circle' ? 'Circle' : 'Queued';
