@@ -54,6 +54,8 @@ describe.concurrent.each(INSTALLERS)('$name', (installer) => {
     await ok(installer.uninstall(space, [job(rerun)]));
     await until(async () => (await space.jobs()).length === 0);
     await step('install again', installer.deploy(space, [job(rerun)]), 1);
+    // This run may have the name of an earlier one, and the leader must not take its pod for that one's.
+    await space.settled();
   });
 
   test('a changed script runs once, and so does a changed database address', async () => {

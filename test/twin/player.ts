@@ -178,8 +178,10 @@ export class Player implements Scene {
       race: () =>
         weather === 'up' && isIdle && !this.#owed && this.setup.jobName !== NUMBERED && !(this.setup.historyMax <= 2),
       'delete the namespace': () => !isIdle,
+      // `jobgate skip` declines while the Job of Helm's latest revision is not stored.
       skip: () =>
         isSteady &&
+        !(isHelm && this.turns.findLast(({ results }) => results).results.gated.code !== 0) &&
         this.twin.running.length === 1 &&
         this.gated.running.length === 1 &&
         this.setup.jobName !== NUMBERED &&
@@ -326,8 +328,10 @@ export class Player implements Scene {
   async #rest() {
     const mayKeep = this.turns.some(({ policies }) => policies.ttl !== 'Honor');
     await this.#onBoth((side) =>
-      until(() => side.isAtRest(mayKeep && side === this.gated), PATIENCE_MS).catch((cause) => {
-        throw new Error(`${side.space.name} did not come to rest`, { cause });
+      until(() => side.isAtRest(mayKeep && side === this.gated), PATIENCE_MS).catch(async (cause) => {
+        const migrations = await side.space.list('migrations.jobgate.io/v1alpha1', 'migrations');
+        const statuses = JSON.stringify(migrations.map(({ status }) => ({ ...status, history: undefined })));
+        throw new Error(`${side.space.name} did not come to rest: ${statuses}`, { cause });
       }),
     );
   }

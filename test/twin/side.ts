@@ -186,7 +186,7 @@ export class Side {
     const { template } = jobOf(manifest, this.#jobName).spec;
     await this.space.bed
       .api('PATCH', this.space.path('batch/v1', `jobs/${this.#jobName}?dryRun=All`), { spec: { template } })
-      .catch((error) => (error.status === 422 ? this.deleteJob() : Promise.reject(error)));
+      .catch((error) => (error.status === 422 ? this.deleteJob() : ignoreMissing(error)));
   }
 
   deleteJob() {

@@ -4,7 +4,15 @@ import * as v from 'valibot';
 import { objectsIn, readJson, type StringMap } from '../../basics/wire.ts';
 import { removing, withMetadata } from '../../cluster/edit.ts';
 import { JOBS, type Job, type Pod } from '../../cluster/kinds.ts';
-import { annotationOf, type KubeObject, labelOf, nameOf, type Owner, uidOf } from '../../cluster/metadata.ts';
+import {
+  annotationOf,
+  controllerOf,
+  type KubeObject,
+  labelOf,
+  nameOf,
+  type Owner,
+  uidOf,
+} from '../../cluster/metadata.ts';
 import { changedPaths } from '../content/changes.ts';
 import {
   CONTROLLER_UID_LABEL,
@@ -133,10 +141,11 @@ export function changesSince(run: Job, declared: Job): string[] {
   return isRun(run) ? changedPaths(sourceOf(run), withLastLines(declared)) : changedPaths(run, declared);
 }
 
-/** The pods of the Job that has, or had, this name and UID. */
+/** The pods of a Job. Its name comes back after a reinstall, so labels decide only for a pod that has lost its Job. */
 export function podsOf({ job, uid }: Pick<Entry, 'job' | 'uid'>, pods: Pod[]): Pod[] {
   return pods.filter((pod) => {
-    const run = labelOf(pod, RUN_LABEL);
+    const [controller, run] = [controllerOf(pod), labelOf(pod, RUN_LABEL)];
+    if (controller) return controller.uid === uid;
     return run === undefined ? labelOf(pod, CONTROLLER_UID_LABEL) === uid : run === job || run === uid;
   });
 }
