@@ -71,12 +71,13 @@ async function advance(cluster: Cluster, key: string, placement: Placement): Pro
 function statusFor({ spec }: Pod, outcome: string): JsonObject {
   const now = new Date().toISOString();
   const isRunning = outcome === 'run' || outcome === 'init';
+  const exit = outcome === 'fail' ? { exitCode: 1, reason: 'Error' } : { exitCode: 0, reason: 'Completed' };
   const state =
     outcome === 'stuck'
       ? { waiting: { reason: 'ImagePullBackOff' } }
       : isRunning
         ? { running: { startedAt: now } }
-        : { terminated: { exitCode: outcome === 'fail' ? 1 : 0, finishedAt: now } };
+        : { terminated: { ...exit, finishedAt: now } };
   const statuses = (containers: Pod['spec']['containers']): JsonObject[] | undefined =>
     containers?.map(({ name, image }) => ({
       name,

@@ -70,6 +70,21 @@ describe.concurrent.each(MAIN_INSTALLERS)('$name', (installer) => {
     expect((await space.settled()).history[0].reason).toBe('no evidence');
   });
 
+  test('a run that keeps failing gives way to its fix, and keeps its log', async () => {
+    const space = await bed.space();
+    await ok(installer.deploy(space, [job({ image: 'shop:broken', spec: { backoffLimit: 10 } })]));
+    await eventually(async () => (await space.migration()).status).toMatchObject({
+      phase: 'Running',
+      conditions: [{ reason: 'Stuck', message: expect.stringContaining('is tried again') }],
+    });
+    await ok(installer.deploy(space, [job({ image: 'shop:2' })]));
+    expect((await space.ran()).at(-1)).toBe('shop:2');
+    const { history } = await space.reaches('Succeeded', 'shop:2');
+    expect(history).toMatchObject([{ changes: ['/spec/template/spec/containers/0/image'] }, { result: 'Failed' }]);
+    const pods = await space.list('v1', `pods?labelSelector=jobgate.io/run=${history[1].job}`);
+    expect(pods.map(({ status }) => status.phase)).toContain('Failed');
+  });
+
   test('a run that cannot start says why, and gives way to its fix', async () => {
     const space = await bed.space();
     await ok(installer.deploy(space, [job({ outcome: 'stuck' })]));

@@ -204,7 +204,7 @@ export class World {
     }
     if (action.do === 'FinishRun') {
       for (const pod of this.live.filter((each) => controllerOf(each).uid === uidOf(action.run))) this.#remove(pod);
-      this.#end(find(action.run), 'Succeeded');
+      this.#end(find(action.run), action.isSuccess ? 'Succeeded' : 'Failed');
     }
   }
 

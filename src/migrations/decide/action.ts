@@ -5,8 +5,8 @@ import type { RunNote } from '../model/run.ts';
 export type Action =
   /** `unstarted` is the run that a renamed create left. */
   | { do: 'StartRun'; job: Job; note: RunNote; unstarted?: Job }
-  /** Ends a run whose work is done, or was skipped, as a success. */
-  | { do: 'FinishRun'; run: Job }
+  /** Ends a run whose result is decided. The Job controller deletes its live pods, and keeps the others. */
+  | { do: 'FinishRun'; run: Job; isSuccess: boolean }
   | { do: 'CopyStatus'; job: Job; status: Job['status'] }
   /** Gives a declared Job's name to another. A Job ends once, so a second run needs a second Job. */
   | { do: 'RenewJob'; old: Job; job: Job }

@@ -59,8 +59,11 @@ export function next(assessment: Assessment, snapshot: Snapshot): Plan {
   const handovers = declared.flatMap((job) => handBack(job, snapshot, assessment.ledger));
   const isHandingBack = handovers.some((action) => action.do === 'Edit');
 
+  // A run that has been failing ends as a failure, and so keeps its logs.
   const history = assessment.ledger.history.map((entry) =>
-    mustStop(entry, assessment, snapshot) ? ended(entry, 'Superseded', timestampOf(snapshot.now)) : entry,
+    mustStop(entry, assessment, snapshot)
+      ? ended(entry, entry.failure ? 'Failed' : 'Superseded', timestampOf(snapshot.now))
+      : entry,
   );
   const ledger = { ...assessment.ledger, history, replacing: isHandingBack ? assessment.ledger.replacing : undefined };
   const own = advance(state, snapshot, ledger);

@@ -36,7 +36,9 @@ export function tend(entry: Entry, declared: Job[], snapshot: Snapshot): Action[
   const isEnding = run?.status?.conditions?.some(
     ({ type }) => type === 'SuccessCriteriaMet' || type === 'FailureTarget',
   );
-  const finish: Action[] = run && isDone(entry) && !endOfJob(run) && !isEnding ? [{ do: 'FinishRun', run }] : [];
+  const isDecided = isDone(entry) || entry.result === 'Failed';
+  const finish: Action[] =
+    run && isDecided && !endOfJob(run) && !isEnding ? [{ do: 'FinishRun', run, isSuccess: isDone(entry) }] : [];
   return [...finish, ...edits.map((each): Action => ({ do: 'Edit', ...each })), ...deletions, ...wait];
 }
 

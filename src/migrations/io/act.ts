@@ -19,15 +19,15 @@ export async function act(cluster: Cluster, action: Action, snapshot: Snapshot):
     case 'StartRun':
       return startRun(cluster, action, snapshot);
     case 'FinishRun': {
-      // The Job controller then deletes the pods, and completes the Job.
-      const { run } = action;
-      const met = {
-        type: 'SuccessCriteriaMet',
-        status: 'True',
-        reason: 'CompletionsReached',
-        lastTransitionTime: timestampOf(snapshot.now),
+      const { run, isSuccess } = action;
+      const end = isSuccess
+        ? { type: 'SuccessCriteriaMet', reason: 'CompletionsReached' }
+        : { type: 'FailureTarget', reason: 'Superseded', message: 'It had been failing, and jobgate stopped it' };
+      const condition = { ...end, status: 'True', lastTransitionTime: timestampOf(snapshot.now) };
+      const status = {
+        ...(isSuccess && { succeeded: run.spec.completions ?? 1 }),
+        conditions: [...(run.status?.conditions ?? []), condition],
       };
-      const status = { succeeded: run.spec.completions ?? 1, conditions: [...(run.status?.conditions ?? []), met] };
       await cluster.patch(JOBS, run, { status }, { subresource: 'status' });
       return undefined;
     }

@@ -57,12 +57,18 @@ export function verdictOf({ state, ledger }: Assessment, snapshot: Snapshot): Mi
     case 'Running': {
       const { entry } = state;
       const { phase, obstacle = snapshot.refusal } = progressIn(snapshot, entry);
-      const trouble = obstacle ?? (entry.failure && `${describeFailure(entry.failure)}, and is being tried again`);
       const run = jobOf(snapshot, entry);
-      const message = trouble
-        ? `the run ${entry.job} cannot go on: ${trouble}`
-        : `the run ${entry.job} is ${phase.toLowerCase()}`;
-      return told('pending', phase, message, run && isPaused(run) ? 'Suspended' : trouble ? 'Stuck' : phase);
+      const reason = run && isPaused(run) ? 'Suspended' : obstacle || entry.failure ? 'Stuck' : phase;
+      if (obstacle) return told('pending', phase, `the run ${entry.job} cannot go on: ${obstacle}`, reason);
+      if (!entry.failure) return told('pending', phase, `the run ${entry.job} is ${phase.toLowerCase()}`, reason);
+      // One phase for all of its attempts, and the pauses between them.
+      const retry = `is tried again until its backoffLimit, since ${describeFailure(entry.failure)}`;
+      return told(
+        'pending',
+        'Running',
+        `the run ${entry.job} ${retry}. To see why: ${commandFor('logs', ref)} --failed`,
+        reason,
+      );
     }
     case 'Stale':
       return told(

@@ -74,7 +74,8 @@ function whyLeftAlone(
   { is, reason }: Recognition,
   words: Words,
 ): Pick<Forecast, 'reason' | 'isCandidate' | 'eventsToKeep'> {
-  if (is === 'migration') return { reason: `it is a Helm hook, and a migration since ${reason}` };
+  if (is === 'migration')
+    return { reason: `${reason}, but a Helm hook is left alone unless jobgate.io/run-when is set` };
   const hint = is === 'unmarked' && reasonToSuspect(job);
   if (hint)
     return {
