@@ -24,7 +24,7 @@ export async function logsCommand(argument: string, options: LogsOptions): Promi
   const { snapshot, assessment } = await readNamed(cluster, parseMigration(argument, options));
   const { history } = assessment.ledger;
   const entry = history.find(({ startedAt, result, failure }) =>
-    options.failed ? result === 'Failed' || (!result && failure) : startedAt,
+    options.failed ? result === 'Failed' || failure : startedAt,
   );
   if (!entry) throw new Error(`no run of ${formatRef(snapshot.ref)} has ${options.failed ? 'failed' : 'started'}`);
   await printLogs(cluster, entry, snapshot, options);

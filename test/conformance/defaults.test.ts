@@ -85,6 +85,27 @@ describe.concurrent.each(MAIN_INSTALLERS)('$name', (installer) => {
     expect(pods.map(({ status }) => status.phase)).toContain('Failed');
   });
 
+  test('more memory counts once the run that it joined has failed', async () => {
+    const space = await bed.space();
+    const limited = (memory) =>
+      slow('shop:1', { container: { resources: { limits: { memory } } }, spec: { backoffLimit: 6 } });
+    await ok(installer.deploy(space, [limited('64Mi')]));
+    await space.running();
+    await ok(installer.deploy(space, [limited('1Gi')]));
+    await eventually(async () => (await space.declared()).status.startTime).toEqual(expect.any(String));
+    await space.finish('fail');
+    expect((await space.running()).spec.containers[0].resources.limits.memory).toBe('1Gi');
+  });
+
+  test('a longer deadline tries a run again that had reached it', async () => {
+    const space = await bed.space();
+    await ok(installer.deploy(space, [slow('shop:1', { spec: { activeDeadlineSeconds: 1 } })]));
+    await space.reaches('Failed');
+    await eventually(async () => stateOf(await space.declared())).toEqual('Failed');
+    await ok(installer.deploy(space, [slow('shop:1', { spec: { activeDeadlineSeconds: 600 } })]));
+    expect((await space.reaches('Running')).history.map(({ reason }) => reason)).toEqual(['retry', 'first run']);
+  });
+
   test('a run that cannot start says why, and gives way to its fix', async () => {
     const space = await bed.space();
     await ok(installer.deploy(space, [job({ outcome: 'stuck' })]));
@@ -307,6 +328,26 @@ describe.concurrent('a declared Job', () => {
     );
     expect(await space.ran()).toHaveLength(3);
     expect((await space.declared()).status).toMatchObject({ succeeded: 3, completedIndexes: '0-2' });
+  });
+
+  const indexed = (count) =>
+    slow('shop:1', { spec: { completionMode: 'Indexed', completions: count, parallelism: count } });
+
+  test('ends its Indexed run when that is skipped', async () => {
+    const space = await bed.space();
+    await ok(APPLY_SERVER_SIDE.deploy(space, [indexed(2)]));
+    await eventually(() => space.live()).toEqual(['shop:1', 'shop:1']);
+    await ok(act(space, 'skip', '--yes'));
+    await eventually(async () => (await space.jobs()).map(stateOf)).toEqual(['Complete', 'Complete']);
+  });
+
+  test('gets a run with all of its indexes when it grows', async () => {
+    const space = await bed.space();
+    await ok(APPLY_SERVER_SIDE.deploy(space, [indexed(1)]));
+    await space.running();
+    await ok(APPLY_SERVER_SIDE.deploy(space, [indexed(3)]));
+    await space.finish('succeed');
+    await eventually(() => space.live()).toEqual(['shop:1', 'shop:1', 'shop:1']);
   });
 
   test('has no run while it is suspended, and passes a later suspension on', async () => {

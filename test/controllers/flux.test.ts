@@ -109,6 +109,17 @@ describe.concurrent.each(MODES)('with server-side apply $serverSide and drift de
     });
   });
 
+  test('a field that came before a failed upgrade holds up no fix', async () => {
+    const app = await create();
+    const container = { resources: { requests: { cpu: '1' } } };
+    await app.deploy([job({ image: 'shop:1' })]);
+    await app.deploy([job({ image: 'shop:1', container })]);
+    await app.commit([job({ image: 'shop:broken', container })]);
+    await eventually(async () => (await app.read()).status.history[0].status).toEqual('failed');
+    await app.deploy([job({ image: 'shop:3', container })]);
+    expect(await app.space.ran()).toEqual(['shop:1', 'shop:broken', 'shop:3']);
+  });
+
   describe('with remediation', () => {
     test('a failed migration is rolled back, and the fix goes through', async () => {
       const app = await create();

@@ -59,7 +59,7 @@ export function standingRuns({ gated, turn }: Scene): Run[] {
 
 /** Pairs each run with one of the same work on the other side, which may have come at another step. */
 export function pairsIn({ twin, gated }: Scene): [Run, Run][] {
-  const open = twin.runs.filter(({ isAccounted }) => !isAccounted);
+  const open = twin.runs.filter(({ isAccounted, isOwed }) => !isAccounted || isOwed);
   return gated.runs.flatMap((run) => {
     const match = run.isAccounted ? -1 : open.findLastIndex(({ work }) => work === run.work);
     return match < 0 ? [] : [[run, open.splice(match, 1)[0]]];

@@ -144,6 +144,8 @@ export class Player implements Scene {
       .map(({ run }) => run);
     const pairs = pairsIn(this);
     for (const run of [...pairs.flat(), ...alone]) run.isAccounted = true;
+    for (const run of results ? this.twin.runs : [])
+      run.isOwed = results.gated.code !== 0 && (run.isOwed || alone.includes(run));
     for (const run of this.twin.runs) run.wasAwaited ||= !run.isAccounted;
     // A run that only one side has at work would make every later step differ too. So it ends, as its pair did.
     for (const [run, other] of [...alone.map((each) => [each]), ...pairs, ...pairs.map((pair) => pair.toReversed())]) {

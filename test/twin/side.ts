@@ -25,6 +25,8 @@ export interface Run {
   wasSkipped?: boolean;
   /** It has been paired with a run of the other side, or excused. */
   isAccounted?: boolean;
+  /** The gated side's command failed, so its next one may bring this work. */
+  isOwed?: boolean;
   /** The gated side had the same work queued. */
   wasAwaited?: boolean;
   state: 'running' | 'ending' | 'succeeded' | 'failed' | 'killed';

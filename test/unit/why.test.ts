@@ -21,6 +21,7 @@ const [one, two, failed, running] = [
   entry('2', 'Failed'),
   entry('2'),
 ];
+const retrying = entry('2', undefined, { failure: { exitCode: 137 } });
 const rolledBack = entry('1', 'Skipped', { reason: 'rollback' });
 const EDITED = { inputs: { script: 'b' } };
 const UPGRADE = { revision: { isRollback: false, createdAt: Date.parse(CREATED) + 1000 }, isDeployed: true };
@@ -36,6 +37,9 @@ test.for([
   ['an ignored change during a run', "2'", [running, one], {}, 'show'],
   ['an ignored change behind a stuck run', "2'", [running, one], { isStuck: () => true }, 'run: changed'],
   ['the same Job behind its own stuck run', '2', [running], { shown: running, isStuck: () => true }, 'show'],
+  ['an ignored change during a retry', "2'", [retrying, one], {}, 'run: changed'],
+  ['an ignored change that joined a run, which is now retrying', "2'", [retrying], { shown: retrying }, 'run: changed'],
+  ['an ignored change that joined a run, which then failed', "2'", [failed], { shown: failed }, 'run: changed'],
   ['an ignored change after a failure', "2'", [failed, one], {}, 'run: changed'],
   ['a failed Job that is applied again', '2', [failed], { shown: failed, isDeployed: true }, 'show'],
   ['a failed Job and a new revision', '2', [failed], { shown: failed, ...UPGRADE }, 'run: retry'],
@@ -116,6 +120,7 @@ describe('an unfinished run', () => {
     ['is at work', [pod({ running: {} })], 600_000, 'Running', false],
     ['is at work on its second try', [ended('Failed', 1), pod({ running: {} })], 0, 'Running', false],
     ['is backing off', [ended('Failed', 1)], 0, 'Starting', true, 1],
+    ['has succeeded on its second try', [ended('Failed', 1), ended('Succeeded', 0)], 600_000, 'Terminating', false, 1],
     ['awaits the verdict on a failure', [ended('Failed', 1)], 0, 'Terminating', false],
     ['awaits the verdict on its pod', [ended('Succeeded', 0)], 600_000, 'Terminating', false],
   ])('that %s', ([, pods, laterMs, phase, isStuck, failed]) => {

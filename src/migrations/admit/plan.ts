@@ -11,18 +11,21 @@ import { IMMUTABLE_FIELDS } from '../content/hash.ts';
 import { changedInputs } from '../content/inputs.ts';
 import { ledgerOf } from '../decide/ledger.ts';
 import { questionFor } from '../decide/question.ts';
-import { type Answer, whyRun } from '../decide/why.ts';
+import { type Answer, type Question, whyRun } from '../decide/why.ts';
 import { readInputs } from '../io/inputs.ts';
 import { HASH_LABEL, MIGRATION_NAME_LABEL } from '../keys.ts';
 import { declare, idOf, manifestOf } from '../model/declared.ts';
 import { endOfJob, withSpec } from '../model/job.ts';
-import { type Entry, MIGRATION_RESOURCES } from '../model/migration.ts';
+import { MIGRATION_RESOURCES } from '../model/migration.ts';
 import { policyOf } from '../model/policy.ts';
 import { installerEntries } from '../model/requester.ts';
 import { entryShownBy, manifestIn, storedLedger } from '../model/snapshot.ts';
 import { migrationNameOf } from '../recognise/naming.ts';
 import { afresh } from './afresh.ts';
 import { type AdmissionSettings, isWhole, type Write } from './write.ts';
+
+/** They are no part of the content, but to change one is how people mend a run that reached it. */
+const LIMITS = ['activeDeadlineSeconds', 'backoffLimit'];
 
 export interface Replacement {
   migration: NamespacedRef;
@@ -90,7 +93,8 @@ export async function planReplacement(
   };
   const ledger = observed.jobs?.includes(idOf(old)) ? storedLedger(migration) : ledgerOf(snapshot, [old]);
   const asked = questionFor(job, snapshot, ledger);
-  const isRetry = isWhole(write.job, old) && endOfJob(old)?.result === 'Failed';
+  const hasNewLimits = LIMITS.some((field) => write.job.spec[field] !== old.spec[field]);
+  const isRetry = (isWhole(write.job, old) || hasNewLimits) && endOfJob(old)?.result === 'Failed';
   const shown = changes.length > 0 || isRetry ? undefined : entryShownBy(ledger.history, old);
   const isAwaited = changes.length === 0 && !isRetry && !shown;
   const answer: Answer = isAwaited
@@ -101,7 +105,7 @@ export async function planReplacement(
     job,
     answer,
     changes: [...changes, ...changedInputs(asked.history[0]?.inputs, inputs.digests)],
-    leftovers: isInstallersPatch && !recorded ? await readLeftovers(cluster, write.job, old, asked.history) : [],
+    leftovers: isInstallersPatch && !recorded ? await readLeftovers(cluster, write.job, old, asked) : [],
     warnings: [...policy.warnings, ...inputs.problems],
   };
 }
@@ -110,7 +114,7 @@ export async function planReplacement(
  * Client-side, Helm patches from its last deployed revision, so it never removes what a failed one added. Only its
  * record says whether the chart still has those fields.
  */
-async function readLeftovers(cluster: Cluster, job: Job, old: Job, history: Entry[]): Promise<string[]> {
+async function readLeftovers(cluster: Cluster, job: Job, old: Job, { history, policy }: Question): Promise<string[]> {
   const since = await readFailingSince(cluster, old);
   if (since === undefined) return [];
   const runs = history.filter(({ startedAt }) => startedAt);
@@ -119,5 +123,5 @@ async function readLeftovers(cluster: Cluster, job: Job, old: Job, history: Entr
   const deployed = name && (await cluster.get(JOBS, { ...refOf(old), name }));
   if (!deployed) return [];
   const untouched = (path: string): boolean => !changedPaths(old, job).some((each) => each.startsWith(path));
-  return addedPaths(deployed, old).filter(untouched);
+  return addedPaths(deployed, old, policy.ignore).filter(untouched);
 }

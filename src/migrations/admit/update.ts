@@ -42,7 +42,9 @@ export async function reviewUpdate(write: Write, old: Job, review: Review): Prom
   if (changes.length === 0 && !mayAskAgain(write, old)) return kept;
   // In a namespace that has just been enabled, this is where jobgate gets its rights.
   await review.settings.canRun?.(ref.namespace, review);
-  if (changes.length > 0 && !changes.includes(RERUN_PATH) && (await isAcceptedAsUpdate(job, old, review))) {
+  // The API server would let an Indexed Job grow, but its run would not follow.
+  const needsRun = changes.includes(RERUN_PATH) || (isManaged(old) && changes.includes(specPath('completions')));
+  if (changes.length > 0 && !needsRun && (await isAcceptedAsUpdate(job, old, review))) {
     const accepted = withLiveMarks(job, old);
     return patched(
       'allowed',

@@ -67,9 +67,9 @@ export function onlyAdds(before: Job, after: Job): boolean {
   return operationsBetween(specOf(before), specOf(after)).every(({ op }) => op === 'add');
 }
 
-/** The fields that only `after` has. One more word in a command is no new field. */
-export function addedPaths(before: Job, after: Job): string[] {
-  return operationsBetween(specOf(before), specOf(after))
+/** The fields that count, and that only `after` has. One more word in a command is no new field. */
+export function addedPaths(before: Job, after: Job, ignore: string[]): string[] {
+  return operationsBetween(whatCounts(before, ignore), whatCounts(after, ignore))
     .filter(({ op, path }) => op === 'add' && !/\/(args|command)\/\d+$/.test(path))
     .map(({ path }) => path);
 }

@@ -17,9 +17,10 @@ export function prune(snapshot: Snapshot, { history }: Ledger, isRemoved: boolea
   const finished = history.filter(
     ({ uid, result }) => result !== 'Superseded' && runs.some((run) => uidOf(run) === uid && endOfJob(run)),
   );
-  const landmarks = (['Succeeded', 'Failed'] as const).map((wanted) =>
-    finished.find(({ result }) => result === wanted),
-  );
+  const landmarks = [
+    finished.find(({ result }) => result === 'Succeeded'),
+    finished.find(({ result, failure }) => result === 'Failed' || failure),
+  ];
   const kept = finished.filter(
     (entry, index) => index < keepRuns || landmarks.includes(entry) || entry.shownBy?.length,
   );

@@ -82,11 +82,16 @@ function inputsWereOnlyEdited({ shown, content, isDeployed }: Question): ReturnT
   return isStale && { do: 'stay stale', entry: shown, because: 'its inputs have changed since it ran' };
 }
 
-/** Behind a run that is stuck, even an ignored change counts: more memory or another node is how people retry. */
-function sameContentIsAtWork({ history, content, isStuck }: Question): ReturnType<Check> {
-  const entry = history.find((each) => !each.result && isSameContent(each, content));
-  const isJoined = entry && (entry.hash === content.hash || !isStuck(entry));
+function sameContentIsAtWork(question: Question): ReturnType<Check> {
+  const entry = question.history.find((each) => !each.result && isSameContent(each, question.content));
+  const isJoined = entry && !mayMend(question, entry);
   return isJoined && { do: 'show', entry, because: `the same content is running as ${entry.job}` };
+}
+
+/** Once a run fails or is stuck, even an ignored change counts: more memory or another node is how people retry. */
+function mayMend({ content, isStuck }: Question, entry: Entry): boolean {
+  const isInTrouble = entry.result ? entry.result === 'Failed' : entry.failure !== undefined || isStuck(entry);
+  return isInTrouble && entry.hash !== content.hash;
 }
 
 function everyRevisionRuns({ policy, revision, history, content }: Question): ReturnType<Check> {
@@ -96,8 +101,9 @@ function everyRevisionRuns({ policy, revision, history, content }: Question): Re
 }
 
 /** An installer leaves an unchanged Job alone, even a failed one. But a new Helm revision may have mended its cause. */
-function itsOwnRunStands({ shown, content, revision }: Question): ReturnType<Check> {
-  if (!shown || changedInputs(shown.inputs, content.inputs).length > 0) return undefined;
+function itsOwnRunStands(question: Question): ReturnType<Check> {
+  const { shown, content, revision } = question;
+  if (!shown || changedInputs(shown.inputs, content.inputs).length > 0 || mayMend(question, shown)) return undefined;
   const isRetried = !isDone(shown) && revision && revision.createdAt >= Date.parse(shown.finishedAt ?? '');
   return !isRetried && { do: 'show', entry: shown, because: 'it is unchanged' };
 }

@@ -24,8 +24,9 @@ export async function act(cluster: Cluster, action: Action, snapshot: Snapshot):
         ? { type: 'SuccessCriteriaMet', reason: 'CompletionsReached' }
         : { type: 'FailureTarget', reason: 'Superseded', message: 'It had been failing, and jobgate stopped it' };
       const condition = { ...end, status: 'True', lastTransitionTime: timestampOf(snapshot.now) };
+      // The Job controller counts an Indexed Job's successes itself, and would be unable to store a lower count.
       const status = {
-        ...(isSuccess && { succeeded: run.spec.completions ?? 1 }),
+        ...(isSuccess && run.spec.completionMode !== 'Indexed' && { succeeded: run.spec.completions ?? 1 }),
         conditions: [...(run.status?.conditions ?? []), condition],
       };
       await cluster.patch(JOBS, run, { status }, { subresource: 'status' });

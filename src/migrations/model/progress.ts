@@ -46,7 +46,11 @@ export function progressOf(job: Job | undefined, pods: Pod[], sidecars: string[]
 
   const starting = live.filter((pod) => !pod.metadata.deletionTimestamp && !resultOf(pod, working));
   const hasFailures = Boolean(job?.status?.failed) || failureIn(pods, working) !== undefined;
-  const isEnding = live.length > 0 || (pods.length > 0 && !hasFailures) || Boolean(job?.status?.active && pods.length);
+  // A retry that has succeeded ends the backoff, although the Job is not complete yet.
+  const succeeded = pods.filter((pod) => pod.status?.phase === 'Succeeded');
+  const hasRecovered = succeeded.length > 0 && endOf(succeeded, working) === endOf(pods, working);
+  const isEnding =
+    live.length > 0 || (pods.length > 0 && !hasFailures) || hasRecovered || Boolean(job?.status?.active && pods.length);
   if (!job || (starting.length === 0 && isEnding)) return { ...base, phase: 'Terminating' };
 
   const obstacle = starting.map((pod) => obstacleOf(pod, working)).find(Boolean);
