@@ -1,4 +1,4 @@
-// Watches Jobs, pods, inputs and releases. A watch only queues the name of a migration.
+// Watches Jobs, pods, inputs and releases. A watch only queues a migration or a namespace, so what fails is retried.
 import type { Grants } from '../admission/grants.ts';
 import { causeOf } from '../basics/errors.ts';
 import { backoffMs, pause } from '../basics/pause.ts';
@@ -89,7 +89,7 @@ export class RunWorker {
 
   async run(): Promise<void> {
     const { namespaces, grants } = this.#settings;
-    const onGranted = (namespace: string): void => void this.#onGranted(namespace).catch(() => undefined);
+    const onGranted = (namespace: string): void => this.#onGranted(namespace);
     grants?.on('granted', onGranted);
     this.#reporter.showMigrations(() =>
       [...this.#memos.values()].flatMap((memos) => [...memos.values()].flatMap(({ standing }) => standing ?? [])),
@@ -111,7 +111,7 @@ export class RunWorker {
 
   async #reconcile(key: string): Promise<number | undefined> {
     const ref = parseRef(key);
-    if (!ref) return undefined;
+    if (!ref) return void (await this.#survey(key));
     if (this.#settings.grants?.has(ref.namespace) === false) return void this.#remember(ref, undefined);
     if (this.#unconverted.has(key)) await convert(this.#cluster, ref, this.#settings);
     this.#unconverted.delete(key);
@@ -223,12 +223,19 @@ export class RunWorker {
     if (isFiled || controllerOf(job) || !isJobName(ref.name)) return isFiled ? formatRef(ref) : undefined;
     // A plain Job may be a migration from an outage, which a run must not start beside.
     if (this.#memos.get(ref.namespace)?.has(ref.name)) this.nudge(ref);
-    else
-      void this.#settings.adopts(this.#cluster, ref.namespace).then(
-        (isOurs) => isOurs && this.#unhurried.add(formatRef(ref)),
-        () => undefined,
-      );
+    else void this.#mayAdopt(ref.namespace).then((may) => may && this.#unhurried.add(formatRef(ref)));
     return undefined;
+  }
+
+  /** This only spares the queue work, so no answer counts as yes. */
+  #mayAdopt(namespace: string): Promise<boolean> {
+    return this.#settings.adopts(this.#cluster, namespace).catch(() => true);
+  }
+
+  /** Finds the Jobs that were passed over while their namespace was not jobgate's. */
+  async #survey(namespace: string): Promise<void> {
+    for await (const job of this.#cluster.each(metadataOf(JOBS), { namespace }))
+      if (!this.#memos.get(namespace)?.has(migrationOf(job))) this.#onJob(job, false);
   }
 
   /** A migration that was settled, and whose Jobs are as they were, needs no look. */
@@ -257,7 +264,7 @@ export class RunWorker {
     return [
       this.#follow(PODS, { namespace, labelSelector: NAME_LABEL }, onPod),
       this.#follow(NAMESPACES, { fieldSelector: namespace && `metadata.name=${namespace}` }, (changed, seenAs) => {
-        if (seenAs === 'changed') this.#onNamespace(nameOf(changed)).catch(() => undefined);
+        if (seenAs === 'changed') this.#onNamespace(nameOf(changed));
       }),
       watchSources(
         this.#cluster,
@@ -268,18 +275,17 @@ export class RunWorker {
     ];
   }
 
-  async #onGranted(namespace: string): Promise<void> {
+  #onGranted(namespace: string): void {
     this.#onChange(namespace, true);
-    for await (const job of this.#cluster.each(metadataOf(JOBS), { namespace })) this.#onJob(job, false);
+    this.#queue.add(namespace);
     for (const [other, memos] of this.#memos)
       for (const [name, { isBlind }] of memos) if (isBlind) this.#unhurried.add(formatRef({ namespace: other, name }));
   }
 
   /** Its policies may have changed, or it may just have been enabled. */
-  async #onNamespace(namespace: string): Promise<void> {
+  #onNamespace(namespace: string): void {
     for (const name of this.#memos.get(namespace)?.keys() ?? []) this.#unhurried.add(formatRef({ namespace, name }));
-    if (!(await this.#settings.adopts(this.#cluster, namespace))) return;
-    for await (const job of this.#cluster.each(metadataOf(JOBS), { namespace })) this.#onJob(job, true);
+    void this.#mayAdopt(namespace).then((may) => may && this.#queue.add(namespace));
   }
 
   /** An input, or a record of a Helm release. */

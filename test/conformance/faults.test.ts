@@ -94,6 +94,35 @@ describe('when the API server', () => {
   });
 });
 
+describe('a plain Job gets its Migration, although the first look at its namespace fails', () => {
+  async function expectAdoption(space, action) {
+    const hasFailed = new Promise((resolve) => {
+      proxy.fault = (call, answer, forward) =>
+        call.url.includes(`/namespaces/${space.name}`) ? resolve(answer.writeHead(503).end()) : forward();
+    });
+    await action();
+    await hasFailed;
+    proxy.fault = undefined;
+    await space.reaches('Succeeded');
+  }
+  async function withFinishedJob(options) {
+    const space = await bed.space(options);
+    await ok(space.apply([job()]));
+    await ok(space.kubectl('wait', '--for=condition=complete', 'job/db-migrate', '--timeout=60s'));
+    return space;
+  }
+
+  test('after an outage', async () => {
+    await server.daemon.stop();
+    await expectAdoption(await withFinishedJob({}), start);
+  });
+
+  test('when that is enabled', async () => {
+    const space = await withFinishedJob({ enabled: false });
+    await expectAdoption(space, () => bed.kubectl('label', 'namespace', space.name, 'jobgate.io/migrations=enabled'));
+  });
+});
+
 test.for([
   ['a reset', (call) => call.socket.destroy()],
   [
