@@ -185,6 +185,25 @@ describe.concurrent.each(HELMS)('$name', (installer) => {
     expect(await space.names('migrations.jobgate.io/v1alpha1', 'migrations')).toEqual(['db-migrate']);
   });
 
+  test.for([
+    ['after', object('batch/v1', 'CronJob', 'broken', { spec: {} }), ['shop:1', 'shop:2']],
+    ['before', BROKEN, ['shop:1']],
+  ])(
+    'a Job past its TTL lets an upgrade roll back that failed %s the next name was stored',
+    async ([, broken, ran]) => {
+      const space = await bed.space();
+      const migration = (image) => job({ name: NUMBERED, image, spec: { ttlSecondsAfterFinished: 0 } });
+      await ok(installer.deploy(space, [migration('shop:1')]));
+      await space.reaches('Succeeded');
+      await fails(installer.deploy(space, [migration('shop:2'), broken]));
+      await (ran.length > 1 ? space.reaches('Succeeded', 'shop:2') : space.reaches('NotRun'));
+      await until(async () => !(await space.jobNames()).includes('db-migrate-1'));
+      await ok(installer.rollBack(space, []));
+      await eventually(async () => stateOf(await space.declared('db-migrate-1'))).toEqual('Complete');
+      expect(await space.ran()).toEqual(ran);
+    },
+  );
+
   test('a name that ends in random letters is one migration too', async () => {
     const space = await bed.space();
     await ok(installer.deploy(space, [slow('shop:1', { name: 'db-migrate-qwert' })]));

@@ -5,7 +5,7 @@ import type { Job } from '../../cluster/kinds.ts';
 import { ifKnown } from '../../cluster/lookup.ts';
 import { controllerOf, formatRef, nameOf, timestampOf, uidOf } from '../../cluster/metadata.ts';
 import { owningRelease } from '../../helm/records.ts';
-import { declarationOf, idOf, isManaged } from '../model/declared.ts';
+import { declarationOf, idOf, isManaged, migrationOf } from '../model/declared.ts';
 import { endOfJob, isHook, versionOf } from '../model/job.ts';
 import { type Entry, MAX_ENTRIES, replacedJob } from '../model/migration.ts';
 import { containersOf, endOf, failureIn, imagesOf, isLive, resultOf, workingNames } from '../model/pods.ts';
@@ -73,8 +73,9 @@ function continues({ observed, replacing }: Ledger, job: Job, { helm, declared }
   const isAnotherName = nameOf(job) !== observed.name;
   if (helm.is !== 'known') return isAnotherName && declared.some((other) => observed.jobs?.includes(idOf(other)));
   // Helm itself deletes a hook, and a Job whose name has changed.
+  const isRenamed = isAnotherName || (helm.value.isRollback && nameOf(job) !== migrationOf(job));
   return (
-    helm.value.installedAt === observed.installedAt && (isAnotherName || isHook(job) || observed.leaves === 'as a hook')
+    helm.value.installedAt === observed.installedAt && (isRenamed || isHook(job) || observed.leaves === 'as a hook')
   );
 }
 

@@ -34,6 +34,7 @@ import {
   unstartedRunOf,
 } from '../model/snapshot.ts';
 import type { Action } from './action.ts';
+import { expire } from './expiry.ts';
 import { describe, ended } from './ledger.ts';
 import { statusToShow } from './mirror.ts';
 import { prune } from './prune.ts';
@@ -76,6 +77,7 @@ export function next(assessment: Assessment, snapshot: Snapshot): Plan {
     // An installer that sees the Job end looks for its pods next, so they are linked first.
     ...kept.flatMap((entry) => tend(entry, declared, snapshot)),
     ...own,
+    ...others.flatMap((job) => expire(job, snapshot)),
     ...others.flatMap((job) => mirror(job, snapshot, ledger)),
   ];
   return { ledger, actions };

@@ -80,8 +80,9 @@ export function stateOf(snapshot: Snapshot): Assessment {
 function withoutJob(snapshot: Snapshot, { history: [entry], observed: { name = '', leaves, release } }: Ledger): State {
   const helm = ifKnown(snapshot.helm);
   const isItsJob = (job: Job): boolean => nameOf(job) === name || isRenameOf(nameOf(job), name);
-  if (helm && isPending(helm.status) && helm.jobs.some(isItsJob))
-    return { is: 'Announced', revision: helm.revision, isPending: true };
+  const isUnwritten = isPending(helm?.status) || (helm?.status === 'failed' && !manifestIn(snapshot, name));
+  if (isUnwritten && helm?.jobs.some(isItsJob))
+    return { is: 'Announced', revision: helm.revision, isPending: isPending(helm.status) };
   // Helm's delete policies take a hook's Job, and leave its runs for as long as the release has that hook.
   const hasHook = helm ? helm.hooks.some(isItsJob) : snapshot.helm.is === 'failed' || !release;
   if (entry && leaves === 'as a hook' && hasHook) return showing(entry);
