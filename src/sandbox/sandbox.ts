@@ -84,9 +84,9 @@ export class Sandbox {
 
   async defineTypes(definitions: string = FLEET_STAND_INS): Promise<void> {
     await this.kubectl('apply', '--server-side', '-f', definitions);
-    // A wait for a condition fails at once on a definition that has no status yet, and this one does not.
-    const established = '--for=jsonpath={.status.conditions[?(@.type=="Established")].status}=True';
-    await this.kubectl('wait', established, '-f', definitions);
+    // A wait for a condition fails at once on a definition that has none yet.
+    await this.kubectl('wait', '--for=jsonpath={.status.conditions[0].type}', '-f', definitions);
+    await this.kubectl('wait', '--for=condition=Established', '-f', definitions);
   }
 
   async stop(): Promise<void> {

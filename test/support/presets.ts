@@ -1,8 +1,8 @@
-import { readFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import yaml from 'js-yaml';
 import { CHART } from '../../scripts/generated.ts';
-import { ok } from './exec.ts';
-import { object } from './objects.ts';
+import { object, toYaml } from './objects.ts';
 
 /** One of the files of values that the chart ships. */
 export function preset(name: 'restricted') {
@@ -18,8 +18,7 @@ export async function defineCertManagerTypes(bed) {
     const spec = { group: 'cert-manager.io', scope: 'Namespaced', names: { kind, plural }, versions };
     return object('apiextensions.k8s.io/v1', 'CustomResourceDefinition', `${plural}.cert-manager.io`, { spec });
   });
-  await ok(bed.apply(definitions));
-  await ok(
-    bed.kubectl('wait', '--for=condition=Established', ...definitions.map(({ metadata }) => `crd/${metadata.name}`)),
-  );
+  const file = join(bed.sandbox.folder, 'cert-manager.yaml');
+  writeFileSync(file, toYaml(definitions));
+  await bed.sandbox.defineTypes(file);
 }
