@@ -167,7 +167,7 @@ export function testBehaviours(create: (namespace?: object) => Promise<App>, tra
     await app.deploy([job({ image: 'shop:1' })]);
     await app.commitSlow([job({ image: 'shop:2', outcome: 'run' })]);
     await app.space.running('shop:2');
-    await app.commitSlow([job({ image: 'shop:3' })]);
+    await app.commitSlow([job({ image: 'shop:3', outcome: 'succeed' })]);
     await isQueued(app.space, 'shop:3');
     await app.remove();
     await eventually(() => app.space.jobNames()).toEqual([]);
