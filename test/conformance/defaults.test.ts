@@ -204,6 +204,18 @@ describe.concurrent.each(HELMS)('$name', (installer) => {
     },
   );
 
+  test('a run outlives its expired Job while a failed revision has the migration, and goes with the release', async () => {
+    const space = await bed.space();
+    const migration = (image) => job({ name: NUMBERED, image, spec: { ttlSecondsAfterFinished: 0 } });
+    await ok(installer.deploy(space, [migration('shop:1')]));
+    await space.reaches('Succeeded');
+    await fails(installer.deploy(space, [migration('shop:2'), BROKEN]));
+    await until(async () => (await space.migration()).status.goneAt);
+    expect(await space.runs()).toHaveLength(1);
+    await ok(installer.uninstall(space));
+    await eventually(() => space.runs()).toEqual([]);
+  });
+
   test('a name that ends in random letters is one migration too', async () => {
     const space = await bed.space();
     await ok(installer.deploy(space, [slow('shop:1', { name: 'db-migrate-qwert' })]));

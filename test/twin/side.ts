@@ -142,9 +142,12 @@ export class Side {
     if (migrations.length === 0) return !this.isGated || this.jobs.length === 0;
     const scripts = await this.space.bed.find(this.space.path('v1', 'configmaps/scripts'));
     const revision = Math.max(0, ...(await this.installer.revisions()));
-    return migrations.every(({ metadata, status: { observed, settled, replacing, phase, goneAt } }) => {
+    return migrations.every(({ metadata, status }) => {
+      const { observed, settled, replacing, phase, goneAt } = status;
       const jobs = this.jobs.filter((job) => job.metadata.labels?.['jobgate.io/migration-name'] === metadata.name);
-      if (replacing || goneAt) return !replacing && jobs.length === 0;
+      // Runs outlive their declared Job while the newest revision, which failed to store one, still has the migration.
+      const isAnnounced = phase === 'NotRun' && status.revision === revision;
+      if (replacing || goneAt) return !replacing && (jobs.length === 0 || isAnnounced);
       const seen = Object.entries(observed.versions ?? {});
       const isCurrent = seen.every(([path, version]) =>
         path.startsWith('releases/')
