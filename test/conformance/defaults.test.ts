@@ -216,6 +216,20 @@ describe.concurrent.each(HELMS)('$name', (installer) => {
     await eventually(() => space.runs()).toEqual([]);
   });
 
+  test.for([
+    ['a rollback', (space) => installer.rollBack(space, [])],
+    ['an upgrade', (space) => installer.deploy(space, [job({ name: NUMBERED, image: 'shop:1' })])],
+  ])('a changing name that was removed runs again when %s brings it back', async ([, bringBack]) => {
+    const space = await bed.space({ annotations: { 'jobgate.io/run-when': 'Changed' } });
+    await ok(installer.deploy(space, [job({ name: NUMBERED, image: 'shop:1' })]));
+    await space.reaches('Succeeded');
+    await ok(installer.deploy(space, [object('v1', 'ConfigMap', 'other')]));
+    await eventually(() => space.runs()).toEqual([]);
+    await ok(bringBack(space));
+    await space.reaches('Succeeded');
+    expect(await space.ran()).toEqual(['shop:1', 'shop:1']);
+  });
+
   test('a name that ends in random letters is one migration too', async () => {
     const space = await bed.space();
     await ok(installer.deploy(space, [slow('shop:1', { name: 'db-migrate-qwert' })]));

@@ -66,7 +66,13 @@ export function next(assessment: Assessment, snapshot: Snapshot): Plan {
       ? ended(entry, entry.failure ? 'Failed' : 'Superseded', timestampOf(snapshot.now))
       : entry,
   );
-  const ledger = { ...assessment.ledger, history, replacing: isHandingBack ? assessment.ledger.replacing : undefined };
+  const { observed, replacing } = assessment.ledger;
+  const ledger = {
+    history,
+    // A removal ends the installation, even in a release that goes on.
+    observed: isGone(state, snapshot) ? { ...observed, installedAt: undefined } : observed,
+    replacing: isHandingBack ? replacing : undefined,
+  };
   const own = advance(state, snapshot, ledger);
   const others = declared.filter((job) => !own.some((action) => action.do === 'RenewJob' && action.old === job));
   const pruned = prune(snapshot, ledger, isGone(state, snapshot));

@@ -75,7 +75,7 @@ const observedSchema = v.object({
   leaves: v.optional(v.picklist(['as a hook', 'at its TTL'])),
   /** Where Helm keeps the release's records, as namespace/name. */
   release: text,
-  /** When Helm installed the release, which all of its revisions repeat. */
+  /** When Helm installed the release, which all of its revisions repeat. It goes when the migration is removed. */
   installedAt: text,
   /** The last revision that called for nothing more. */
   revision: v.optional(v.number()),
