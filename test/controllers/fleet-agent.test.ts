@@ -240,13 +240,14 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
     await bed.api('DELETE', to.path('v1', 'secrets'));
   });
 
-  test('a migration in a bundle runs once per content', async () => {
+  test('a migration in a bundle runs once per content, and not for a revert', async () => {
     const { space, deploy } = await bundle('local');
     for (const [step, image] of ['shop:1', 'shop:2', 'shop:2', 'shop:1'].entries()) {
       await deploy({ release: 'shop', data: {}, objects: [job({ image }), configMap(`step-${step}`)] });
       await space.ran();
     }
-    expect(await space.started()).toEqual(['shop:1', 'shop:2', 'shop:1']);
-    expect(await space.jobNames()).toEqual(['db-migrate']);
+    expect(await space.started()).toEqual(['shop:1', 'shop:2']);
+    expect(await space.reaches('Skipped')).toMatchObject({ image: 'shop:1' });
+    expect(await space.runs()).toHaveLength(2);
   });
 });

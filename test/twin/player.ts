@@ -233,7 +233,8 @@ export class Player implements Scene {
         const [[own], [twins]] = [this.gated.running, this.twin.running];
         const args = ['skip', `${this.gated.space.name}/${this.setup.jobName}`, '--yes'];
         await Promise.all([killedBeforeWrite(this.#stage.bed, move.write, args), this.twin.end(twins, 'succeed')]);
-        own.wasSkipped = true;
+        // A skip is for what is declared, which may be a newer script that waited behind this run.
+        Object.assign(own, { wasSkipped: true, script: this.gated.script });
         return;
       }
       case 'delete the namespace':
