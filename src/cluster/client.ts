@@ -209,8 +209,8 @@ export class Cluster {
     return this.#write('PATCH', 'application/apply-patch+yaml', kind, object.metadata, object, options);
   }
 
-  /** Deletes this very object, never a later one of its name. One that is already gone is no error. */
-  async delete(kind: Kind, object: KubeObject, { ifUnchanged = false, atOnce = false } = {}): Promise<void> {
+  /** Deletes this very object, never a later one of its name. Resolves to false if it was gone already. */
+  async delete(kind: Kind, object: KubeObject, { ifUnchanged = false, atOnce = false } = {}): Promise<boolean> {
     const { uid, resourceVersion } = object.metadata;
     if (!uid) throw new MalformedError(`cannot delete one of ${kind.plural} without its UID`);
     const body = {
@@ -219,7 +219,8 @@ export class Cluster {
       preconditions: ifUnchanged ? { uid, resourceVersion } : { uid },
     };
     const headers = { accept: JSON_TYPE, 'content-type': JSON_TYPE };
-    await this.#send('DELETE', pathOf(kind, refOf(object)), headers, body).catch(ignoreStatus(404));
+    const answer = await this.#send('DELETE', pathOf(kind, refOf(object)), headers, body).catch(ignoreStatus(404));
+    return answer !== undefined;
   }
 
   async #write<T extends KubeObject>(

@@ -230,6 +230,24 @@ describe.concurrent.each(HELMS)('$name', (installer) => {
     expect(await space.ran()).toEqual(['shop:1', 'shop:1']);
   });
 
+  test('a revision that drops a failed migration does not try it again', async () => {
+    const space = await bed.space();
+    await ok(installer.deploy(space, [job({ outcome: 'fail' })]));
+    await space.reaches('Failed');
+    const upgrade = installer.deploy(space, [
+      slow('backup:1', { name: 'backup', annotations: { 'helm.sh/hook': 'pre-upgrade' } }),
+    ]);
+    await until(async () =>
+      Object.values((await space.migration()).status.observed.versions).includes('2 pending-upgrade'),
+    );
+    expect((await space.migration()).status.phase).toBe('Failed');
+    await space.running('backup:1');
+    await space.finish('succeed');
+    await ok(upgrade);
+    await eventually(() => space.jobNames()).toEqual(['backup']);
+    expect(await space.started()).toEqual(['shop:1', 'backup:1']);
+  });
+
   test('a name that ends in random letters is one migration too', async () => {
     const space = await bed.space();
     await ok(installer.deploy(space, [slow('shop:1', { name: 'db-migrate-qwert' })]));

@@ -7,7 +7,7 @@ import { MAX_CONNECTIONS } from '../../src/cluster/transport.ts';
 import { NEW, REPO } from '../fixtures/gitrepo-cases.ts';
 import { Bundle, prepareAgent, releasesIn } from '../support/agent.ts';
 import { eventually } from '../support/eventually.ts';
-import { ok } from '../support/exec.ts';
+import { fails, ok } from '../support/exec.ts';
 import { post } from '../support/https.ts';
 import { APPLY_SERVER_SIDE, HELM_3 } from '../support/installers.ts';
 import { metric } from '../support/metrics.ts';
@@ -121,6 +121,21 @@ describe('a plain Job gets its Migration, although the first look at its namespa
     const space = await withFinishedJob({ enabled: false });
     await expectAdoption(space, () => bed.kubectl('label', 'namespace', space.name, 'jobgate.io/migrations=enabled'));
   });
+});
+
+test('a Job that is deleted while the leader makes it anew stays deleted', async () => {
+  const space = await bed.space();
+  await ok(APPLY_SERVER_SIDE.deploy(space, [job()]));
+  await space.reaches('Succeeded');
+  const path = space.path('batch/v1', 'jobs/db-migrate');
+  proxy.fault = async (call, _, forward) => {
+    if (call.method === 'DELETE' && call.url === path)
+      await bed.api('DELETE', path, { propagationPolicy: 'Background' });
+    forward();
+  };
+  expect(await fails(bed.jobgate('rerun', `${space.name}/db-migrate`, '--yes'))).toContain('deleted meanwhile');
+  await eventually(() => space.jobNames()).toEqual([]);
+  expect(await space.started()).toEqual(['shop:1']);
 });
 
 test.for([

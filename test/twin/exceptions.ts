@@ -25,11 +25,15 @@ const keepsJob = ({ manifest, policies }: Turn) => manifest.hasTtl && policies.t
 /** What a policy is there to spare or to add. */
 const ASKED_FOR: Record<string, Exception> = {
   inputs: {
-    excuses: ['again'],
-    when: (scene, { run }) =>
-      sinceLastRun(scene, run).some(
-        ({ policies, manifest }) => policies.inputs !== 'None' && manifest.script !== before(scene.gated, run)?.script,
-      ),
+    excuses: ['again', 'killed'],
+    when: (scene, { invariant, run }) => {
+      const differsFrom =
+        (other?: Run) =>
+        ({ policies, manifest }: Turn) =>
+          policies.inputs !== 'None' && manifest.script !== other?.script;
+      if (invariant === 'killed') return scene.turn.policies.concurrency === 'Replace' && differsFrom(run)(scene.turn);
+      return sinceLastRun(scene, run).some(differsFrom(before(scene.gated, run)));
+    },
   },
   ignore: {
     excuses: ['skipped'],

@@ -30,9 +30,9 @@ export function questionFor(job: Job, snapshot: Snapshot, { history, observed }:
   const own = history.filter(({ installation }) => installation === observed.installation);
   const [helm, request, shown] = [ifKnown(snapshot.helm), requestOn(job), entryShownBy(history, job)];
   const lastRevision = Math.max(observed.revision ?? 0, own[0]?.revision ?? 0);
-  // Helm runs a hook by writing it, so one that is left from an earlier revision asks for nothing.
-  const isNew =
-    helm && helm.status !== 'failed' && lastRevision > 0 && helm.revision > lastRevision && !(shown && isHook(job));
+  // A revision asks nothing of a Job that is only left from an earlier one. Helm runs a hook by writing it.
+  const isAskedFor = isHook(job) ? !shown : manifestIn(snapshot, nameOf(job)) !== undefined;
+  const isNew = helm && helm.status !== 'failed' && lastRevision > 0 && helm.revision > lastRevision && isAskedFor;
   const installers = installerEntries(job).map(({ manager }) => manager);
   const isByInstaller = inputWrites(job, shown, snapshot).some(({ manager }) => installers.includes(manager));
   // Pods from before the run do not count, or a migration that writes its own input would run for ever.

@@ -7,6 +7,7 @@ import { controllerOf, nameOf, refOf, timestampOf, uidOf } from '../../cluster/m
 import { listPaths } from '../content/changes.ts';
 import type { Action } from '../decide/action.ts';
 import { bare, withSpec } from '../model/job.ts';
+import { MIGRATION_RESOURCES } from '../model/migration.ts';
 import { runName } from '../model/name.ts';
 import { isRun, ownersOf, runOf, TUNABLE_FIELDS, withNote } from '../model/run.ts';
 import { type Snapshot, storedLedger } from '../model/snapshot.ts';
@@ -37,13 +38,15 @@ export async function act(cluster: Cluster, action: Action, snapshot: Snapshot):
       await cluster.amend(metadataOf(JOBS), action.job, changes, { subresource: 'status' });
       return undefined;
     }
-    case 'RenewJob':
+    case 'RenewJob': {
       // AlreadyExists comes last, after validation, every policy and the quota.
       await cluster.create(JOBS, bare(action.job), { dryRun: true }).catch(ignoreStatus(409));
-      await noteReplacement(cluster, ref, migration, action.old);
-      await cluster.delete(JOBS, action.old);
-      await createFor(cluster, action.job);
+      const noted = await noteReplacement(cluster, ref, migration, action.old);
+      // If someone else has deleted it since it was read, it stays deleted.
+      if (await cluster.delete(JOBS, action.old)) await createFor(cluster, action.job);
+      else await cluster.patch(MIGRATION_RESOURCES, noted, { status: { replacing: null } });
       return undefined;
+    }
     case 'RestoreJob': {
       const { unconfirmed, job } = action;
       if (unconfirmed && job) await noteReplacement(cluster, ref, migration, unconfirmed);

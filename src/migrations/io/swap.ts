@@ -14,14 +14,14 @@ export async function noteReplacement(
   ref: NamespacedRef,
   migration: Migration | undefined,
   live: Job,
-): Promise<void> {
+): Promise<Migration> {
   const earlier = statusOf(migration).replacing;
   // A Job that was never confirmed is not one to go back to.
   const isUndone = earlier && (declarationOf(live).unconfirmed || earlier.uid === uidOf(live));
   const noted = isUndone ? earlier : { job: JSON.stringify(live), isChained: earlier !== undefined };
   const status = { replacing: { ...noted, uid: uidOf(live), at: Date.now() } };
-  if (migration) await cluster.patch(MIGRATION_RESOURCES, migration, { status: { ...status, settled: null } });
-  else await cluster.create(MIGRATION_RESOURCES, { ...newMigration(ref), status } as Migration);
+  if (migration) return cluster.patch(MIGRATION_RESOURCES, migration, { status: { ...status, settled: null } });
+  return cluster.create(MIGRATION_RESOURCES, { ...newMigration(ref), status } as Migration);
 }
 
 /** Creates a Job for the installer whose fields it lists. Resolves to nothing if the name is taken. */
