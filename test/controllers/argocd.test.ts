@@ -94,8 +94,11 @@ function testMode(mode) {
           (await app.space.migration()).status.conditions[0].message,
         ]).toEqual([expected, expect.stringContaining('sync wave')]);
       await app.space.finish('succeed', `warm-up:${script}`);
-      await app.ready();
+      // Argo CD does not wait for its last wave, and may show the old Job's health for a moment.
       expected.push(image);
+      await eventually(migrations).toEqual(expected);
+      await app.space.reaches('Succeeded');
+      await app.ready();
       expect(await migrations()).toEqual(expected);
     }
   });

@@ -51,7 +51,7 @@ const ASKED_FOR: Record<string, Exception> = {
       const { turn, setup } = scene;
       if (!scene.turns.some(keepsJob)) return false;
       if (invariant === 'succeeds') return isUnanswered(turn) || turn.move.refused;
-      if (invariant === 'skipped' && isUnanswered(turn) && turn.results.gated.code !== 0) return true;
+      if (invariant === 'skipped' && isUnanswered(turn) && turn.results?.gated.code) return true;
       if (invariant === 'left') return setup.jobName === NUMBERED;
       return invariant === 'again' ? turn.move.do === 'restore' : lastLike(scene, run);
     },

@@ -155,6 +155,8 @@ export class Player implements Scene {
         other?.state === 'failed' ? 'fail' : 'succeed',
       );
     }
+    // So does one whose pair was killed, which an exception has excused by now.
+    for (const run of this.gated.running.length === 0 ? this.twin.running : []) await this.twin.end(run, 'succeed');
     await this.#rest();
   }
 
