@@ -156,7 +156,8 @@ export class Player implements Scene {
       );
     }
     // So does one whose pair was killed, which an exception has excused by now.
-    for (const run of this.gated.running.length === 0 ? this.twin.running : []) await this.twin.end(run, 'succeed');
+    const left = this.gated.running.length === 0 ? this.twin.running : [];
+    for (const run of left.filter(({ state }) => state === 'running')) await this.twin.end(run, 'succeed');
     await this.#rest();
   }
 
