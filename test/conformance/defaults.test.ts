@@ -185,6 +185,8 @@ describe.concurrent.each(HELMS)('$name', (installer) => {
     expect(await space.names('migrations.jobgate.io/v1alpha1', 'migrations')).toEqual(['db-migrate']);
   });
 
+  const expiring = (image) => job({ name: NUMBERED, image, spec: { ttlSecondsAfterFinished: 0 } });
+
   test.for([
     ['after', object('batch/v1', 'CronJob', 'broken', { spec: {} }), ['shop:1', 'shop:2']],
     ['before', BROKEN, ['shop:1']],
@@ -192,10 +194,9 @@ describe.concurrent.each(HELMS)('$name', (installer) => {
     'a Job past its TTL lets an upgrade roll back that failed %s the next name was stored',
     async ([, broken, ran]) => {
       const space = await bed.space();
-      const migration = (image) => job({ name: NUMBERED, image, spec: { ttlSecondsAfterFinished: 0 } });
-      await ok(installer.deploy(space, [migration('shop:1')]));
+      await ok(installer.deploy(space, [expiring('shop:1')]));
       await space.reaches('Succeeded');
-      await fails(installer.deploy(space, [migration('shop:2'), broken]));
+      await fails(installer.deploy(space, [expiring('shop:2'), broken]));
       await (ran.length > 1 ? space.reaches('Succeeded', 'shop:2') : space.reaches('NotRun'));
       await until(async () => !(await space.jobNames()).includes('db-migrate-1'));
       await ok(installer.rollBack(space, []));
@@ -206,10 +207,9 @@ describe.concurrent.each(HELMS)('$name', (installer) => {
 
   test('a run outlives its expired Job while a failed revision has the migration, and goes with the release', async () => {
     const space = await bed.space();
-    const migration = (image) => job({ name: NUMBERED, image, spec: { ttlSecondsAfterFinished: 0 } });
-    await ok(installer.deploy(space, [migration('shop:1')]));
+    await ok(installer.deploy(space, [expiring('shop:1')]));
     await space.reaches('Succeeded');
-    await fails(installer.deploy(space, [migration('shop:2'), BROKEN]));
+    await fails(installer.deploy(space, [expiring('shop:2'), BROKEN]));
     await until(async () => (await space.migration()).status.goneAt);
     expect(await space.runs()).toHaveLength(1);
     await ok(installer.uninstall(space));
@@ -223,7 +223,7 @@ describe.concurrent.each(HELMS)('$name', (installer) => {
     const space = await bed.space({ annotations: { 'jobgate.io/run-when': 'Changed' } });
     await ok(installer.deploy(space, [job({ name: NUMBERED, image: 'shop:1' })]));
     await space.reaches('Succeeded');
-    await ok(installer.deploy(space, [object('v1', 'ConfigMap', 'other')]));
+    await ok(installer.deploy(space, [configMap('other')]));
     await eventually(() => space.runs()).toEqual([]);
     await ok(bringBack(space));
     await space.reaches('Succeeded');

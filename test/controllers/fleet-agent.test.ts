@@ -248,6 +248,8 @@ describe.for(['AFFECTED', 'FIXED'])('the %s Fleet', (version) => {
     }
     expect(await space.started()).toEqual(['shop:1', 'shop:2']);
     expect(await space.reaches('Skipped')).toMatchObject({ image: 'shop:1' });
+    const run = expect.stringMatching(/^db-migrate-[0-9a-f]{10}$/);
+    expect(await space.jobNames()).toEqual(['db-migrate', run, run]);
     expect(await space.runs()).toHaveLength(2);
   });
 });

@@ -20,6 +20,8 @@ function lastLike(scene: Scene, { work }: Run): Run | undefined {
 }
 
 const isUnanswered = ({ weather, api }: Turn) => weather === 'down' || typeof weather === 'number' || api === 'failing';
+const changesScript = ({ policies, manifest }: Turn, since?: Run) =>
+  policies.inputs !== 'None' && manifest.script !== since?.script;
 const keepsJob = ({ manifest, policies }: Turn) => manifest.hasTtl && policies.ttl !== 'Honor';
 
 /** What a policy is there to spare or to add. */
@@ -27,12 +29,9 @@ const ASKED_FOR: Record<string, Exception> = {
   inputs: {
     excuses: ['again', 'killed'],
     when: (scene, { invariant, run }) => {
-      const differsFrom =
-        (other?: Run) =>
-        ({ policies, manifest }: Turn) =>
-          policies.inputs !== 'None' && manifest.script !== other?.script;
-      if (invariant === 'killed') return scene.turn.policies.concurrency === 'Replace' && differsFrom(run)(scene.turn);
-      return sinceLastRun(scene, run).some(differsFrom(before(scene.gated, run)));
+      if (invariant === 'killed')
+        return scene.turn.policies.concurrency === 'Replace' && changesScript(scene.turn, run);
+      return sinceLastRun(scene, run).some((turn) => changesScript(turn, before(scene.gated, run)));
     },
   },
   ignore: {
